@@ -1,0 +1,41 @@
+// Package link is the protocol between a driver and the coordinator.
+//
+// The driver dials, and the connection becomes a yamux session. On its first stream the two greet each other, and the
+// driver then sends reports for as long as the link lasts. The coordinator opens one more stream for each operation.
+// All streams carry the frames of package wire.
+package link
+
+import "nereus/shared/wire"
+
+// Version is the protocol's version. Each side uses the lower of its own and its peer's.
+const Version = 1
+
+// Names by which the coordinator finds a driver's facts in Nomad.
+const (
+	DriverName = "nereus"
+	// DriverIDAttribute is the fingerprint attribute that holds Peer.DriverID.
+	DriverIDAttribute = "unique.nereus.id"
+	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
+	RunnerIDAnnotation = "runner_id"
+)
+
+// The kinds of frame, beyond those of package wire.
+const (
+	KindHello     wire.Kind = 64
+	KindChallenge wire.Kind = 65
+	KindProof     wire.Kind = 66
+	KindWelcome   wire.Kind = 67
+	KindReport    wire.Kind = 68
+
+	KindTask      wire.Kind = 70
+	KindExecution wire.Kind = 71
+
+	KindClaim        wire.Kind = 80
+	KindAmend        wire.Kind = 81
+	KindRetire       wire.Kind = 82
+	KindEnd          wire.Kind = 83
+	KindSettle       wire.Kind = 84
+	KindDescribe     wire.Kind = 85
+	KindRefreshImage wire.Kind = 86
+	KindRoute        wire.Kind = 87
+)

@@ -1,0 +1,126 @@
+package link
+
+import (
+	"time"
+
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+// Report is one numbered fact from a driver; exactly one of the fields after Number is set.
+//
+// A link opens with a snapshot: Node, every Task that lives or is not settled, the most recent settled ones, and then
+// Synced. After that each change sends the whole new value, so a report may stand in for several.
+type Report struct {
+	Number    uint64     `json:"number"` // rises by one, from 1 on each link
+	Node      *Node      `json:"node,omitempty"`
+	Task      *Task      `json:"task,omitempty"`
+	Synced    bool       `json:"synced,omitempty"`
+	Execution *Execution `json:"execution,omitempty"` // one that has just ended
+}
+
+// Node is a driver's account of its machine.
+type Node struct {
+	Hostname string `json:"hostname"`
+	Docker   string `json:"docker,omitempty"` // the engine's version
+	Cgroups  string `json:"cgroups,omitempty"`
+	// Problem is why the driver cannot start tasks.
+	Problem string `json:"problem,omitempty"`
+	// ClaimProblem is why the driver refuses claims.
+	ClaimProblem string `json:"claimProblem,omitempty"`
+}
+
+// State is how far a task has come. It only advances.
+type State string
+
+// The states, in order. A plain task is Running where a runner is Idle and then Claimed.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Idle     State = "idle"
+	Claimed  State = "claimed"
+	Ended    State = "ended"
+)
+
+// Task is a driver's record of a runner or a plain task.
+type Task struct {
+	// ID is a runner's id, "<environment>-<uuid>", or for a plain task a uuid. The driver mints it at each start.
+	ID string `json:"id"`
+	// Revision rises with each change, also across the driver's restarts. Of two copies the higher one is newer.
+	Revision uint64 `json:"revision"`
+	State    State  `json:"state"`
+
+	Name      string    `json:"name"`
+	AllocID   string    `json:"allocId"`
+	JobID     string    `json:"jobId"`
+	Namespace string    `json:"namespace"`
+	NodeID    string    `json:"nodeId"`
+	NodeName  string    `json:"nodeName"`
+	Image     string    `json:"image"`
+	Created   time.Time `json:"created"`
+	Started   time.Time `json:"started,omitzero"`
+
+	Runner      bool   `json:"runner,omitempty"`
+	Environment int    `json:"environment,omitempty"`
+	Ports       []Port `json:"ports,omitempty"`
+	// Lease is set from the claim on, and stays after the end.
+	Lease *Lease `json:"lease,omitempty"`
+
+	// Verdict is set when State is Ended. A runner that the driver decides to end is Ended from the moment that is
+	// journalled, before its container is gone.
+	Verdict *verdict.Verdict `json:"verdict,omitempty"`
+	// NodeFault marks a failed start that another node would not share, such as a full disk.
+	NodeFault bool `json:"nodeFault,omitempty"`
+	// Settled says that Nomad has nothing to add to the verdict. Only Stopped needs Settle to become so; the driver
+	// settles every other ending itself.
+	Settled bool `json:"settled,omitempty"`
+}
+
+// Port is a runner's published port.
+type Port struct {
+	Exposed     int    `json:"exposed"`
+	HostAddress string `json:"hostAddress"`
+}
+
+// Lease is a granted claim.
+type Lease struct {
+	ClaimID     string        `json:"claimId"`
+	Coordinator string        `json:"coordinator"`          // the instance that asked
+	Inactivity  time.Duration `json:"inactivity,omitempty"` // 0 is no limit
+	Labels      Labels        `json:"labels,omitempty"`
+	// Key and Digest are hashes of the client's idempotency key and of its request.
+	Key    string `json:"key,omitempty"`
+	Digest string `json:"digest,omitempty"`
+
+	// The driver sets the rest.
+	Granted time.Time `json:"granted,omitzero"`
+	// LastActive changes without a report; Describe gives its present value.
+	LastActive time.Time `json:"lastActive,omitzero"`
+	// Confirmed says that the client has heard of the claim: Amend said so, or the runner was used.
+	Confirmed bool `json:"confirmed,omitempty"`
+}
+
+// Labels are a client's own names for a runner.
+type Labels map[string]string
+
+// Execution is a driver's record of one command in a runner.
+type Execution struct {
+	ID          string       `json:"id"`
+	RunnerID    string       `json:"runnerId"`
+	Environment int          `json:"environment"`
+	Digest      string       `json:"digest,omitempty"`
+	Summary     string       `json:"summary"`
+	Phase       wire.Phase   `json:"phase"`
+	Detached    bool         `json:"detached,omitempty"`
+	Created     time.Time    `json:"created"`
+	Started     time.Time    `json:"started,omitzero"`
+	Written     wire.Offsets `json:"written,omitzero"`
+	// Verdict is set once it has ended. With OOMKilled, Signal is 9 if the command itself was killed, and 0 if a shell
+	// outlived its child.
+	Verdict *verdict.Verdict `json:"verdict,omitempty"`
+	Usage   wire.Usage       `json:"usage,omitzero"`
+}
+
+func (Report) Kind() wire.Kind    { return KindReport }
+func (Task) Kind() wire.Kind      { return KindTask }
+func (Execution) Kind() wire.Kind { return KindExecution }

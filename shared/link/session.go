@@ -1,0 +1,107 @@
+package link
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"nereus/shared/wire"
+)
+
+const (
+	handshakeTimeout = 10 * time.Second
+	// A silent link is given up after the sum of these. Shorter would drop the links of nodes that are only busy.
+	pingInterval = 3 * time.Second
+	pingTimeout  = 7 * time.Second
+	// streamWindow trades the memory that a stalled stream holds against the rate of downloads.
+	streamWindow = 512 << 10
+)
+
+// Session is an authenticated link.
+type Session struct {
+	// Reports is the first stream, on which the driver sends.
+	Reports *wire.Conn
+	mux     *yamux.Session
+}
+
+// Connect is the driver's side of the handshake. It owns conn, also when it fails.
+func Connect(conn net.Conn, secret string, self Identity) (*Session, Welcome, error) {
+	mux, err := yamux.Client(conn, muxConfig())
+	if err != nil {
+		_ = conn.Close()
+		return nil, Welcome{}, err
+	}
+	session := &Session{mux: mux}
+	welcome, err := handshake(session, session.Open, func() (Welcome, error) {
+		return greetCoordinator(session.Reports, secret, self)
+	})
+	return session, welcome, err
+}
+
+// Admit is the coordinator's side of the handshake. It owns conn, also when it fails.
+func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
+	mux, err := yamux.Server(conn, muxConfig())
+	if err != nil {
+		_ = conn.Close()
+		return nil, Peer{}, err
+	}
+	session := &Session{mux: mux}
+	peer, err := handshake(session, session.Accept, func() (Peer, error) {
+		return greetDriver(session.Reports, secret, welcome)
+	})
+	return session, peer, err
+}
+
+func handshake[T any](s *Session, first func() (*wire.Conn, error), greet func() (T, error)) (result T, err error) {
+	timer := time.AfterFunc(handshakeTimeout, s.Close)
+	defer timer.Stop()
+	if s.Reports, err = first(); err == nil {
+		result, err = greet()
+	}
+	if err != nil {
+		s.Close()
+		return result, fmt.Errorf("link handshake: %w", err)
+	}
+	return result, nil
+}
+
+func muxConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.AcceptBacklog = 1024 // also bounds how many opened streams may await their peer
+	config.KeepAliveInterval = pingInterval
+	config.ConnectionWriteTimeout = pingTimeout
+	config.MaxStreamWindowSize = streamWindow
+	config.StreamCloseTimeout = time.Minute
+	config.LogOutput = io.Discard // every error also reaches a caller
+	return config
+}
+
+// Open starts the stream of an operation.
+func (s *Session) Open() (*wire.Conn, error) { return framed(s.mux.OpenStream()) }
+
+// Accept waits for the peer's next stream.
+func (s *Session) Accept() (*wire.Conn, error) { return framed(s.mux.AcceptStream()) }
+
+// Close ends the link and all its streams.
+func (s *Session) Close() { _ = s.mux.Close() }
+
+// Done is closed when the link has ended.
+func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
+
+func framed(stream *yamux.Stream, err error) (*wire.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	return wire.NewConn(fullClose{stream}), nil
+}
+
+// fullClose makes Close end reading too, as on a socket; yamux closes only the writing half.
+type fullClose struct{ *yamux.Stream }
+
+func (s fullClose) Close() error {
+	_ = s.SetDeadline(time.Now())
+	return s.Stream.Close()
+}

@@ -1,0 +1,44 @@
+package wire
+
+// Version is the protocol's version. A runner keeps its supervisor when the driver is upgraded, so a driver must speak
+// every earlier one.
+const Version = 1
+
+// The kinds of frame.
+const (
+	KindFailure Kind = 1
+	KindDone    Kind = 2
+	KindData    Kind = 3
+	KindChunk   Kind = 4
+	KindHello   Kind = 5
+
+	KindWatch    Kind = 10
+	KindPrepare  Kind = 11
+	KindAttach   Kind = 12
+	KindControl  Kind = 13
+	KindStatus   Kind = 14
+	KindAttached Kind = 15
+	KindAck      Kind = 16
+	KindInputEnd Kind = 17
+
+	KindUpdate   Kind = 30
+	KindDelete   Kind = 31
+	KindCopy     Kind = 32
+	KindUpdated  Kind = 33
+	KindList     Kind = 34
+	KindEntries  Kind = 35
+	KindDownload Kind = 36
+	KindFileInfo Kind = 37
+)
+
+// Hello is the supervisor's first frame on each connection. The supervisor always keeps one connection dialled and
+// unused, and dials the next when an operation arrives on it.
+type Hello struct {
+	Version int `json:"version"`
+}
+
+// Done ends a sequence of frames, or answers an operation that has no result.
+type Done struct{}
+
+func (Hello) Kind() Kind { return KindHello }
+func (Done) Kind() Kind  { return KindDone }

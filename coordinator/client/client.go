@@ -1,0 +1,173 @@
+// Package client holds the requests and answers of the coordinator's HTTP API, and a client that speaks it.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+// Names that client and coordinator share.
+const (
+	BasePath          = "/api/v1"
+	IdempotencyHeader = "Idempotency-Key"
+)
+
+// Client calls one coordinator. It is safe for concurrent use.
+type Client struct {
+	// HTTP makes the requests. Replace it before the first call, for instance to trust another authority.
+	HTTP *http.Client
+
+	address string
+	token   string
+}
+
+// New returns a client of the coordinator at address, such as "http://127.0.0.1:7200". The token may be empty.
+func New(address, token string) *Client {
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	// The default of two idle connections would make concurrent callers dial for nearly every request.
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 64}
+	address = strings.TrimSuffix(strings.TrimSuffix(address, "/"), BasePath)
+	return &Client{HTTP: &http.Client{Transport: transport}, address: address, token: token}
+}
+
+// Address returns the coordinator's address, without BasePath.
+func (c *Client) Address() string { return c.address }
+
+// ErrorCode classifies an answer with a status of 500 or above.
+type ErrorCode string
+
+// The error codes.
+const (
+	NomadUnreachable         ErrorCode = "NOMAD_UNREACHABLE"
+	NomadOverload            ErrorCode = "NOMAD_OVERLOAD"
+	NomadInternalServerError ErrorCode = "NOMAD_INTERNAL_SERVER_ERROR"
+	PrewarmingPoolDepleting  ErrorCode = "PREWARMING_POOL_DEPLETING"
+	Unknown                  ErrorCode = "UNKNOWN"
+)
+
+// Error is an answer with a status of 400 or above.
+type Error struct {
+	Status  int       `json:"-"`
+	Message string    `json:"message"`
+	Code    ErrorCode `json:"errorCode,omitempty"`
+}
+
+func (e *Error) Error() string {
+	if e.Message == "" {
+		return fmt.Sprintf("%d %s", e.Status, http.StatusText(e.Status))
+	}
+	return fmt.Sprintf("%s (%d)", e.Message, e.Status)
+}
+
+// StatusOf returns the HTTP status of the Error in err, or 0 if the coordinator gave none.
+func StatusOf(err error) int {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal.Status
+	}
+	return 0
+}
+
+// request describes one call. Its body is either json, encoded, or stream, as it is.
+type request struct {
+	method, path string
+	query        url.Values
+	key          string
+	json         any
+	stream       io.Reader
+}
+
+func (c *Client) url(path string, query url.Values) string {
+	if len(query) == 0 {
+		return c.address + BasePath + path
+	}
+	return c.address + BasePath + path + "?" + query.Encode()
+}
+
+func (c *Client) header() http.Header {
+	header := http.Header{}
+	if c.token != "" {
+		header.Set("Authorization", "Bearer "+c.token)
+	}
+	return header
+}
+
+// send returns a successful response, whose body the caller closes.
+func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
+	header, body := c.header(), r.stream
+	if r.json != nil {
+		encoded, err := json.Marshal(r.json)
+		if err != nil {
+			return nil, fmt.Errorf("encode the request: %w", err)
+		}
+		body = bytes.NewReader(encoded)
+		header.Set("Content-Type", "application/json")
+	} else if body != nil {
+		header.Set("Content-Type", "application/octet-stream")
+	}
+	if r.key != "" {
+		header.Set(IdempotencyHeader, r.key)
+	}
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, c.url(r.path, r.query), body)
+	if err != nil {
+		return nil, err
+	}
+	outgoing.Header = header
+	response, err := c.HTTP.Do(outgoing)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode >= http.StatusBadRequest {
+		defer response.Body.Close()
+		return nil, refusalIn(response)
+	}
+	return response, nil
+}
+
+func refusalIn(response *http.Response) *Error {
+	refusal := &Error{Status: response.StatusCode}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	if json.Unmarshal(body, refusal) != nil {
+		refusal.Message = strings.TrimSpace(string(body)) // a proxy's words, or none
+	}
+	return refusal
+}
+
+// do makes a call whose answer has no body.
+func (c *Client) do(ctx context.Context, r request) error {
+	response, err := c.send(ctx, r)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// ask makes a call whose answer is JSON.
+func ask[Answer any](ctx context.Context, c *Client, r request) (Answer, error) {
+	var answer Answer
+	response, err := c.send(ctx, r)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil {
+		err = json.Unmarshal(body, &answer)
+	}
+	if err != nil {
+		return answer, fmt.Errorf("read the answer to %s %s: %w", r.method, r.path, err)
+	}
+	return answer, nil
+}
+
+func get(path string, query url.Values) request {
+	return request{method: http.MethodGet, path: path, query: query}
+}

@@ -1,0 +1,92 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+)
+
+// EnvironmentSpec is what a client sets of an environment.
+type EnvironmentSpec struct {
+	Image              string `json:"image"`
+	PrewarmingPoolSize int    `json:"prewarmingPoolSize"`
+	CPULimit           int    `json:"cpuLimit"`    // MHz, a weight
+	MemoryLimit        int    `json:"memoryLimit"` // MB, a ceiling
+	NetworkAccess      bool   `json:"networkAccess"`
+	ExposedPorts       []int  `json:"exposedPorts"`
+
+	// MaxPoolSize lets the pool grow past PrewarmingPoolSize while claims outrun refills.
+	MaxPoolSize int `json:"maxPoolSize,omitempty"`
+	// Runtime is one of the Docker engine's, such as "runsc".
+	Runtime string `json:"runtime,omitempty"`
+}
+
+// Environment is a stored EnvironmentSpec.
+type Environment struct {
+	ID int `json:"id"`
+	EnvironmentSpec
+	// Pool comes only with the parameter pool=true, which Client always sends.
+	Pool Pool `json:"pool,omitzero"`
+}
+
+// Pool is the present state of an environment's runners.
+type Pool struct {
+	// Target is the number of idle runners that the coordinator aims at, between the pool's size and its maximum.
+	Target   int `json:"target"`
+	Idle     int `json:"idle"`
+	Starting int `json:"starting"`
+	Used     int `json:"used"`
+	Waiting  int `json:"waiting"` // claims
+	// Problem is why the pool cannot fill.
+	Problem string `json:"problem,omitempty"`
+	// Note is worth knowing and no fault, such as that each runner reserves its whole memory limit.
+	Note string `json:"note,omitempty"`
+}
+
+// EnvironmentList answers GET /execution-environments.
+type EnvironmentList struct {
+	Environments []Environment `json:"executionEnvironments"`
+}
+
+// PoolStatistics is a pool in Poseidon's words.
+type PoolStatistics struct {
+	ID                 int `json:"id"`
+	PrewarmingPoolSize int `json:"prewarmingPoolSize"`
+	IdleRunners        int `json:"idleRunners"`
+	UsedRunners        int `json:"usedRunners"`
+}
+
+const environmentsPath = "/execution-environments"
+
+func environmentPath(id int) string { return environmentsPath + "/" + strconv.Itoa(id) }
+
+// Environments lists the environments by id.
+func (c *Client) Environments(ctx context.Context) ([]Environment, error) {
+	list, err := ask[EnvironmentList](ctx, c, get(environmentsPath, url.Values{"pool": {"true"}}))
+	return list.Environments, err
+}
+
+// Environment returns one environment.
+func (c *Client) Environment(ctx context.Context, id int) (Environment, error) {
+	return ask[Environment](ctx, c, get(environmentPath(id), url.Values{"pool": {"true"}}))
+}
+
+// PutEnvironment creates or replaces an environment. It does not wait for the pool to fill.
+func (c *Client) PutEnvironment(ctx context.Context, id int, spec EnvironmentSpec) (created bool, err error) {
+	response, err := c.send(ctx, request{method: http.MethodPut, path: environmentPath(id), json: spec})
+	if err != nil {
+		return false, err
+	}
+	return response.StatusCode == http.StatusCreated, response.Body.Close()
+}
+
+// DeleteEnvironment removes an environment and ends its runners, the claimed ones too.
+func (c *Client) DeleteEnvironment(ctx context.Context, id int) error {
+	return c.do(ctx, request{method: http.MethodDelete, path: environmentPath(id)})
+}
+
+// Statistics returns each environment's counts, by its id.
+func (c *Client) Statistics(ctx context.Context) (map[int]PoolStatistics, error) {
+	return ask[map[int]PoolStatistics](ctx, c, get("/statistics"+environmentsPath, nil))
+}

@@ -1,0 +1,66 @@
+package client
+
+import (
+	"context"
+	"time"
+)
+
+// Status is the coordinator's view of the whole cluster.
+type Status struct {
+	Version  string `json:"version"`
+	Instance string `json:"instance"` // new at each start
+	// Ready is false until the coordinator has read its environments from Nomad.
+	Ready        bool          `json:"ready"`
+	Nomad        NomadStatus   `json:"nomad"`
+	Environments []Environment `json:"executionEnvironments"`
+	Nodes        []Node        `json:"nodes"`
+}
+
+// NomadStatus says how well the coordinator knows Nomad's state.
+type NomadStatus struct {
+	Reachable bool      `json:"reachable"`
+	LastList  time.Time `json:"lastList,omitzero"` // the last complete one
+	Problem   string    `json:"problem,omitempty"`
+	// MemoryOversubscription lets a runner reserve less than its limit.
+	MemoryOversubscription bool `json:"memoryOversubscription"`
+}
+
+// Node is a Nomad client that has the driver.
+type Node struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Status string `json:"status"` // Nomad's: ready, down, disconnected
+	// Draining is set while the node drains or takes no new allocations.
+	Draining bool `json:"draining"`
+
+	Linked bool `json:"linked"`
+	// Since is when the link last came up or broke.
+	Since         time.Time `json:"since,omitzero"`
+	DriverVersion string    `json:"driverVersion,omitempty"`
+	Docker        string    `json:"docker,omitempty"`
+	Cgroups       string    `json:"cgroups,omitempty"`
+	// Problem is why the driver cannot start tasks or grant claims.
+	Problem string `json:"problem,omitempty"`
+
+	Idle int `json:"idle"`
+	Used int `json:"used"`
+}
+
+// Status returns pools, nodes and links, and Nomad's state.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return ask[Status](ctx, c, get("/status", nil))
+}
+
+// Version returns the commit that the coordinator was built from.
+func (c *Client) Version(ctx context.Context) (string, error) {
+	return ask[string](ctx, c, get("/version", nil))
+}
+
+// Health fails while a pool's idle share is under the configured threshold.
+func (c *Client) Health(ctx context.Context) error { return c.do(ctx, get("/health", nil)) }
+
+// Live succeeds whenever the coordinator answers.
+func (c *Client) Live(ctx context.Context) error { return c.do(ctx, get("/live", nil)) }
+
+// Ready succeeds once the coordinator knows its environments, and until it shuts down.
+func (c *Client) Ready(ctx context.Context) error { return c.do(ctx, get("/ready", nil)) }

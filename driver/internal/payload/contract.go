@@ -1,0 +1,32 @@
+package payload
+
+import "strconv"
+
+// Where the supervisor finds itself and the driver inside a container. Both mounts are read-only.
+const (
+	// BinaryPath is the target of the installed file, and the container's entrypoint.
+	BinaryPath = "/.nereus/supervisor"
+	// SocketDir is the target of a host folder of the runner's own. The folder is mounted, and not the socket, so that
+	// a restarted driver can listen anew.
+	SocketDir = "/.nereus/run"
+	// SocketDirMode, with root as the owner, keeps unprivileged programs away from the socket.
+	SocketDirMode = 0o700
+	// SocketName is the stream socket in SocketDir on which the driver listens.
+	SocketName = "socket"
+)
+
+// User is the account that the supervisor runs as, whatever the image says.
+const User = "0:0"
+
+// Capabilities returns all that the supervisor needs. It also runs with no-new-privileges.
+func Capabilities() []string {
+	return []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"}
+}
+
+// Command returns the entrypoint of a runner with a memory limit in bytes; the container has no further arguments.
+//
+// The supervisor must be PID 1, so the container has no init process, and no terminal either. It needs no variables.
+// Programs inherit the container's, but for NOMAD_*, and its working directory.
+func Command(memoryLimit int64) []string {
+	return []string{BinaryPath, "serve", SocketDir + "/" + SocketName, strconv.FormatInt(memoryLimit, 10)}
+}

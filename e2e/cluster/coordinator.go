@@ -1,0 +1,61 @@
+package cluster
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"nereus/e2e/internal/install"
+)
+
+// Coordinator is `nereus serve`.
+type Coordinator struct {
+	*Process
+	URL         string // scheme, host and port
+	Token       string
+	LinkAddress string
+	Nomad       *Gate // its way to Nomad's HTTP API; nil unless Cuttable
+}
+
+func (c *Cluster) configureCoordinator() error {
+	if c.options.NoCoordinator {
+		return nil
+	}
+	listen := loopback(c.freePort(7200))
+	co := &Coordinator{URL: "http://" + listen, Token: c.options.Token, LinkAddress: loopback(c.freePort(7201))}
+	if c.options.Cuttable {
+		co.Nomad = newGate()
+	}
+	var servers []string
+	for _, s := range c.Servers {
+		servers = append(servers, s.HTTP)
+	}
+	nomadAddress, err := c.through(co.Nomad, servers...)
+	if err != nil {
+		return err
+	}
+	co.Process = c.newProcess("coordinator", co.ready, c.path("nereus"), "serve")
+	co.Env = append(co.Env, "NEREUS_LISTEN="+listen, "NEREUS_LINK_LISTEN="+co.LinkAddress, "NEREUS_LINK_SECRET="+LinkSecret, "NEREUS_TOKEN="+co.Token)
+	co.Env = append(co.Env, c.access.env(nomadAddress, "")...)
+	co.Env = append(co.Env, c.options.CoordinatorEnv...)
+	c.Coordinator = co
+
+	program := Binary("nereus")
+	if c.options.Crashpoints {
+		program = filepath.Join(Root(), ".cache", "nereus-crashpoints")
+	}
+	return install.Run("install", program, c.path("nereus"))
+}
+
+func (co *Coordinator) ready() error {
+	response, err := (&http.Client{Timeout: 10 * time.Second}).Get(co.URL + "/api/v1/ready")
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusNoContent {
+		return fmt.Errorf("its readiness route answers %s", response.Status)
+	}
+	return nil
+}

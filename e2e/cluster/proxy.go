@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+// proxy leads the connections to one loopback port through gates.
+type proxy struct {
+	listener net.Listener
+	gates    map[*Gate]struct{} // belongs to the accepting goroutine until that has ended
+	accepts  sync.WaitGroup
+	relays   sync.WaitGroup
+}
+
+// through returns an address that leads to the first of the targets that answers, through the gate if there is one.
+func (c *Cluster) through(gate *Gate, targets ...string) (string, error) {
+	if gate == nil && len(targets) == 1 {
+		return targets[0], nil
+	}
+	if gate == nil {
+		gate = newGate()
+	}
+	return c.newProxy(func(net.Conn) *Gate { return gate }, targets...)
+}
+
+func (c *Cluster) newProxy(gateOf func(net.Conn) *Gate, targets ...string) (string, error) {
+	listener, err := net.Listen("tcp", loopback(c.freePort(7300)))
+	if err != nil {
+		return "", err
+	}
+	p := &proxy{listener: listener, gates: map[*Gate]struct{}{}}
+	p.accepts.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			gate := gateOf(conn)
+			p.gates[gate] = struct{}{}
+			p.relays.Go(func() { gate.carry(conn, targets) })
+		}
+	})
+	c.proxies = append(c.proxies, p)
+	return listener.Addr().String(), nil
+}
+
+func (p *proxy) close() {
+	p.listener.Close()
+	p.accepts.Wait()
+	for gate := range p.gates {
+		gate.Cut()
+	}
+	p.relays.Wait()
+}
+
+// rpcGate returns the gate of the node whose agent dialled conn.
+func (c *Cluster) rpcGate(conn net.Conn) *Gate {
+	socket := dialledFrom(conn)
+	for _, n := range c.Nodes {
+		if n.Agent.Running() && holds(n.Agent.PID(), socket) {
+			return n.RPC
+		}
+	}
+	return newGate()
+}
+
+// dialledFrom names the socket at the other end of a loopback connection, as /proc/PID/fd does.
+func dialledFrom(conn net.Conn) string {
+	const localField, remoteField, inodeField = 1, 2, 9
+	entry := func(address net.Addr) string { return fmt.Sprintf("0100007F:%04X", address.(*net.TCPAddr).Port) }
+	table, _ := os.ReadFile("/proc/net/tcp") // without it no node matches
+	for line := range strings.Lines(string(table)) {
+		fields := strings.Fields(line)
+		if len(fields) > inodeField && fields[localField] == entry(conn.RemoteAddr()) && fields[remoteField] == entry(conn.LocalAddr()) {
+			return "socket:[" + fields[inodeField] + "]"
+		}
+	}
+	return ""
+}
+
+func holds(pid int, socket string) bool {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is valid
+	for _, descriptor := range descriptors {
+		if target, err := os.Readlink(descriptor); err == nil && target == socket {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/e2e/internal/sandbox"
+)
+
+// aloneVariable names the one test for which Run made this sandbox.
+const aloneVariable = "NEREUS_CLUSTER_TEST"
+
+// Main runs a package's tests in a sandbox. The make targets are built besides the usual binaries.
+func Main(m *testing.M, targets ...string) {
+	Enter(targets...)
+	os.Exit(m.Run())
+}
+
+// Shared returns a function that gives each test the same cluster, started at the first call.
+func Shared(options Options) func(testing.TB) *Cluster {
+	start := sync.OnceValues(func() (*Cluster, error) { return Start(options) })
+	return func(t testing.TB) *Cluster {
+		t.Helper()
+		c, err := start()
+		require.NoError(t, err)
+		t.Cleanup(func() { c.showLogsOfFailure(t) })
+		return c
+	}
+}
+
+// Run gives test a cluster of its own. It starts the test binary again, for t alone and in a new sandbox, so whatever
+// precedes the call runs twice, and nothing should follow it.
+func Run(t *testing.T, options Options, test func(*Cluster)) {
+	t.Helper()
+	if os.Getenv(aloneVariable) == t.Name() {
+		test(Shared(options)(t))
+		return
+	}
+	args := []string{"-test.v", "-test.run=" + onlyThis(t)}
+	if deadline, ok := t.Deadline(); ok {
+		// It times out first, so that its goroutines are the ones shown.
+		args = append(args, "-test.timeout="+(time.Until(deadline)*19/20).String())
+	}
+	var output bytes.Buffer
+	code, err := sandbox.Run(sandbox.Spec{Args: args, Env: []string{aloneVariable + "=" + t.Name()}, Stdout: &output, Stderr: &output})
+	t.Log("\n" + output.String())
+	require.NoError(t, err)
+	if code != 0 || !strings.Contains(output.String(), "--- PASS: "+t.Name()+" ") {
+		t.FailNow()
+	}
+}
+
+// onlyThis is the pattern that selects t, and those of its subtests that the user selected.
+func onlyThis(t *testing.T) string {
+	levels := strings.Split(t.Name(), "/")
+	for i, name := range levels {
+		levels[i] = "^" + regexp.QuoteMeta(name) + "$"
+	}
+	if selected := strings.Split(flag.Lookup("test.run").Value.String(), "/"); len(selected) > len(levels) {
+		levels = append(levels, selected[len(levels):]...)
+	}
+	return strings.Join(levels, "/")
+}
+
+func (c *Cluster) showLogsOfFailure(t testing.TB) {
+	if !t.Failed() {
+		return
+	}
+	keep := os.Getenv("NEREUS_TEST_LOGS")
+	for _, p := range c.processes {
+		if keep != "" {
+			dir := filepath.Join(keep, t.Name())
+			assert.NoError(t, os.MkdirAll(dir, 0o755))
+			assert.NoError(t, os.WriteFile(filepath.Join(dir, p.Name+".log"), []byte(p.Log()), 0o644))
+		} else if p != c.Containerd {
+			t.Logf("the end of %s's log:\n%s", p.Name, tail(p.Log(), 25))
+		}
+	}
+}
+
+// MustNomad is [Cluster.Nomad], and fails the test on an error.
+func (c *Cluster) MustNomad(t testing.TB, args ...string) string {
+	t.Helper()
+	output, err := c.Nomad(args...)
+	require.NoError(t, err)
+	return output
+}
+
+// MustDocker is [Cluster.Docker], and fails the test on an error.
+func (c *Cluster) MustDocker(t testing.TB, args ...string) string {
+	t.Helper()
+	output, err := c.Docker(args...)
+	require.NoError(t, err)
+	return output
+}
+
+// Eventually repeats check until its assertions hold, and fails the test with the last ones if they never do.
+func Eventually(t testing.TB, check func(*assert.CollectT)) {
+	t.Helper()
+	require.EventuallyWithT(t, check, patience, 100*time.Millisecond)
+}

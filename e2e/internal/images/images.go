@@ -1,0 +1,113 @@
+// Package images makes the container images of tests and demo from Debian's packages, so that no registry is needed.
+package images
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"nereus/e2e/internal/install"
+)
+
+// The images' names. Each image has the account `user` and the working directory /workspace.
+const (
+	Debian  = "nereus-local/debian:1"
+	Busybox = "nereus-local/busybox:1"
+	NoShell = "nereus-local/noshell:1"
+	Pause   = "nereus-local/pause:1"
+)
+
+// CacheDir holds what is made once per machine. Its number rises when a recipe changes.
+const CacheDir = "/var/cache/nereus-local/1"
+
+type recipe struct {
+	name, archive, command string
+	fill                   func(root string) error
+}
+
+var recipes = []recipe{
+	{Debian, "debian.tar", `["/bin/bash"]`, fillDebian},
+	{Busybox, "busybox.tar", `["/bin/sh"]`, fillBusybox},
+	{Pause, "pause.tar", `["/bin/sleep", "2147483647"]`, fillBusybox},
+	{NoShell, "noshell.tar", `["/absent"]`, fillAccounts},
+}
+
+var archiveDir = filepath.Join(CacheDir, "archives")
+
+// Build makes the images' archives, unless they are cached. It needs root and a Debian mirror.
+func Build() error {
+	return install.Once(archiveDir, func() error {
+		install.Say("Building the container images from Debian's packages into %s (once, about two minutes)", CacheDir)
+		for _, r := range recipes {
+			if err := r.build(); err != nil {
+				return fmt.Errorf("build image %s: %w", r.name, err)
+			}
+		}
+		return nil
+	})
+}
+
+// Import gives the images that it lacks to the engine behind docker, which runs Docker's command line.
+func Import(docker func(args ...string) (string, error)) error {
+	for _, r := range recipes {
+		if _, err := docker("image", "inspect", r.name); err == nil {
+			continue
+		}
+		_, err := docker("import", "--change", "WORKDIR /workspace", "--change", "CMD "+r.command, filepath.Join(archiveDir, r.archive), r.name)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r recipe) build() error {
+	root := filepath.Join(archiveDir, "root")
+	if err := os.MkdirAll(root, 0o755); err != nil {
+		return err
+	}
+	if err := r.fill(root); err != nil {
+		return err
+	}
+	return errors.Join(
+		install.Run("install", "-d", "-m", "1777", root+"/workspace", root+"/tmp"),
+		install.Run("tar", "--numeric-owner", "-C", root, "-cf", filepath.Join(archiveDir, r.archive), "."),
+		os.RemoveAll(root),
+	)
+}
+
+func fillDebian(root string) error {
+	// In a mount namespace, so that an interrupted run leaves no /proc mounted in the cache.
+	err := install.Run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=python3,procps,make,tcc,libc6-dev", "bookworm", root)
+	if err != nil {
+		return err
+	}
+	for _, ballast := range []string{"var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/man", "usr/share/locale", "usr/share/info"} {
+		if err := os.RemoveAll(filepath.Join(root, ballast)); err != nil {
+			return err
+		}
+	}
+	return install.Run("chroot", root, "/usr/sbin/useradd", "--create-home", "--uid", "1000", "--shell", "/bin/bash", "user")
+}
+
+func fillBusybox(root string) error {
+	busybox, err := exec.LookPath("busybox")
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		install.Run("install", "-D", busybox, root+"/bin/busybox"),
+		install.Run("chroot", root, "/bin/busybox", "--install", "-s", "/bin"),
+		fillAccounts(root),
+	)
+}
+
+func fillAccounts(root string) error {
+	return errors.Join(
+		os.MkdirAll(root+"/etc", 0o755),
+		os.WriteFile(root+"/etc/passwd", []byte("root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/workspace:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"), 0o644),
+		os.WriteFile(root+"/etc/group", []byte("root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"), 0o644),
+	)
+}

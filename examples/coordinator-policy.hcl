@@ -1,0 +1,26 @@
+# The least that the coordinator needs, for the namespace "nereus" (NOMAD_NAMESPACE=nereus).
+#
+#   nomad namespace apply nereus
+#   nomad acl policy apply nereus examples/coordinator-policy.hcl
+#   nomad acl token create -name nereus -policy nereus
+
+namespace "nereus" {
+  # Environments are parameterized jobs and slots are dispatched from them. submit-job also stops and purges.
+  capabilities = ["list-jobs", "read-job", "submit-job", "dispatch-job"]
+
+  variables {
+    path "nereus/*" {
+      capabilities = ["list", "read", "write", "destroy"]
+    }
+  }
+}
+
+# A node's drain record tells a drain from other stops.
+node {
+  policy = "read"
+}
+
+# The scheduler's configuration says whether memory may be oversubscribed.
+operator {
+  policy = "read"
+}

@@ -1,0 +1,142 @@
+// Package config holds the plugin's and the tasks' configuration. The struct tags are the one source of both the
+// schemas that Nomad checks and the decoding.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// Plugin is the config block in the agent's configuration.
+type Plugin struct {
+	Endpoint    string       `hcl:"endpoint"`
+	DataDir     string       `hcl:"data_dir"`
+	Coordinator *Coordinator `hcl:"coordinator"` // nil on a node for plain tasks only
+
+	AllowPrivileged bool         `hcl:"allow_privileged"`
+	AllowCaps       []string     `hcl:"allow_caps"`
+	AllowRuntimes   []string     `hcl:"allow_runtimes"`
+	Volumes         Volumes      `hcl:"volumes"`
+	Auth            RegistryAuth `hcl:"auth"`
+	PidsLimit       int64        `hcl:"pids_limit"` // of plain tasks; 0 is no limit
+
+	ImagePullTimeout    time.Duration `hcl:"image_pull_timeout"`
+	PullActivityTimeout time.Duration `hcl:"pull_activity_timeout"`
+
+	Runners Runners `hcl:"runners"`
+
+	MaxConcurrentStarts int           `hcl:"max_concurrent_starts"`
+	EngineTimeout       time.Duration `hcl:"engine_timeout"`
+	RetentionAge        time.Duration `hcl:"retention_age"`
+	RetentionCount      int           `hcl:"retention_count"`
+	DiskCheckInterval   time.Duration `hcl:"disk_check_interval"`
+}
+
+// Coordinator says where the link goes.
+type Coordinator struct {
+	Address    string `hcl:"address,required"`
+	Secret     string `hcl:"secret"`
+	SecretFile string `hcl:"secret_file"`
+	CAFile     string `hcl:"ca_file"`
+}
+
+// Volumes is the consent to mount what lies outside a task's allocation.
+type Volumes struct {
+	Enabled      bool   `hcl:"enabled"`
+	SELinuxLabel string `hcl:"selinuxlabel"`
+}
+
+// RegistryAuth names the node's sources of registry credentials.
+type RegistryAuth struct {
+	Config string `hcl:"config"` // a file in the format of Docker's config.json
+	Helper string `hcl:"helper"` // the NAME of a program docker-credential-NAME
+}
+
+// Runners is the node's policy for runners.
+type Runners struct {
+	// AllowRanges are the closed ranges that runners with a network may reach all the same.
+	AllowRanges []netip.Prefix `hcl:"allow_ranges"`
+	// DNSServers take the place of the node's resolvers.
+	DNSServers []netip.Addr `hcl:"dns_servers"`
+	PidsLimit  int64        `hcl:"pids_limit"`
+}
+
+// minRunnerPids leaves programs some room beside the supervisor's own threads.
+const minRunnerPids = 32
+
+// DefaultPlugin returns the configuration of an empty block.
+func DefaultPlugin() Plugin {
+	return Plugin{
+		Endpoint:            cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock"),
+		DataDir:             "/var/lib/nereus",
+		AllowCaps:           DefaultCaps(),
+		AllowRuntimes:       []string{"runc", "runsc", "nvidia"},
+		ImagePullTimeout:    5 * time.Minute,
+		PullActivityTimeout: 2 * time.Minute,
+		Runners:             Runners{PidsLimit: 256},
+		MaxConcurrentStarts: 8,
+		EngineTimeout:       time.Minute,
+		RetentionAge:        24 * time.Hour,
+		RetentionCount:      10_000,
+		DiskCheckInterval:   2 * time.Second,
+	}
+}
+
+// DecodePlugin decodes and checks the plugin's configuration as Nomad sends it.
+func DecodePlugin(msgpack []byte) (Plugin, error) {
+	p := DefaultPlugin()
+	if err := decode(msgpack, &p); err != nil {
+		return Plugin{}, err
+	}
+	return p, p.validate()
+}
+
+func (p Plugin) validate() error {
+	return errors.Join(
+		rule(strings.HasPrefix(p.Endpoint, "unix:///") || strings.HasPrefix(p.Endpoint, "tcp://"),
+			"endpoint: %q must begin with unix:/// or tcp://", p.Endpoint),
+		rule(filepath.IsAbs(p.DataDir), "data_dir: %q must be an absolute path", p.DataDir),
+		p.Coordinator.validate(),
+		knownCaps("allow_caps", p.AllowCaps),
+		atLeast("pids_limit", p.PidsLimit, 0),
+		atLeast("image_pull_timeout", p.ImagePullTimeout, time.Second),
+		atLeast("pull_activity_timeout", p.PullActivityTimeout, time.Second),
+		atLeast("runners.pids_limit", p.Runners.PidsLimit, minRunnerPids),
+		atLeast("max_concurrent_starts", p.MaxConcurrentStarts, 1),
+		atLeast("engine_timeout", p.EngineTimeout, time.Second),
+		atLeast("retention_age", p.RetentionAge, time.Second),
+		atLeast("retention_count", p.RetentionCount, 1),
+		atLeast("disk_check_interval", p.DiskCheckInterval, 10*time.Millisecond),
+	)
+}
+
+func (c *Coordinator) validate() error {
+	if c == nil {
+		return nil
+	}
+	_, port, err := net.SplitHostPort(c.Address)
+	return errors.Join(
+		rule(err == nil && port != "", "coordinator.address: %q must have the form host:port", c.Address),
+		rule((c.Secret == "") != (c.SecretFile == ""), "coordinator: set exactly one of secret and secret_file"),
+	)
+}
+
+// LoadSecret returns the link's secret, from its file if it has one.
+func (c Coordinator) LoadSecret() (string, error) {
+	if c.SecretFile == "" {
+		return c.Secret, nil
+	}
+	content, err := os.ReadFile(c.SecretFile)
+	if err != nil {
+		return "", fmt.Errorf("coordinator.secret_file: %w", err)
+	}
+	secret := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	return secret, rule(secret != "", "coordinator.secret_file: %s is empty", c.SecretFile)
+}

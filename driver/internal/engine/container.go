@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/mount"
+)
+
+// Container is what the engine knows of one container.
+type Container struct {
+	ID      string
+	Name    string
+	ImageID string
+	Labels  map[string]string
+
+	Status            string // created, running, paused, restarting, removing, exited or dead
+	Running           bool
+	Pid               int
+	ExitCode          int
+	OOMKilled         bool
+	Error             string
+	Started, Finished time.Time // zero if it has not
+
+	StopSignal string // the image's; empty for SIGTERM
+	Address    string // its IP address, if it has one of its own
+	Networks   []string
+	NetNS      string // the path of its network namespace
+	// WritableDirs are the host folders that hold what it has written: its layer and its volumes. They are nil if the
+	// storage driver has no such folder; WrittenBytes works with all.
+	WritableDirs []string
+}
+
+// Summary is a container in a list.
+type Summary struct {
+	ID      string
+	Labels  map[string]string
+	Running bool
+	Created time.Time
+}
+
+// Create creates a container and returns its id. If the name is taken, the error is ErrConflict.
+func (c *Client) Create(ctx context.Context, spec Spec) (string, error) {
+	created, err := fetch(ctx, c, "create the container", func(ctx context.Context) (container.CreateResponse, error) {
+		return c.docker.ContainerCreate(ctx, spec.config(), spec.hostConfig(), nil, nil, spec.Name)
+	})
+	return created.ID, err
+}
+
+// Start starts a container, unless it runs. Here and below, a name serves as well as an id.
+func (c *Client) Start(ctx context.Context, id string) error {
+	return c.call(ctx, "start the container", func(ctx context.Context) error {
+		return c.docker.ContainerStart(ctx, id, container.StartOptions{})
+	})
+}
+
+// Inspect describes a container.
+func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
+	found, err := fetch(ctx, c, "inspect the container", func(ctx context.Context) (container.InspectResponse, error) {
+		return c.docker.ContainerInspect(ctx, id)
+	})
+	if err != nil {
+		return Container{}, err
+	}
+	state := found.State
+	result := Container{
+		ID: found.ID, Name: strings.TrimPrefix(found.Name, "/"), ImageID: found.Image, Labels: found.Config.Labels,
+		Status: state.Status, Running: state.Running, Pid: state.Pid, ExitCode: state.ExitCode,
+		OOMKilled: state.OOMKilled, Error: state.Error,
+		Started: parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
+		StopSignal: found.Config.StopSignal, WritableDirs: writableDirs(found),
+	}
+	if settings := found.NetworkSettings; settings != nil {
+		result.NetNS = settings.SandboxKey
+		for name, endpoint := range settings.Networks {
+			if endpoint.IPAddress != "" {
+				result.Address, result.Networks = endpoint.IPAddress, append(result.Networks, name)
+			}
+		}
+	}
+	return result, nil
+}
+
+func parseTime(text string) time.Time {
+	parsed, _ := time.Parse(time.RFC3339Nano, text) // the zero time means "never" either way
+	return parsed
+}
+
+func writableDirs(found container.InspectResponse) []string {
+	layer := found.GraphDriver.Data["UpperDir"]
+	if layer == "" {
+		return nil
+	}
+	dirs := []string{layer}
+	for _, m := range found.Mounts {
+		if m.Type == mount.TypeVolume {
+			dirs = append(dirs, m.Source)
+		}
+	}
+	return dirs
+}
+
+// WrittenBytes has the engine measure a container's writable layer.
+func (c *Client) WrittenBytes(ctx context.Context, id string) (size int64, err error) {
+	err = c.call(ctx, "measure the container", func(ctx context.Context) error {
+		found, _, err := c.docker.ContainerInspectWithRaw(ctx, id, true)
+		if err == nil && found.SizeRw != nil {
+			size = *found.SizeRw
+		}
+		return err
+	})
+	return size, err
+}
+
+// Wait returns a container's exit code as soon as it does not run, and so at once for one that was never started. It
+// has no deadline.
+func (c *Client) Wait(ctx context.Context, id string) (int, error) {
+	exited, failed := c.docker.ContainerWait(ctx, id, container.WaitConditionNotRunning)
+	select {
+	case exit := <-exited:
+		return int(exit.StatusCode), nil
+	case err := <-failed:
+		return 0, classify("wait for the container", err)
+	}
+}
+
+// Kill sends a signal, such as "SIGTERM", to a container's first process. If it does not run, the error is ErrConflict.
+func (c *Client) Kill(ctx context.Context, id, signal string) error {
+	return c.call(ctx, "signal the container", func(ctx context.Context) error {
+		return c.docker.ContainerKill(ctx, id, signal)
+	})
+}
+
+// Remove kills a container and removes it with its anonymous volumes. One that is gone already is no error.
+func (c *Client) Remove(ctx context.Context, id string) error {
+	err := c.call(ctx, "remove the container", func(ctx context.Context) error {
+		return c.docker.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	})
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// List returns the containers, in any state, whose label has that value.
+func (c *Client) List(ctx context.Context, label, value string) ([]Summary, error) {
+	found, err := fetch(ctx, c, "list containers", func(ctx context.Context) ([]container.Summary, error) {
+		return c.docker.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(label, value)})
+	})
+	list := make([]Summary, len(found))
+	for i, f := range found {
+		running := f.State == container.StateRunning || f.State == container.StatePaused
+		list[i] = Summary{f.ID, f.Labels, running, time.Unix(f.Created, 0)}
+	}
+	return list, err
+}
+
+func labelled(label, value string) filters.Args {
+	return filters.NewArgs(filters.Arg("label", label+"="+value))
+}

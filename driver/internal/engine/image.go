@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+	"github.com/docker/docker/client"
+)
+
+// Image is an image that the node has.
+type Image struct {
+	ID      string
+	User    string
+	WorkDir string
+}
+
+// Credentials open a registry. The zero value is anonymous.
+type Credentials struct{ Username, Password, IdentityToken, Server string }
+
+// Progress is one line of the engine's account of a pull.
+type Progress struct {
+	Layer  string `json:"id"`
+	Status string `json:"status"`
+	Bytes  struct {
+		Current int64 `json:"current"`
+		Total   int64 `json:"total"`
+	} `json:"progressDetail"`
+	Error string `json:"error"`
+}
+
+// Image describes a local image. If the node lacks it, the error is ErrNotFound.
+func (c *Client) Image(ctx context.Context, name string) (Image, error) {
+	found, err := fetch(ctx, c, "inspect image "+name, func(ctx context.Context) (image.InspectResponse, error) {
+		return c.docker.ImageInspect(ctx, name)
+	})
+	if err != nil || found.Config == nil {
+		return Image{ID: found.ID}, err
+	}
+	return Image{found.ID, found.Config.User, found.Config.WorkingDir}, nil
+}
+
+// Pull fetches an image. It has no deadline.
+func (c *Client) Pull(ctx context.Context, name string, who Credentials, report func(Progress)) error {
+	auth, err := registry.EncodeAuthConfig(registry.AuthConfig{
+		Username: who.Username, Password: who.Password, IdentityToken: who.IdentityToken, ServerAddress: who.Server,
+	})
+	if err != nil {
+		return err
+	}
+	account, err := c.docker.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+	if err == nil {
+		err = readAccount(account, report)
+	}
+	return classify("pull image "+name, err)
+}
+
+// Load takes in the output of `docker save`. It has no deadline.
+func (c *Client) Load(ctx context.Context, archive io.Reader) error {
+	answer, err := c.docker.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
+	if err == nil {
+		err = readAccount(answer.Body, func(Progress) {})
+	}
+	return classify("load the image", err)
+}
+
+// Import makes an image from a tar archive of its files.
+func (c *Client) Import(ctx context.Context, name string, files io.Reader) error {
+	return c.call(ctx, "import image "+name, func(ctx context.Context) error {
+		account, err := c.docker.ImageImport(ctx, image.ImportSource{Source: files, SourceName: "-"}, name, image.ImportOptions{})
+		if err != nil {
+			return err
+		}
+		return readAccount(account, func(Progress) {})
+	})
+}
+
+func readAccount(account io.ReadCloser, report func(Progress)) error {
+	defer account.Close()
+	for decoder := json.NewDecoder(account); ; {
+		var line Progress
+		switch err := decoder.Decode(&line); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case line.Error != "":
+			return errors.New(line.Error)
+		}
+		report(line)
+	}
+}

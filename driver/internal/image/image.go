@@ -1,0 +1,121 @@
+// Package image gets images onto the node. Tasks that want the same image at the same time share one pull.
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/distribution/reference"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/engine"
+)
+
+// recentPull is how long one pull stands in for the next under IfStale. A longer time spares the registry while a
+// pool refills; a shorter one finds a moved tag sooner where nobody announces it.
+const recentPull = 30 * time.Second
+
+// Policy says when an image that the node has is pulled again.
+type Policy int
+
+// The policies. Under IfStale and Preferably, the node's copy serves if the pull fails.
+const (
+	IfMissing Policy = iota
+	IfStale
+	Preferably
+	Always
+)
+
+// Request asks for one image.
+type Request struct {
+	Name    string
+	Policy  Policy
+	Auth    *config.Auth
+	Timeout time.Duration // 0 is the plugin's
+	// Archive, a path inside the folder ArchiveRoot, is loaded in the place of a pull.
+	ArchiveRoot, Archive string
+}
+
+// PolicyOf returns what a task's configuration asks for.
+func PolicyOf(task config.Task) Policy {
+	switch runner := task.Runner != nil; {
+	case runner && task.ForcePull:
+		return IfStale
+	case task.ForcePull:
+		return Always
+	case !runner && isLatest(task.Image):
+		return Preferably
+	}
+	return IfMissing
+}
+
+func isLatest(name string) bool {
+	named, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return false
+	}
+	tagged, ok := reference.TagNameOnly(named).(reference.Tagged)
+	_, pinned := named.(reference.Digested)
+	return ok && !pinned && tagged.Tag() == "latest"
+}
+
+// Store gets images for all of a node's tasks.
+type Store struct {
+	engine *engine.Client
+	config config.Plugin
+
+	mu     sync.Mutex
+	pulls  map[pullKey]*pull    // under way
+	pulled map[string]time.Time // when the last pull of a name ended, for as long as that is recent
+}
+
+// NewStore returns a store. It needs no closing: a pull ends with the last call that waits for it.
+func NewStore(client *engine.Client, cfg config.Plugin) *Store {
+	return &Store{engine: client, config: cfg, pulls: map[pullKey]*pull{}, pulled: map[string]time.Time{}}
+}
+
+// Ensure returns the image, after pulling or loading it if need be. It tells progress in a few lines for users.
+// engine.Retryable tells a passing error from a lasting one.
+func (s *Store) Ensure(ctx context.Context, request Request, progress func(string)) (engine.Image, error) {
+	local, err := s.engine.Image(ctx, request.Name)
+	present := err == nil
+	switch {
+	case err != nil && !errors.Is(err, engine.ErrNotFound):
+		return engine.Image{}, err
+	case present && (request.Policy == IfMissing || request.Policy == IfStale && s.isFresh(request.Name)):
+		return local, nil
+	case request.Archive != "":
+		err = s.load(ctx, request)
+	default:
+		err = s.pull(ctx, request, progress)
+		if err != nil && present && request.Policy != Always && ctx.Err() == nil {
+			progress(fmt.Sprintf("Using the node's copy of the image: %v", err))
+			return local, nil
+		}
+	}
+	if err != nil {
+		return engine.Image{}, err
+	}
+	return s.engine.Image(ctx, request.Name)
+}
+
+func (s *Store) isFresh(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.pulled[name]) < recentPull
+}
+
+func (s *Store) load(ctx context.Context, request Request) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout(request))
+	defer cancel()
+	archive, err := os.OpenInRoot(request.ArchiveRoot, request.Archive)
+	if err != nil {
+		return fmt.Errorf("load: %w", err)
+	}
+	defer archive.Close()
+	return s.engine.Load(ctx, archive)
+}

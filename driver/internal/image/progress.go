@@ -1,0 +1,46 @@
+package image
+
+import (
+	"fmt"
+
+	"nereus/driver/internal/engine"
+)
+
+// tally sums up a pull by layer.
+type tally map[string]layer
+
+type layer struct {
+	received, size int64
+	done           bool
+}
+
+func (t tally) note(line engine.Progress) {
+	l := t[line.Layer]
+	switch line.Status {
+	case "Pulling fs layer", "Waiting":
+	case "Downloading":
+		l.received, l.size = line.Bytes.Current, line.Bytes.Total
+	case "Download complete":
+		l.received = l.size
+	case "Pull complete", "Already exists":
+		l.received, l.done = l.size, true
+	default:
+		return
+	}
+	t[line.Layer] = l
+}
+
+func (t tally) String() string {
+	if len(t) == 0 {
+		return "waiting for the registry"
+	}
+	var done int
+	var received, size int64
+	for _, l := range t {
+		received, size = received+l.received, size+l.size
+		if l.done {
+			done++
+		}
+	}
+	return fmt.Sprintf("%d of %d layers, %.1f of %.1f MB", done, len(t), float64(received)/1e6, float64(size)/1e6)
+}

@@ -1,0 +1,169 @@
+// Package network makes the networks that Docker does not: a filtered one for runners, and a group's shared namespace.
+package network
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/engine"
+)
+
+const (
+	bridgePrefix = "nereus-"
+	nftTimeout   = 30 * time.Second
+)
+
+// Runners is a node's network for runners, with its firewall. Neither exists until a runner needs them.
+type Runners struct {
+	engine *engine.Client
+	policy config.Runners
+	log    hclog.Logger
+	name   string // of the engine's network, its bridge and the firewall's table
+
+	mu       sync.Mutex
+	applied  string // the rules last given to nft; empty while the network is unused
+	listing  string // how nft listed them then
+	watching *watcher
+
+	problemMu sync.Mutex // apart from mu, so that Problem never waits for the engine
+	problem   error
+}
+
+// NewRunners returns the network of the driver with that id. If an earlier driver left it in use, it is guarded again.
+func NewRunners(ctx context.Context, client *engine.Client, policy config.Runners, driverID string, log hclog.Logger) *Runners {
+	sum := sha256.Sum256([]byte(driverID))
+	r := &Runners{engine: client, policy: policy, log: log, name: fmt.Sprintf("%s%x", bridgePrefix, sum[:4])}
+	if _, err := net.InterfaceByName(r.name); err == nil {
+		r.repair(ctx)
+	}
+	return r
+}
+
+// Name returns the name of the engine's network.
+func (r *Runners) Name() string { return r.name }
+
+// Ensure sets up the firewall and then the network.
+func (r *Runners) Ensure(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.filter(ctx); err != nil {
+		return err
+	}
+	if err := r.engine.EnsureBridge(ctx, r.name); err != nil {
+		return err
+	}
+	if _, err := net.InterfaceByName(r.name); err != nil {
+		return fmt.Errorf("runner.network: Docker is not in the driver's network namespace, so runners cannot be filtered: %w", err)
+	}
+	return nil
+}
+
+// Problem returns why runners with a network are unfiltered at present, if they are. It does not block.
+func (r *Runners) Problem() error {
+	r.problemMu.Lock()
+	defer r.problemMu.Unlock()
+	return r.problem
+}
+
+// Check returns why a running runner that should have a network must not be offered, if there is a reason.
+func (r *Runners) Check(container engine.Container) error {
+	if !slices.Contains(container.Networks, r.name) {
+		return errors.New("the runner has lost its network")
+	}
+	return r.Problem()
+}
+
+// Close stops guarding the firewall, and removes it with the network if no runner uses them.
+func (r *Runners) Close(ctx context.Context) {
+	r.mu.Lock()
+	watching := r.watching
+	r.mu.Unlock()
+	if watching == nil {
+		return
+	}
+	watching.stop()
+	if r.engine.RemoveNetwork(ctx, r.name) == nil {
+		_, _ = nft(ctx, "", "delete", "table", "inet", r.name) // without the bridge it matches nothing anyway
+	}
+}
+
+func (r *Runners) repair(ctx context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.filter(ctx); err != nil {
+		r.log.Error("runners with a network are unfiltered", "error", err)
+	}
+}
+
+// filter makes the kernel's rules the wanted ones, and keeps them so. It needs mu.
+func (r *Runners) filter(ctx context.Context) (err error) {
+	ctx = context.WithoutCancel(ctx) // a caller who gives up is no problem of the firewall's
+	if r.watching == nil {
+		r.watching, err = watchFirewall(func() { r.repair(ctx) })
+	}
+	if err == nil {
+		err = r.apply(ctx, rules(r.name, r.policy.AllowRanges, r.resolvers()))
+	}
+	if err != nil {
+		err = fmt.Errorf("runner.network: set up the firewall, which needs root and the program nft: %w", err)
+	}
+	r.problemMu.Lock()
+	defer r.problemMu.Unlock()
+	r.problem = err
+	return err
+}
+
+func (r *Runners) apply(ctx context.Context, wanted string) error {
+	list := func() (string, error) { return nft(ctx, "", "list", "table", "inet", r.name) }
+	if wanted == r.applied {
+		if listing, err := list(); err == nil && listing == r.listing {
+			return nil
+		}
+		r.log.Warn("something changed the runners' firewall; restoring it", "table", r.name)
+	}
+	_, err := nft(ctx, wanted, "-f", "-")
+	if err == nil {
+		r.applied = wanted
+		r.listing, err = list()
+	}
+	return err
+}
+
+// resolvers returns the servers that Docker passes a runner's queries to.
+func (r *Runners) resolvers() []netip.Addr {
+	if len(r.policy.DNSServers) > 0 {
+		return r.policy.DNSServers
+	}
+	var servers []netip.Addr
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
+		content, _ := os.ReadFile(path) // either may be absent
+		servers = append(servers, nameservers(string(content))...)
+	}
+	return servers
+}
+
+func nft(ctx context.Context, input string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "nft", args...)
+	command.Stdin = strings.NewReader(input)
+	output, err := command.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w %s", err, bytes.TrimSpace(output))
+	}
+	return string(output), nil
+}

@@ -1,0 +1,61 @@
+package spec
+
+import (
+	"errors"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/engine"
+	"nereus/driver/internal/payload"
+)
+
+const (
+	runnerHostname = "runner"
+	// Shared memory outlives its writer, so a full /dev/shm must leave the supervisor room to live.
+	shmFraction = 8
+	maxShmBytes = 64 << 20
+)
+
+// asRunner passes on nothing of Nomad's: no variable, token or folder.
+func (c *Container) asRunner(task Task, at Placement, node Node) error {
+	if len(task.Mounts) > 0 || len(task.Devices) > 0 {
+		return errors.New("runner: it cannot have a volume_mount or a device")
+	}
+	memory := c.Limits.MemoryBytes
+	if memory == 0 {
+		return errors.New("runner: it needs a memory limit")
+	}
+	c.Entrypoint, c.User, c.NoHealthcheck = payload.Command(memory), payload.User, true
+	c.Mounts = []engine.Mount{
+		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
+		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},
+	}
+	c.Limits.Pids = node.Config.Runners.PidsLimit
+	c.Limits.ShmBytes = min(memory/shmFraction, maxShmBytes)
+	c.Limits.Ulimits = []engine.Ulimit{{Name: "core"}} // a dump would go to the host's collector, or fill the disk
+	c.Security = engine.Security{
+		CapDrop: []string{config.AllCaps},
+		CapAdd:  payload.Capabilities(),
+		Options: []string{"no-new-privileges"},
+		// System V segments and queues would otherwise hold memory after their program has been killed for it.
+		Sysctls: map[string]string{"kernel.shm_rmid_forced": "1", "kernel.msgmni": "16"},
+	}
+	return c.setRunnerNetwork(task, node)
+}
+
+func (c *Container) setRunnerNetwork(task Task, node Node) error {
+	if task.Sandbox != nil {
+		return errors.New("runner: its group's network must be in host mode; the driver isolates it")
+	}
+	if !task.Config.Runner.Network {
+		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
+		c.provide(task, "/etc/hosts", hostsFile(Sandbox{Hostname: runnerHostname, Address: "127.0.1.1"}, nil))
+		c.Mounts[len(c.Mounts)-1].ReadOnly = true // writes to it would escape the disk limit
+		return nil
+	}
+	ports, err := PublishedPorts(task)
+	c.Network = engine.Network{
+		Mode: node.RunnerNetwork, Hostname: runnerHostname, Ports: ports,
+		DNS: engine.DNS{Servers: addressTexts(node.Config.Runners.DNSServers)},
+	}
+	return err
+}

@@ -1,0 +1,119 @@
+// Package spec translates a task into a container. It is pure: it reads no file and calls no engine.
+package spec
+
+import (
+	"path/filepath"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/engine"
+)
+
+// Task is what Nomad asks to be run.
+type Task struct {
+	ID        string // <allocation>/<task>/<random>, new at each start
+	Name      string
+	AllocID   string
+	JobID     string
+	JobName   string
+	Group     string
+	Namespace string
+	NodeID    string
+	NodeName  string
+
+	// Config is empty in a task that is being recovered.
+	Config config.Task
+	Env    map[string]string
+	User   string
+
+	AllocDir   string
+	StdoutPath string
+	StderrPath string
+
+	Resources Resources
+	Ports     []Port
+	Mounts    []Mount
+	Devices   []engine.Device
+	DNS       engine.DNS
+	Sandbox   *Sandbox // nil unless the group has a network of its own
+}
+
+// Resources are what Nomad has granted.
+type Resources struct {
+	MemoryMB    int64
+	MemoryMaxMB int64 // 0 if not set, negative for no limit
+	CPUShares   int64
+	NodeShare   float64 // of all the node's CPU, from 0 to 1
+	Cpuset      string
+}
+
+// Port is a port of the task's group.
+type Port struct {
+	Label    string
+	HostIP   string
+	HostPort int
+	To       int // not positive if it is the same as HostPort
+}
+
+// Mount is a host or CSI volume.
+type Mount struct {
+	HostPath, TaskPath string
+	ReadOnly           bool
+	Propagation        string // in Nomad's words
+	SELinuxLabel       string
+}
+
+// Sandbox is the network namespace that a group's tasks share.
+type Sandbox struct {
+	Container         string
+	Hostname, Address string
+}
+
+// Placement is the part of a container that the driver decides.
+type Placement struct {
+	Name         string
+	Labels       map[string]string
+	CgroupParent string
+
+	// Both are host paths, and for runners only.
+	Supervisor string
+	SocketDir  string
+}
+
+// Node holds what a translation needs to know of the machine.
+type Node struct {
+	Config config.Plugin
+	Cores  int
+	// RunnerNetwork is the engine's network for runners that have one.
+	RunnerNetwork string
+}
+
+// Container is the result of a translation.
+type Container struct {
+	engine.Spec
+	// Files must be written before it is created.
+	Files []File
+	// Confined are the sources of mounts that must not lead out of the allocation through a symbolic link.
+	Confined []string
+}
+
+// File is a file on the host that a container mounts.
+type File struct{ Path, Content string }
+
+// Dir returns the task's folder on the host. The container sees only folders inside it.
+func (t Task) Dir() string { return filepath.Join(t.AllocDir, t.Name) }
+
+// MemoryLimit returns the ceiling in bytes, or 0 if there is none.
+func (r Resources) MemoryLimit() int64 {
+	if r.MemoryMaxMB < 0 {
+		return 0
+	}
+	return max(r.MemoryMB, r.MemoryMaxMB) << 20
+}
+
+// Inside returns the port's number in the container.
+func (p Port) Inside() int {
+	if p.To > 0 {
+		return p.To
+	}
+	return p.HostPort
+}

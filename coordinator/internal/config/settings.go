@@ -1,0 +1,100 @@
+package config
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// setting is one name in three spellings: the flag --claim-wait, the variable NEREUS_CLAIM_WAIT and the key claim_wait.
+type setting struct {
+	name    string
+	initial string
+	parser  parser
+	usage   string
+}
+
+const (
+	variablePrefix = "NEREUS_"
+	// minMemoryMB is the least that Nomad lets a task reserve.
+	minMemoryMB = 10
+	maxMB       = 1 << 30
+)
+
+func (c *Config) settings() []setting {
+	const brief = time.Millisecond
+	return []setting{
+		{"listen", "127.0.0.1:7200", address(&c.API.Listen), "address of the API"},
+		{"token", "", c.API.secret(), "token that clients must send"},
+		{"token-file", "", c.API.secretFile(), "file that holds the token"},
+		{"allow-unauthenticated", "false", boolean(&c.AllowUnauthenticated), "serve beyond loopback without a token"},
+		{"tls-cert", "", text(&c.API.CertFile), "certificate file of the API"},
+		{"tls-key", "", text(&c.API.KeyFile), "key file of the API"},
+
+		{"link-listen", "127.0.0.1:7201", address(&c.Link.Listen), "address that drivers dial"},
+		{"link-secret", "", c.Link.secret(), "secret shared with the drivers"},
+		{"link-secret-file", "", c.Link.secretFile(), "file that holds the link secret"},
+		{"link-tls-cert", "", text(&c.Link.CertFile), "certificate file of the link"},
+		{"link-tls-key", "", text(&c.Link.KeyFile), "key file of the link"},
+
+		{"claim-wait", "10s", duration(&c.ClaimWait, 0), "how long a claim waits for a runner"},
+		{"node-grace", "5m", duration(&c.NodeGrace, brief), "how long an unlinked node keeps its runners"},
+		{"list-interval", "30s", duration(&c.ListInterval, brief), "time between full lists of Nomad's state"},
+		{"placement-timeout", "1m", duration(&c.PlacementTimeout, brief), "how long a slot may wait for an allocation"},
+		{"retention", "24h", duration(&c.Retention, brief), "how long endings are kept"},
+		{"pool-shrink-after", "1m", duration(&c.PoolShrinkAfter, brief), "quiet time before a grown pool shrinks"},
+		{"client-timeout", "2m", duration(&c.ClientTimeout, brief), "how long a WebSocket client may answer no ping"},
+		{"shutdown-timeout", "1m", duration(&c.ShutdownTimeout, 0), "how long a shutdown waits for executions"},
+
+		{"memory-reservation-mb", "32", integer(&c.MemoryReservationMB, minMemoryMB, maxMB), "memory that a slot reserves under oversubscription"},
+		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write"},
+		{"pool-threshold", "0", share(&c.PoolThreshold), "idle share of a pool under which /health fails; 0 is off"},
+		{"job-template", "", text(&c.JobTemplateFile), "Nomad job file whose placement rules slots follow"},
+		{"force-pull", "false", boolean(&c.ForcePull), "pull the image at each runner's start"},
+
+		{"log-level", "info", logLevel(&c.LogLevel), "trace, debug, info, warn or error"},
+		{"log-format", "text", logFormat(&c.LogJSON), "text or json"},
+	}
+}
+
+// The secret and its file are one choice, so that the later source wins whichever form it uses.
+func (e *Endpoint) secret() parser {
+	return parser{"string", func(value string) error {
+		e.Secret, e.SecretFile = Secret(value), ""
+		return nil
+	}}
+}
+
+func (e *Endpoint) secretFile() parser {
+	return parser{"string", func(value string) error {
+		e.Secret, e.SecretFile = "", value
+		return nil
+	}}
+}
+
+func (s setting) key() string      { return strings.ReplaceAll(s.name, "-", "_") }
+func (s setting) variable() string { return variablePrefix + strings.ToUpper(s.key()) }
+
+// AddFlags declares a flag for each setting, and --config. Load reads and checks their values.
+func AddFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.String(fileFlag, "", "YAML file of settings (default ./"+defaultFile+", if it exists)")
+	for _, s := range new(Config).settings() {
+		flag := flags.VarPF(&rawFlag{s.initial, s.parser.kind}, s.name, "", s.usage)
+		if s.parser.kind == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// rawFlag keeps a flag's text, so that flags pass through the same parsers as every other source.
+type rawFlag struct{ value, kind string }
+
+func (f *rawFlag) String() string { return f.value }
+func (f *rawFlag) Type() string   { return f.kind }
+
+func (f *rawFlag) Set(value string) error {
+	f.value = value
+	return nil
+}

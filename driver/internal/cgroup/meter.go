@@ -1,0 +1,202 @@
+package cgroup
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// episode is how long after the limit was reached further kills are still put down to it.
+const episode = time.Second
+
+// Memory is what the kernel has done about a task's memory.
+type Memory struct {
+	// Kills counts the processes that were killed for lack of memory.
+	Kills uint64
+	// Complete says that no kill can be missing from Kills.
+	Complete bool
+	// Shortage says that the task had not reached its own limit at the latest kill: the node ran short.
+	Shortage bool
+}
+
+// Meter reads a task's Memory, also after its container has gone.
+//
+// In v2 the group's counter includes the container's. In v1 it does not, so the meter reads the container's for as long
+// as it exists, and learns of a last kill from the alarm that the kernel raises when the group runs out of memory.
+type Meter struct {
+	group *Group
+
+	mu          sync.Mutex
+	counterPath string
+	counter     *os.File // stays open, so that a reading is one system call
+	alarm       *os.File // v1
+	process     *os.File // v1
+	closed      bool
+	last        Memory
+	limitHits   uint64 // at the latest kill
+	limitHitAt  time.Time
+}
+
+// Meter starts to measure. To miss nothing, call it before the container starts. kills is the count already known.
+func (g *Group) Meter(kills uint64) *Meter {
+	meter := &Meter{group: g, last: Memory{Kills: kills}}
+	if g.tree.unified {
+		meter.counterPath = g.file("", "memory.events")
+	} else {
+		meter.alarm, _ = g.openAlarm() // without it, readings are not Complete
+	}
+	return meter
+}
+
+func (g *Group) openAlarm() (*os.File, error) {
+	control, err := os.Open(g.file("memory", "memory.oom_control"))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = control.Close() }()
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	if err := write(g.file("memory", "cgroup.event_control"), fmt.Sprint(fd, " ", control.Fd())); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "memory alarm"), nil
+}
+
+// Follow names the container once it runs, with the host's id of its first process.
+func (m *Meter) Follow(containerID string, pid int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed || m.counterPath != "" {
+		return
+	}
+	if m.group.tree.systemd {
+		containerID = "docker-" + containerID + ".scope"
+	}
+	m.counterPath = m.group.file("memory", filepath.Join(containerID, "memory.oom_control"))
+	m.last.Complete = m.alarm != nil
+	if fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK); err == nil {
+		m.process = os.NewFile(uintptr(fd), "first process")
+		go m.readAtExit(m.process)
+	}
+}
+
+// readAtExit races the removal of the container's cgroup, because a kill for the whole machine raises no alarm. Close
+// ends it.
+func (m *Meter) readAtExit(process *os.File) {
+	raw, err := process.SyscallConn()
+	if err != nil {
+		return
+	}
+	exited := func(fd uintptr) bool {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return ready > 0
+	}
+	if raw.Read(exited) == nil {
+		m.Read()
+	}
+}
+
+// Read returns the present state.
+func (m *Meter) Read() Memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return m.last
+	}
+	var buffer [256]byte
+	text := m.readCounter(buffer[:])
+	kills, counted := field(text, "oom_kill")
+	if m.group.tree.unified {
+		m.last.Complete = counted
+	}
+	if counted && kills <= m.last.Kills {
+		return m.last
+	}
+	if alarmed := m.takeAlarm(); !counted && alarmed {
+		kills = m.last.Kills + 1
+	}
+	if kills > m.last.Kills {
+		m.noteKills(kills, text)
+	}
+	return m.last
+}
+
+func (m *Meter) readCounter(buffer []byte) []byte {
+	if m.counter == nil {
+		var err error
+		if m.counter, err = os.Open(m.counterPath); err != nil {
+			return nil
+		}
+	}
+	raw, err := m.counter.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	size := 0
+	_ = raw.Control(func(fd uintptr) { size, _ = unix.Pread(int(fd), buffer, 0) }) // ReadAt would read twice
+	return buffer[:max(size, 0)]
+}
+
+func (m *Meter) takeAlarm() bool {
+	if m.alarm == nil {
+		return false
+	}
+	raw, err := m.alarm.SyscallConn()
+	if err != nil {
+		return false
+	}
+	var count [8]byte
+	size := 0
+	_ = raw.Control(func(fd uintptr) { size, _ = unix.Read(int(fd), count[:]) })
+	return size > 0
+}
+
+func (m *Meter) noteKills(kills uint64, events []byte) {
+	hits, _ := field(events, "oom")
+	if !m.group.tree.unified {
+		hits = readNumber(m.group.file("memory", "memory.failcnt")) + readNumber(m.group.file("memory", "memory.memsw.failcnt"))
+	}
+	if hits > m.limitHits {
+		m.limitHits, m.limitHitAt = hits, time.Now()
+	}
+	m.last.Kills, m.last.Shortage = kills, time.Since(m.limitHitAt) > episode
+}
+
+// Close frees the meter's descriptors. Read then returns the last reading.
+func (m *Meter) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = true
+	for _, file := range []*os.File{m.counter, m.alarm, m.process} {
+		if file != nil {
+			_ = file.Close()
+		}
+	}
+}
+
+// field returns the number after a name, in lines of the form "name number".
+func field(text []byte, name string) (uint64, bool) {
+	for line := range bytes.Lines(text) {
+		if key, value, _ := bytes.Cut(line, []byte(" ")); string(key) == name {
+			number, err := strconv.ParseUint(string(bytes.TrimSpace(value)), 10, 64)
+			return number, err == nil
+		}
+	}
+	return 0, false
+}
+
+// readNumber returns 0 for a file that this kernel does not have.
+func readNumber(path string) uint64 {
+	text, _ := os.ReadFile(path)
+	number, _ := strconv.ParseUint(string(bytes.TrimSpace(text)), 10, 64)
+	return number
+}

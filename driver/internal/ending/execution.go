@@ -1,0 +1,78 @@
+package ending
+
+import (
+	"fmt"
+
+	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/journal"
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+// Execution is what is known of a command that has ended in a living runner.
+type Execution struct {
+	Status wire.Status
+	// Memory was read after the end; Status has the count of kills at the start.
+	Memory      cgroup.Memory
+	MemoryLimit int64
+	SentKill    bool
+	Cancel      *journal.Cancel
+}
+
+// OfExecution returns the verdict of an execution.
+func OfExecution(e Execution) verdict.Verdict {
+	status := e.Status
+	switch {
+	case status.StartError != "":
+		v := e.seen(verdict.StartFailed, "the program could not be started")
+		v.Cause = status.StartError
+		return v
+	case status.Started.IsZero():
+		return e.seen(verdict.Cancelled, "it was given up before a client started it")
+	}
+	v := e.ofProgram()
+	v.ExitCode, v.Signal = new(status.ExitCode), status.Signal
+	if status.Signal != 0 {
+		v.ExitCode = new(signalBase + status.Signal)
+	}
+	if e.kills() > 0 && v.Reason != verdict.OOMKilled {
+		v = v.With(survivedKills(e.kills(), status.Ended))
+	}
+	return v
+}
+
+func (e Execution) ofProgram() verdict.Verdict {
+	status := e.Status
+	switch status.Kill {
+	case wire.KilledAtTimeLimit:
+		return e.seen(verdict.TimedOut, "the program was killed at its time limit")
+	case wire.KilledAtCPULimit:
+		return e.seen(verdict.CPUExceeded, "the program was killed at its limit of CPU time")
+	case wire.KilledOnRequest:
+		return e.cancelled()
+	}
+	exit := e.seen(verdict.Exited, fmt.Sprintf("the program exited with code %d", status.ExitCode))
+	if status.Signal != 0 {
+		exit = e.seen(verdict.Signaled, fmt.Sprintf("the program was ended by signal %d", status.Signal))
+	}
+	killed := status.Signal == sigKILL || status.Signal == 0 && status.ExitCode == killedCode
+	if killed && e.kills() > 0 && !e.SentKill {
+		return oomKilled(e.Memory, e.kills(), e.MemoryLimit, status.Ended).With(exit.Evidence...)
+	}
+	return exit
+}
+
+func (e Execution) cancelled() verdict.Verdict {
+	v := e.seen(verdict.Cancelled, "the program was killed on request")
+	if e.Cancel == nil {
+		return v
+	}
+	v.Cause, v.Expected = e.Cancel.Cause, e.Cancel.Expected
+	return v.With(fact(verdict.FromDriver, v.Time, "%s", e.Cancel.Cause))
+}
+
+func (e Execution) kills() uint64 { return e.Memory.Kills - min(e.Status.OOMKills, e.Memory.Kills) }
+
+func (e Execution) seen(reason verdict.Reason, fact string) verdict.Verdict {
+	return verdict.New(reason, verdict.FromSupervisor, e.Status.Ended, fact)
+}

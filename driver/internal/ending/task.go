@@ -1,0 +1,189 @@
+// Package ending decides how a task or an execution ended. It is pure: facts go in, and a verdict comes out.
+package ending
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"nereus/driver/internal/cgroup"
+	"nereus/shared/verdict"
+)
+
+const (
+	sigINT, sigQUIT, sigKILL, sigTERM = 2, 3, 9, 15
+	// signalBase plus a signal's number is the exit code that shells and Docker report for it.
+	signalBase = 128
+	killedCode = signalBase + sigKILL
+	// lostCode is what Docker records for a container whose exit it did not see.
+	lostCode = 255
+	// shutdownTime is how long a program may take to obey a signal, or an engine to come back, for the one to be taken
+	// as the cause of the other.
+	shutdownTime = 30 * time.Second
+)
+
+// Task is what is known of a task whose container no longer runs.
+type Task struct {
+	Now    time.Time
+	Runner bool
+	Exit   *Exit // nil if nobody saw it
+	// Removed says that Docker no longer has the container.
+	Removed bool
+	// Kills are the signals that Docker was asked to send, by anyone, oldest first.
+	Kills []Kill
+
+	// StopAsked and Signalled are what Nomad asked of the driver.
+	StopAsked time.Time
+	Signalled []int
+
+	Rebooted bool
+	// EngineDown is when the engine was seen to shut down, or else started anew, after the container's start. It is zero
+	// with live-restore, which lets containers outlive that.
+	EngineDown time.Time
+
+	Memory      cgroup.Memory
+	MemoryLimit int64
+	JudgedKills uint64 // kills that ended executions, and so not the runner
+}
+
+// Exit is Docker's account of a container's end.
+type Exit struct {
+	Code    int
+	Time    time.Time
+	OOMFlag bool
+}
+
+// Kill is one of Docker's kill events.
+type Kill struct {
+	Signal int
+	Time   time.Time
+}
+
+// OfTask returns the verdict of a task. The first rule that has a cause wins.
+func OfTask(t Task) verdict.Verdict {
+	rules := []func(Task) (verdict.Verdict, bool){
+		stopped, rebooted, engineRestarted, killed, outOfMemory, engineRestartedLater, removed,
+	}
+	for _, rule := range rules {
+		if v, found := rule(t); found {
+			return t.complete(v)
+		}
+	}
+	return t.complete(ownExit(t))
+}
+
+func (t Task) time() time.Time {
+	if t.Exit == nil || t.Exit.Time.IsZero() {
+		return t.Now
+	}
+	return t.Exit.Time
+}
+
+func (t Task) exitedWith(codes ...int) bool { return t.Exit != nil && slices.Contains(codes, t.Exit.Code) }
+
+// complete adds the facts that bear on every reason.
+func (t Task) complete(v verdict.Verdict) verdict.Verdict {
+	v.Time = t.time()
+	if t.Exit != nil {
+		v.ExitCode = new(t.Exit.Code)
+		v = v.With(fact(verdict.FromDocker, v.Time, "the container exited with code %d", t.Exit.Code))
+	}
+	if kill, found := t.fatalKill(); found && t.exitedWith(signalBase+kill.Signal) {
+		v.Signal = kill.Signal
+	}
+	if t.Memory.Kills > t.JudgedKills && v.Reason != verdict.OOMKilled {
+		v = v.With(survivedKills(t.Memory.Kills-t.JudgedKills, v.Time))
+	}
+	return v
+}
+
+// fatalKill returns the last signal that can account for the exit.
+func (t Task) fatalKill() (Kill, bool) {
+	for _, kill := range slices.Backward(t.Kills) {
+		asksToEnd := slices.Contains([]int{sigINT, sigQUIT, sigTERM}, kill.Signal)
+		switch {
+		case t.Exit == nil && kill.Signal == sigKILL, t.exitedWith(signalBase + kill.Signal):
+			return kill, true
+		case asksToEnd && !t.exitedWith(killedCode) && t.time().Sub(kill.Time) < shutdownTime:
+			return kill, true
+		}
+	}
+	return Kill{}, false
+}
+
+// Stopped is the verdict of a task that Nomad stops.
+func Stopped(asked time.Time) verdict.Verdict {
+	return verdict.New(verdict.Stopped, verdict.FromDriver, asked, "Nomad asked the driver to stop the task")
+}
+
+func stopped(t Task) (verdict.Verdict, bool) {
+	return Stopped(t.StopAsked), !t.StopAsked.IsZero() && !t.time().Before(t.StopAsked)
+}
+
+func rebooted(t Task) (verdict.Verdict, bool) {
+	const fact = "the node's boot id is not the one under which the task started"
+	return verdict.New(verdict.NodeRebooted, verdict.FromKernel, t.Now, fact), t.Rebooted
+}
+
+func engineVerdict(t Task) verdict.Verdict {
+	const fact = "the engine shut down or restarted without live-restore"
+	return verdict.New(verdict.EngineRestarted, verdict.FromDocker, t.EngineDown, fact)
+}
+
+func engineRestarted(t Task) (verdict.Verdict, bool) {
+	v := engineVerdict(t)
+	_, signalled := t.fatalKill()
+	v.Inferred = !signalled && !t.Runner && !t.exitedWith(killedCode, signalBase+sigTERM, lostCode)
+	return v, !t.EngineDown.IsZero() && t.EngineDown.Sub(t.time()) < shutdownTime
+}
+
+// engineRestartedLater covers an engine that stayed down for long while no driver watched.
+func engineRestartedLater(t Task) (verdict.Verdict, bool) {
+	v := engineVerdict(t)
+	v.Inferred = true
+	return v, !t.EngineDown.IsZero() && t.Exit != nil && (t.Runner || t.exitedWith(killedCode, signalBase+sigTERM, lostCode))
+}
+
+func killed(t Task) (verdict.Verdict, bool) {
+	kill, found := t.fatalKill()
+	if slices.Contains(t.Signalled, kill.Signal) {
+		return ownExit(t).With(fact(verdict.FromDriver, kill.Time, "Nomad had signal %d sent to the task", kill.Signal)), found
+	}
+	text := fmt.Sprintf("the engine was asked to send signal %d, and not by the driver", kill.Signal)
+	return verdict.New(verdict.KilledExternally, verdict.FromDocker, kill.Time, text), found
+}
+
+func outOfMemory(t Task) (verdict.Verdict, bool) {
+	// A sandbox that loses one of its helpers to the kernel may report any code.
+	fatal := t.exitedWith(killedCode) || t.Runner && t.Exit != nil
+	if t.Memory.Kills > t.JudgedKills {
+		return oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.time()), fatal
+	}
+	const fact = "the engine flagged the container as out of memory; the kernel's counter went with its cgroup"
+	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.time(), fact)
+	v.Signal, v.Inferred = sigKILL, t.JudgedKills > 0 // the flag may stem from an execution
+	return v, t.exitedWith(killedCode) && t.Exit.OOMFlag && !t.Memory.Complete
+}
+
+func removed(t Task) (verdict.Verdict, bool) {
+	const fact = "the container was removed, and not by the driver"
+	return verdict.New(verdict.KilledExternally, verdict.FromDocker, t.Now, fact), t.Removed && t.Exit == nil
+}
+
+func ownExit(t Task) verdict.Verdict {
+	const unasked = "no stop was asked for, and no kill for memory ended it"
+	switch {
+	case t.Runner && t.exitedWith(killedCode) && !slices.Contains(t.Signalled, sigKILL):
+		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.time(), unasked)
+		v.Signal, v.Inferred, v.Cause = sigKILL, true, "the supervisor was killed from outside its container"
+		return v
+	case t.Runner:
+		v := verdict.New(verdict.Failed, verdict.FromDriver, t.time(), unasked)
+		v.Cause = "the supervisor exited"
+		return v
+	case t.exitedWith(0):
+		return verdict.New(verdict.Completed, verdict.FromDriver, t.time(), unasked)
+	default:
+		return verdict.New(verdict.Failed, verdict.FromDriver, t.time(), unasked)
+	}
+}

@@ -1,0 +1,86 @@
+package journal
+
+import (
+	"time"
+
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+// Task is all that the driver must remember of a runner or a plain task.
+type Task struct {
+	link.Task
+	// NomadID is Nomad's id for this start of the task.
+	NomadID     string `json:"nomadId"`
+	ContainerID string `json:"containerId,omitempty"`
+	ImageID     string `json:"imageId,omitempty"`
+	BootID      string `json:"bootId"`
+	MemoryLimit int64  `json:"memoryLimit,omitempty"` // bytes
+	DiskLimit   int64  `json:"diskLimit,omitempty"`   // bytes
+	// Networked marks a runner that needs the node's packet filter.
+	Networked bool `json:"networked,omitempty"`
+	// JudgedKills is how many of the kernel's kills the verdicts of executions have accounted for.
+	JudgedKills uint64 `json:"judgedKills,omitempty"`
+	// StopAsked and Signalled are intents, written before the signal is sent.
+	StopAsked time.Time `json:"stopAsked,omitzero"`
+	Signalled []int     `json:"signalled,omitempty"`
+}
+
+// Execution is all that the driver must remember of one command in a runner.
+type Execution struct {
+	link.Execution
+	Session wire.Session `json:"session,omitzero"`
+	// SentKill says that a client had SIGKILL sent to it.
+	SentKill bool `json:"sentKill,omitempty"`
+	// Cancel is why the driver itself cancelled it.
+	Cancel *Cancel `json:"cancel,omitempty"`
+}
+
+// Cancel is the driver's intent to end an execution.
+type Cancel struct {
+	Cause    string `json:"cause"`
+	Expected bool   `json:"expected,omitempty"`
+}
+
+// Contents is everything in a journal.
+type Contents struct {
+	Tasks      []*Task
+	Executions []*Execution
+}
+
+func (c Contents) changes() map[key]Change {
+	changes := map[key]Change{}
+	add := func(change Change) { changes[change.key] = change }
+	for _, task := range c.Tasks {
+		add(PutTask(task))
+	}
+	for _, execution := range c.Executions {
+		add(PutExecution(execution))
+	}
+	return changes
+}
+
+// Change is one write. The record in it must not be changed afterwards.
+type Change struct {
+	key       key
+	task      *Task
+	execution *Execution
+}
+
+type key struct{ task, execution string }
+
+// PutTask stores a task.
+func PutTask(task *Task) Change { return Change{key: key{task: task.ID}, task: task} }
+
+// DeleteTask removes a task, but not its executions.
+func DeleteTask(id string) Change { return Change{key: key{task: id}} }
+
+// PutExecution stores an execution.
+func PutExecution(execution *Execution) Change {
+	return Change{key: key{execution.RunnerID, execution.ID}, execution: execution}
+}
+
+// DeleteExecution removes an execution.
+func DeleteExecution(execution *Execution) Change {
+	return Change{key: key{execution.RunnerID, execution.ID}}
+}

@@ -1,0 +1,87 @@
+package roster
+
+import (
+	"slices"
+
+	"nereus/shared/link"
+)
+
+const (
+	// feedLength is how far a coordinator may fall behind before it must start again from a snapshot.
+	feedLength = 4096
+	// snapshotEndings is how many settled endings a snapshot has.
+	snapshotEndings = 100
+)
+
+// Feed is the reports for one link, not yet numbered.
+type Feed struct {
+	Snapshot []link.Report
+	// Changes follow the snapshot. The channel is closed when it has overflowed, or another feed has taken over.
+	Changes chan link.Report
+}
+
+// Subscribe starts a feed in the place of the one before.
+func (r *Roster) Subscribe() *Feed {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closeFeed()
+	r.feed = &Feed{Snapshot: r.snapshot(), Changes: make(chan link.Report, feedLength)}
+	return r.feed
+}
+
+// Unsubscribe ends the present feed.
+func (r *Roster) Unsubscribe() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closeFeed()
+}
+
+// SetNode reports the node, if it has changed.
+func (r *Roster) SetNode(node link.Node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if node != r.node {
+		r.node = node
+		r.publish(link.Report{Node: &node})
+	}
+}
+
+// snapshot puts endings first, so that the coordinator meets the tasks of one allocation in their order.
+func (r *Roster) snapshot() []link.Report {
+	var reports []link.Report
+	settled := 0
+	for _, entry := range slices.Backward(r.ended) {
+		if entry.task.Settled {
+			settled++
+		}
+		if !entry.task.Settled || settled <= snapshotEndings {
+			reports = append(reports, link.Report{Task: &entry.task.Task})
+		}
+	}
+	reports = append(reports, link.Report{Node: new(r.node)})
+	slices.Reverse(reports)
+	for _, entry := range r.entries {
+		if entry.task.State != link.Ended {
+			reports = append(reports, link.Report{Task: &entry.task.Task})
+		}
+	}
+	return append(reports, link.Report{Synced: true})
+}
+
+func (r *Roster) publish(report link.Report) {
+	if r.feed == nil {
+		return
+	}
+	select {
+	case r.feed.Changes <- report:
+	default:
+		r.closeFeed()
+	}
+}
+
+func (r *Roster) closeFeed() {
+	if r.feed != nil {
+		close(r.feed.Changes)
+		r.feed = nil
+	}
+}

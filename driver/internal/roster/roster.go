@@ -1,0 +1,170 @@
+// Package roster is the driver's present knowledge of its tasks and their executions. Every change goes through it, to
+// the journal and then to the link.
+package roster
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"nereus/driver/internal/journal"
+	"nereus/shared/link"
+)
+
+// Retention bounds the endings that are kept.
+type Retention struct {
+	Age   time.Duration
+	Count int
+}
+
+// executionsPerEnding is how many records of executions the endings may hold on average. Past that, the oldest endings
+// lose theirs.
+const executionsPerEnding = 2
+
+// Roster holds the records.
+type Roster struct {
+	journal   *journal.Journal
+	retention Retention
+
+	mu      sync.Mutex // never held while waiting for the disk
+	entries map[string]*Entry
+	ended   []*Entry // oldest first
+	// detailed are the ended entries that still have their executions, and details is the number of those.
+	detailed []*Entry
+	details  int
+	node     link.Node
+	feed     *Feed
+}
+
+// New returns a roster with the journal's contents.
+func New(store *journal.Journal, contents journal.Contents, retention Retention) *Roster {
+	r := &Roster{journal: store, retention: retention, entries: map[string]*Entry{}}
+	for _, task := range contents.Tasks {
+		r.entries[task.ID] = &Entry{roster: r, task: task}
+	}
+	slices.SortFunc(contents.Executions, func(a, b *journal.Execution) int { return a.Created.Compare(b.Created) })
+	for _, execution := range contents.Executions {
+		if entry := r.entries[execution.RunnerID]; entry != nil {
+			entry.executions = append(entry.executions, execution)
+		} else {
+			store.Later(journal.DeleteExecution(execution))
+		}
+	}
+	ended := slices.DeleteFunc(slices.Collect(maps.Values(r.entries)), func(e *Entry) bool { return e.task.State != link.Ended })
+	slices.SortFunc(ended, func(a, b *Entry) int { return a.task.Verdict.Time.Compare(b.task.Verdict.Time) })
+	for _, entry := range ended {
+		entry.cutExecutions() // their own endings were written lazily
+		r.retain(entry)
+	}
+	return r
+}
+
+// Add records a new task. A journal that cannot be written does not stop it.
+func (r *Roster) Add(task journal.Task) *Entry {
+	task.Revision = nextRevision(0)
+	entry := &Entry{roster: r, task: &task}
+	_ = r.journal.Write(journal.PutTask(&task)) // the journal logs it, and holds the change
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries[task.ID] = entry
+	r.publish(link.Report{Task: &task.Task})
+	return entry
+}
+
+// nextRevision follows the clock, so that revisions still rise after a crash has lost lazy changes.
+func nextRevision(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixMicro())) }
+
+// Entry returns the entry with that id, or nil.
+func (r *Roster) Entry(id string) *Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.entries[id]
+}
+
+// Select returns the entries whose task matches, oldest first. match must not call the roster.
+func (r *Roster) Select(match func(*journal.Task) bool) []*Entry {
+	return r.selectEntries(func(e *Entry) bool { return match(e.task) })
+}
+
+// Describe returns the entries that link.Describe asks for.
+func (r *Roster) Describe(id string) []*Entry {
+	if entry := r.Entry(id); entry != nil {
+		return []*Entry{entry}
+	}
+	return r.selectEntries(func(e *Entry) bool { return e.task.AllocID == id || e.task.JobID == id || e.indexOf(id) >= 0 })
+}
+
+func (r *Roster) selectEntries(match func(*Entry) bool) []*Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var found []*Entry
+	for _, entry := range r.entries {
+		if match(entry) {
+			found = append(found, entry)
+		}
+	}
+	slices.SortFunc(found, func(a, b *Entry) int {
+		return cmp.Or(a.task.Created.Compare(b.task.Created), cmp.Compare(a.task.ID, b.task.ID))
+	})
+	return found
+}
+
+// Contents returns every record.
+func (r *Roster) Contents() (contents journal.Contents) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, entry := range r.entries {
+		contents.Tasks = append(contents.Tasks, entry.task)
+		contents.Executions = append(contents.Executions, entry.executions...)
+	}
+	return contents
+}
+
+// Expire forgets the endings that are past their age.
+func (r *Roster) Expire(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for len(r.ended) > 0 && now.Sub(r.ended[0].task.Verdict.Time) > r.retention.Age {
+		r.forgetOldest()
+	}
+}
+
+// retain adds an ending, and makes room for it.
+func (r *Roster) retain(entry *Entry) {
+	r.ended, r.detailed = append(r.ended, entry), append(r.detailed, entry)
+	r.details += len(entry.executions)
+	for len(r.ended) > r.retention.Count {
+		r.forgetOldest()
+	}
+	for len(r.detailed) > 1 && r.details > executionsPerEnding*r.retention.Count {
+		r.forgetOldestExecutions()
+	}
+}
+
+func (r *Roster) forgetOldest() {
+	if len(r.detailed) == len(r.ended) {
+		r.forgetOldestExecutions()
+	}
+	entry := shift(&r.ended)
+	entry.forgotten = true
+	delete(r.entries, entry.task.ID)
+	r.journal.Later(journal.DeleteTask(entry.task.ID))
+}
+
+func (r *Roster) forgetOldestExecutions() {
+	entry := shift(&r.detailed)
+	for _, execution := range entry.executions {
+		r.journal.Later(journal.DeleteExecution(execution))
+	}
+	r.details -= len(entry.executions)
+	entry.executions = nil
+}
+
+func shift(queue *[]*Entry) *Entry {
+	first := (*queue)[0]
+	(*queue)[0] = nil
+	*queue = (*queue)[1:]
+	return first
+}

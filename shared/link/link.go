@@ -15,6 +15,9 @@ const (
 	DriverName = "nereus"
 	// DriverIDAttribute is the fingerprint attribute that holds Peer.DriverID.
 	DriverIDAttribute = "unique.nereus.id"
+	// UnlinkedAttribute is true on a node that has no coordinator configured, or whose link has been down for 20 s. It
+	// keeps slots off that node. Nomad takes seconds to hear of a change, so a short break must not set it.
+	UnlinkedAttribute = "driver.nereus.unlinked"
 	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
 	RunnerIDAnnotation = "runner_id"
 )

@@ -1,0 +1,84 @@
+package cause
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Evaluation is one run of Nomad's scheduler for a job.
+type Evaluation struct {
+	ID, JobID, Type, Status string
+	TriggeredBy             string
+	BlockedEval             string
+	FailedTGAllocs          map[string]Shortfall // by task group
+	QueuedAllocations       map[string]int
+	CreateIndex             uint64
+	ModifyIndex             uint64
+	CreateTime, ModifyTime  int64 // Unix nanoseconds
+}
+
+// Shortfall is why the scheduler found no node for a task group.
+type Shortfall struct {
+	NodesEvaluated, NodesFiltered, NodesExhausted int
+	ConstraintFiltered, DimensionExhausted        map[string]int
+	QuotaExhausted                                []string
+}
+
+// Unplaced returns why the evaluation left work unplaced, or nothing if it did not. A system job is meant only for the
+// nodes that pass its constraints, so those it filtered are no failure.
+func (e Evaluation) Unplaced() string {
+	var causes []string
+	for _, group := range slices.Sorted(maps.Keys(e.FailedTGAllocs)) {
+		shortfall := e.FailedTGAllocs[group]
+		if (e.Type == "system" || e.Type == "sysbatch") && !shortfall.exhausted() {
+			continue
+		}
+		causes = append(causes, fmt.Sprintf("group %q: %s", group, shortfall))
+	}
+	return strings.Join(causes, "; ")
+}
+
+// Unplaced returns what the newest evaluation that the scheduler has judged left unplaced.
+func Unplaced(evaluations []Evaluation) string {
+	var newest Evaluation
+	for _, e := range evaluations {
+		if (e.Status == "complete" || len(e.FailedTGAllocs) > 0) && e.CreateIndex >= newest.CreateIndex {
+			newest = e
+		}
+	}
+	return newest.Unplaced()
+}
+
+func (s Shortfall) exhausted() bool { return s.NodesExhausted > 0 || len(s.QuotaExhausted) > 0 }
+
+func (s Shortfall) String() string {
+	var parts []string
+	for _, dimension := range slices.Sorted(maps.Keys(s.DimensionExhausted)) {
+		parts = append(parts, fmt.Sprintf("%s exhausted on %s", dimension, nodes(s.DimensionExhausted[dimension])))
+	}
+	for _, quota := range s.QuotaExhausted {
+		parts = append(parts, "quota: "+quota)
+	}
+	for _, constraint := range slices.Sorted(maps.Keys(s.ConstraintFiltered)) {
+		parts = append(parts, fmt.Sprintf("%s filtered by %q", nodes(s.ConstraintFiltered[constraint]), constraint))
+	}
+	switch {
+	case s.exhausted() && len(parts) == 0:
+		return "resources exhausted on " + nodes(s.NodesExhausted)
+	case s.exhausted():
+		return strings.Join(parts, ", ")
+	case len(parts) == 0:
+		return "no node is eligible"
+	default:
+		return "no node is eligible: " + strings.Join(parts, ", ")
+	}
+}
+
+func nodes(count int) string {
+	if count == 1 {
+		return "1 node"
+	}
+	return fmt.Sprint(count, " nodes")
+}

@@ -1,0 +1,94 @@
+package fleet
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"nereus/shared/link"
+)
+
+type driver struct {
+	agendaEntry
+	id     string
+	peer   link.Peer
+	report link.Node
+	// nodeID is the node on which Nomad has seen this driver.
+	nodeID string
+	// linked is set once a link's snapshot is in. Since is when that last changed.
+	linked bool
+	since  time.Time
+	// expired says that it has been unlinked for longer than the grace.
+	expired bool
+	tasks   map[string]*task
+}
+
+func (f *Fleet) driver(id string) *driver {
+	d := f.drivers[id]
+	if d == nil {
+		d = &driver{agendaEntry: agendaEntry{rank: driverRank}, id: id, since: f.now, tasks: map[string]*task{}}
+		f.drivers[id] = d
+		f.agenda.add(d)
+	}
+	return d
+}
+
+// Linked takes the snapshot that opens a link.
+func (f *Fleet) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
+	d := f.driver(peer.DriverID)
+	d.peer, d.report, d.linked, d.expired, d.since = peer, report, true, false, f.now
+	missing := maps.Clone(d.tasks)
+	for _, t := range snapshot {
+		delete(missing, t.ID)
+		f.takeTask(d, t, true)
+	}
+	for _, id := range slices.Sorted(maps.Keys(missing)) {
+		// A snapshot leaves out old endings. The driver can still be asked for them.
+		if t := missing[id]; t.loss != nil {
+			t.loss.journalled = true
+		} else if !t.Settled {
+			f.dropTask(t)
+		}
+	}
+	f.reviewDriver(d)
+}
+
+// Unlinked takes the end of a link.
+func (f *Fleet) Unlinked(driverID string) {
+	d := f.driver(driverID)
+	d.linked, d.since = false, f.now
+	f.reviewDriver(d)
+}
+
+// NodeReported takes a driver's new account of its machine.
+func (f *Fleet) NodeReported(driverID string, report link.Node) {
+	d := f.driver(driverID)
+	d.report = report
+	f.reviewDriver(d)
+}
+
+// TaskReported takes a driver's record of a task, from a report or from the answer to an operation.
+func (f *Fleet) TaskReported(driverID string, t link.Task) { f.takeTask(f.driver(driverID), t, false) }
+
+func (f *Fleet) reviewDriver(d *driver) {
+	f.agenda.add(d)
+	for _, id := range slices.Sorted(maps.Keys(d.tasks)) {
+		f.reviewTaskAndSlot(d.tasks[id])
+	}
+	f.reviewNode(d.nodeID)
+}
+
+func (d *driver) review(f *Fleet) {
+	if !d.linked && !d.expired && f.due(d, d.since.Add(f.settings.NodeGrace)) {
+		d.expired = true
+		f.reviewDriver(d)
+	}
+}
+
+// driverOf returns the driver on a node, or nil if Nomad has not shown one.
+func (f *Fleet) driverOf(nodeID string) *driver {
+	if n := f.nodes[nodeID]; n != nil {
+		return f.drivers[n.driverID]
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -59,6 +60,8 @@ type Runner struct {
 	Environment int   `hcl:"environment,required"`
 	Network     bool  `hcl:"network"`
 	DiskLimitMB int64 `hcl:"disk_limit_mb"` // 0 is no limit
+	// MemoryLimitMB is what the environment promises. A runner that Nomad grants less does not start.
+	MemoryLimitMB int64 `hcl:"memory_limit_mb"`
 }
 
 // Auth is a task's own registry credentials.
@@ -93,7 +96,10 @@ type Mount struct {
 }
 
 // runnerFields are all that a runner may set. The others could undo its isolation.
-var runnerFields = []string{"image", "auth", "force_pull", "image_pull_timeout", "labels", "runtime", "ports", "runner"}
+var runnerFields = []string{
+	"image", "auth", "force_pull", "image_pull_timeout", "labels", "runtime", "ports",
+	"pids_limit", "ulimit", "cpu_hard_limit", "runner",
+}
 
 // DecodeTask decodes and checks a task's configuration as Nomad sends it.
 func DecodeTask(msgpack []byte) (Task, error) {
@@ -155,6 +161,8 @@ func (t Task) validateRunner() error {
 	problems := []error{
 		atLeast("runner.environment", t.Runner.Environment, 0),
 		atLeast("runner.disk_limit_mb", t.Runner.DiskLimitMB, 0),
+		atLeast("runner.memory_limit_mb", t.Runner.MemoryLimitMB, 0),
+		atLeast("pids_limit", cmp.Or(t.PidsLimit, minRunnerPids), minRunnerPids),
 	}
 	for field, value := range reflect.ValueOf(t).Fields() {
 		name, _ := tagOf(field)

@@ -58,7 +58,8 @@ func (c *Container) asPlain(task Task, node Node) error {
 	c.User, c.WorkDir, c.Init, c.KeepLogs = task.User, cfg.WorkDir, cfg.Init, task.WantsLogs()
 	c.Devices = task.Devices
 	return errors.Join(
-		c.setLimits(task, node),
+		c.setLimits(task, node.Cores),
+		c.setPidsLimit(cfg.PidsLimit, node.Config.PidsLimit),
 		c.setSecurity(cfg, node.Config),
 		c.setMounts(task, node.Config.Volumes),
 		c.setNetwork(task),

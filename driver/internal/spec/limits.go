@@ -32,16 +32,20 @@ func baseLimits(r Resources, at Placement) engine.Limits {
 	return limits
 }
 
-func (c *Container) setLimits(task Task, node Node) error {
-	cfg, ceiling := task.Config, node.Config.PidsLimit
-	if ceiling > 0 && cfg.PidsLimit > ceiling {
-		return fmt.Errorf("pids_limit: %d is above the plugin's pids_limit of %d", cfg.PidsLimit, ceiling)
+func (c *Container) setPidsLimit(asked, ceiling int64) error {
+	if ceiling > 0 && asked > ceiling {
+		return fmt.Errorf("pids_limit: %d is above the plugin's pids_limit of %d", asked, ceiling)
 	}
-	c.Limits.Pids = cmp.Or(cfg.PidsLimit, ceiling)
+	c.Limits.Pids = cmp.Or(asked, ceiling)
+	return nil
+}
+
+func (c *Container) setLimits(task Task, cores int) error {
+	cfg := task.Config
 	c.Limits.ShmBytes = cfg.ShmSize
 	if cfg.CPUHardLimit {
 		c.Limits.CPUPeriod = cpuPeriod
-		c.Limits.CPUQuota = max(int64(task.Resources.NodeShare*cpuPeriod)*int64(node.Cores), minCPUQuota)
+		c.Limits.CPUQuota = max(int64(task.Resources.NodeShare*cpuPeriod)*int64(cores), minCPUQuota)
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Ulimit)) {
 		limit, err := parseUlimit(name, cfg.Ulimit[name])

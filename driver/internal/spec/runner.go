@@ -1,7 +1,9 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
@@ -24,14 +26,22 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 	if memory == 0 {
 		return errors.New("runner: it needs a memory limit")
 	}
+	if promised := task.Config.Runner.MemoryLimitMB; memory>>20 < promised {
+		return fmt.Errorf("runner.memory_limit_mb: Nomad granted %d of %d MB; is memory oversubscription off?", memory>>20, promised)
+	}
+	if err := c.setLimits(task, node.Cores); err != nil {
+		return err
+	}
 	c.Entrypoint, c.User, c.NoHealthcheck = payload.Command(memory), payload.User, true
 	c.Mounts = []engine.Mount{
 		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
 		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},
 	}
-	c.Limits.Pids = node.Config.Runners.PidsLimit
+	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, node.Config.Runners.PidsLimit)
 	c.Limits.ShmBytes = min(memory/shmFraction, maxShmBytes)
-	c.Limits.Ulimits = []engine.Ulimit{{Name: "core"}} // a dump would go to the host's collector, or fill the disk
+	if task.Config.Ulimit["core"] == "" {
+		c.Limits.Ulimits = append(c.Limits.Ulimits, engine.Ulimit{Name: "core"}) // a dump is slow and fills the disk
+	}
 	c.Security = engine.Security{
 		CapDrop: []string{config.AllCaps},
 		CapAdd:  payload.Capabilities(),

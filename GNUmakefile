@@ -1,19 +1,83 @@
+SHELL := /bin/bash
+
+GO_VERSION := 1.26.8
+LINTER_VERSION := 2.12.2
+NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
+SOAK ?= 15m
+
+# Tools that the machine lacks are installed here, without root.
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nereus
+LINTER := $(TOOLS)/golangci-lint-$(LINTER_VERSION)
+export PATH := $(TOOLS)/go/bin:$(PATH)
+export GOTOOLCHAIN := auto
+
 COMMIT := $(shell git rev-parse --short HEAD 2>/dev/null || echo unknown)
 BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 STAMP := -ldflags '-s -w -X nereus/shared/version.Commit=$(COMMIT)'
 
-.PHONY: build driver coordinator crashpoints
+# One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
+E2E := go test -count=1 -p 1 -parallel 4
+
+.PHONY: build driver coordinator crashpoints demo dev lint test test-unit test-e2e test-faults test-versions soak \
+	go cluster-packages test-packages clean
 
 build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) $(if $(wildcard coordinator/cmd/nereus),coordinator)
 
 # The driver embeds the supervisor, so the order matters.
-driver:
+driver: go
 	$(if $(wildcard driver/supervisor/main.go),$(BUILD) -ldflags '-s -w' -o driver/internal/payload/bin/supervisor ./driver/supervisor)
 	$(BUILD) $(STAMP) -o bin/nomad-driver-nereus ./driver/cmd/nomad-driver-nereus
 
-coordinator:
+coordinator: go
 	$(BUILD) $(STAMP) -o bin/nereus ./coordinator/cmd/nereus
 
 # A coordinator for fault tests, which kills itself at the point named in NEREUS_CRASH_AT.
-crashpoints:
+crashpoints: go
 	$(BUILD) $(STAMP) -tags crashpoints -o .cache/nereus-crashpoints ./coordinator/cmd/nereus
+
+demo dev: cluster-packages build
+	$(BUILD) -o .cache/demo ./e2e/cmd/demo
+	@exec .cache/demo $(if $(filter dev,$@),-dev)
+
+lint: go
+	@e2e/scripts/packages shellcheck:shellcheck
+	@e2e/scripts/tool golangci-lint $(LINTER_VERSION) $(LINTER)
+	@unformatted=$$(gofmt -l coordinator driver e2e shared); [ -z "$$unformatted" ] || { echo "gofmt would change:" $$unformatted; exit 1; }
+	go vet ./...
+	$(LINTER)/bin/golangci-lint run --allow-serial-runners ./...
+	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(ba)?sh' --exclude-dir={.git,.cache,bin,dist} --exclude='*.go' --exclude='*.md' .)
+
+test: test-unit test-e2e
+
+test-unit: test-packages build
+	go test -race $$(go list ./... | grep -v /e2e/)
+
+test-e2e: test-packages build
+	$(E2E) -timeout 20m ./e2e/...
+
+# With the fault tests that are too slow for `make test`.
+test-faults: test-packages build
+	$(E2E) -timeout 60m -tags slow ./e2e/faults $(wildcard ./e2e/recovery)
+
+test-versions: test-packages build
+	for version in $(NOMAD_VERSIONS); do \
+		echo "==> Nomad $$version"; \
+		NEREUS_NOMAD_VERSION=$$version $(E2E) -timeout 30m ./e2e/faults ./e2e/api || exit; \
+	done
+
+soak: cluster-packages build
+	$(E2E) -timeout 0 -tags slow -v -run '^TestSoak$$' ./e2e/soak -duration $(SOAK) $(if $(SEED),-seed $(SEED))
+
+go:
+	@e2e/scripts/tool go $(GO_VERSION) $(TOOLS)/go
+
+cluster-packages:
+	@e2e/scripts/packages dockerd:docker.io debootstrap:debootstrap ip:iproute2 nft:nftables iptables:iptables \
+		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+
+test-packages: cluster-packages
+	@e2e/scripts/packages gcc:gcc curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \
+		chromium:chromium /usr/lib/cni/bridge:containernetworking-plugins
+
+clean:
+	rm -rf bin dist .cache driver/internal/payload/bin/supervisor

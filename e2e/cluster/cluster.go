@@ -26,7 +26,7 @@ type Cluster struct {
 	Coordinator *Coordinator  // nil with NoCoordinator
 	API         *nomad.Client // speaks to the first server, with every right
 	DockerHost  string
-	Engine      *Process // dockerd
+	Engine      *Process // dockerd; nil if the cluster uses the user's
 	Containerd  *Process
 
 	options   Options
@@ -89,9 +89,13 @@ func StopAll(signal syscall.Signal, processes ...*Process) error {
 	return group.Wait()
 }
 
-// Close kills the daemons. Containers and files go with the sandbox.
+// Close kills the daemons. Files, and the containers of its own engine, go with the sandbox.
 func (c *Cluster) Close() error {
-	err := StopAll(syscall.SIGKILL, c.processes...)
+	var err error
+	if c.Engine == nil {
+		err = c.leaveEngine()
+	}
+	err = errors.Join(err, StopAll(syscall.SIGKILL, c.processes...))
 	for _, p := range c.proxies {
 		p.close()
 	}

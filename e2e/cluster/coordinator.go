@@ -1,11 +1,11 @@
 package cluster
 
 import (
-	"fmt"
-	"net/http"
+	"context"
 	"path/filepath"
 	"time"
 
+	"nereus/coordinator/client"
 	"nereus/e2e/internal/install"
 )
 
@@ -14,6 +14,7 @@ type Coordinator struct {
 	*Process
 	URL         string // scheme, host and port
 	Token       string
+	Client      *client.Client
 	LinkAddress string
 	Nomad       *Gate // its way to Nomad's HTTP API; nil unless Cuttable
 }
@@ -24,6 +25,7 @@ func (c *Cluster) configureCoordinator() error {
 	}
 	listen := loopback(c.freePort(7200))
 	co := &Coordinator{URL: "http://" + listen, Token: c.options.Token, LinkAddress: loopback(c.freePort(7201))}
+	co.Client = client.New(co.URL, co.Token)
 	if c.options.Cuttable {
 		co.Nomad = newGate()
 	}
@@ -49,13 +51,7 @@ func (c *Cluster) configureCoordinator() error {
 }
 
 func (co *Coordinator) ready() error {
-	response, err := (&http.Client{Timeout: 10 * time.Second}).Get(co.URL + "/api/v1/ready")
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusNoContent {
-		return fmt.Errorf("its readiness route answers %s", response.Status)
-	}
-	return nil
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return co.Client.Ready(ctx)
 }

@@ -1,7 +1,7 @@
 // Package cluster starts real Nomad agents, a Docker engine and a coordinator, for tests, benchmarks and the demo.
 //
 // A test package hands its TestMain to [Main], which builds the binaries, installs what is missing, and runs the tests
-// in network, mount and process namespaces of their own. So tests simply dial loopback, reach nothing outside, and leave
+// in network, mount, process and cgroup namespaces of their own. So tests simply dial loopback, reach nothing outside, and leave
 // nothing behind, however they end.
 //
 //	func TestMain(m *testing.M) { cluster.Main(m) }
@@ -12,7 +12,7 @@
 //
 //	func TestLists(t *testing.T) {
 //		c := shared(t)
-//		response, err := http.Get(c.Coordinator.URL + "/api/v1/execution-environments")
+//		environments, err := c.Coordinator.Client.Environments(t.Context())
 //		...
 //	}
 //

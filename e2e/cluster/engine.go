@@ -10,7 +10,6 @@ import (
 
 	"nereus/e2e/internal/images"
 	"nereus/e2e/internal/install"
-	"nereus/e2e/internal/sandbox"
 )
 
 const containerdConfig = `version = 2
@@ -21,6 +20,9 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 const engineConfig = `{"features": {"containerd-snapshotter": false}}`
 
 func (c *Cluster) configureEngine() error {
+	if c.DockerHost = os.Getenv(engineVariable); c.DockerHost != "" {
+		return nil
+	}
 	socket := c.path("containerd.sock")
 	c.DockerHost = "unix://" + c.path("docker.sock")
 	c.Containerd = c.newProcess("containerd", func() error { return dial("unix", socket) },
@@ -29,7 +31,7 @@ func (c *Cluster) configureEngine() error {
 	c.Engine = c.newProcess("dockerd", c.engineReady, append([]string{
 		"dockerd", "--config-file", c.path("docker.json"), "--host", c.DockerHost, "--containerd", socket,
 		"--data-root", c.path("docker"), "--exec-root", "/run/docker", "--pidfile", c.path("dockerd.pid"),
-		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", "/" + sandbox.Cgroup(),
+		"--exec-opt", "native.cgroupdriver=cgroupfs",
 		fmt.Sprintf("--live-restore=%t", c.options.LiveRestore),
 	}, c.options.EngineArgs...)...)
 	return errors.Join(
@@ -57,6 +59,9 @@ func (c *Cluster) engineReady() error {
 // startEngine starts the engine on a copy of the cached image store, which is much faster than importing the images.
 // The first cluster on a machine imports them and fills that cache.
 func (c *Cluster) startEngine() error {
+	if c.Engine == nil {
+		return images.Import(c.Docker)
+	}
 	if err := c.Containerd.Start(); err != nil {
 		return err
 	}

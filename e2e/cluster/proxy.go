@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"nereus/e2e/internal/sandbox"
 )
 
 // proxy leads the connections to one loopback port through gates.
@@ -33,6 +35,31 @@ func (c *Cluster) newProxy(gateOf func(net.Conn) *Gate, targets ...string) (stri
 	if err != nil {
 		return "", err
 	}
+	c.serve(listener, gateOf, targets)
+	return listener.Addr().String(), nil
+}
+
+// Publish makes a loopback address of the cluster reachable from outside its sandbox, on the same port if that is free.
+func (c *Cluster) Publish(address string) (string, error) {
+	if c.Engine == nil {
+		return address, nil
+	}
+	var listener net.Listener
+	err := sandbox.Outside(func() (err error) {
+		if listener, err = net.Listen("tcp", address); err != nil {
+			listener, err = net.Listen("tcp", loopback(0))
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	gate := newGate()
+	c.serve(listener, func(net.Conn) *Gate { return gate }, []string{address})
+	return listener.Addr().String(), nil
+}
+
+func (c *Cluster) serve(listener net.Listener, gateOf func(net.Conn) *Gate, targets []string) {
 	p := &proxy{listener: listener, gates: map[*Gate]struct{}{}}
 	p.accepts.Go(func() {
 		for {
@@ -46,7 +73,6 @@ func (c *Cluster) newProxy(gateOf func(net.Conn) *Gate, targets ...string) (stri
 		}
 	})
 	c.proxies = append(c.proxies, p)
-	return listener.Addr().String(), nil
 }
 
 func (p *proxy) close() {

@@ -22,7 +22,7 @@ const aloneVariable = "NEREUS_CLUSTER_TEST"
 
 // Main runs a package's tests in a sandbox. The make targets are built besides the usual binaries.
 func Main(m *testing.M, targets ...string) {
-	Enter(targets...)
+	Enter(Setup{Targets: targets})
 	os.Exit(m.Run())
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"nereus/e2e/internal/install"
@@ -20,7 +19,9 @@ const (
 )
 
 // CacheDir holds what is made once per machine. Its number rises when a recipe changes.
-const CacheDir = "/var/cache/nereus-local/1"
+const CacheDir = "/var/cache/nereus-local/2"
+
+const debianArchive = "debian.tar"
 
 type recipe struct {
 	name, archive, command string
@@ -28,7 +29,7 @@ type recipe struct {
 }
 
 var recipes = []recipe{
-	{Debian, "debian.tar", `["/bin/bash"]`, fillDebian},
+	{Debian, debianArchive, `["/bin/bash"]`, fillDebian},
 	{Busybox, "busybox.tar", `["/bin/sh"]`, fillBusybox},
 	{Pause, "pause.tar", `["/bin/sleep", "2147483647"]`, fillBusybox},
 	{NoShell, "noshell.tar", `["/absent"]`, fillAccounts},
@@ -39,7 +40,7 @@ var archiveDir = filepath.Join(CacheDir, "archives")
 // Build makes the images' archives, unless they are cached. It needs root and a Debian mirror.
 func Build() error {
 	return install.Once(archiveDir, func() error {
-		install.Say("Building the container images from Debian's packages into %s (once, about two minutes)", CacheDir)
+		install.Say("Building the container images from Debian's packages into %s (once, a minute or two)", CacheDir)
 		for _, r := range recipes {
 			if err := r.build(); err != nil {
 				return fmt.Errorf("build image %s: %w", r.name, err)
@@ -80,7 +81,7 @@ func (r recipe) build() error {
 
 func fillDebian(root string) error {
 	// In a mount namespace, so that an interrupted run leaves no /proc mounted in the cache.
-	err := install.Run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=python3,procps,make,tcc,libc6-dev", "bookworm", root)
+	err := install.Run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=python3,procps,make,tcc,libc6-dev,busybox-static", "bookworm", root)
 	if err != nil {
 		return err
 	}
@@ -92,13 +93,10 @@ func fillDebian(root string) error {
 	return install.Run("chroot", root, "/usr/sbin/useradd", "--create-home", "--uid", "1000", "--shell", "/bin/bash", "user")
 }
 
+// fillBusybox takes the static program out of the Debian image, since the machine's own may be linked dynamically.
 func fillBusybox(root string) error {
-	busybox, err := exec.LookPath("busybox")
-	if err != nil {
-		return err
-	}
 	return errors.Join(
-		install.Run("install", "-D", busybox, root+"/bin/busybox"),
+		install.Run("tar", "-C", root, "--strip-components=2", "-xf", filepath.Join(archiveDir, debianArchive), "./usr/bin/busybox"),
 		install.Run("chroot", root, "/bin/busybox", "--install", "-s", "/bin"),
 		fillAccounts(root),
 	)

@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"runtime"
 	"syscall"
 )
 
-const cgroupRoot = "/sys/fs/cgroup"
-
 // runInit furnishes the namespaces, starts the work and reaps orphans until the work ends.
 func runInit() (int, error) {
+	runtime.LockOSThread() // a cgroup namespace belongs to one thread, which must start the work
+	syscall.CloseOnExec(aliveDescriptor)
 	if err := furnish(); err != nil {
 		return 0, err
 	}
@@ -38,49 +38,30 @@ func furnish() error {
 	if err := os.Chmod(Dir(), 0o755); err != nil {
 		return err
 	}
+	if open := os.Getpid() != 1; open {
+		// Other mounts stay shared, because the engine must see those that Nomad makes for a task.
+		return hideNomadCgroup()
+	}
 	// First cut the mounts off from the host's, then share them again inside, as Docker expects.
 	for _, propagation := range []uintptr{syscall.MS_PRIVATE, syscall.MS_SHARED} {
-		if err := mount("", "/", "", syscall.MS_REC|propagation); err != nil {
+		if err := mountAt("/", "", "", syscall.MS_REC|propagation); err != nil {
 			return err
 		}
 	}
-	if err := mount("proc", "/proc", "proc", 0); err != nil {
+	if err := mountAt("/proc", "proc", "proc", 0); err != nil {
 		return err
 	}
 	// Docker, containerd and CNI use these whatever their configuration says.
 	for _, dir := range []string{"/run/containerd", "/run/docker", "/run/netns", "/var/lib/cni"} {
-		if err := mount("tmpfs", dir, "tmpfs", 0); err != nil {
+		if err := mountAt(dir, "tmpfs", "tmpfs", 0); err != nil {
 			return err
 		}
 	}
-	if err := hideNomadCgroup(); err != nil {
+	if err := isolateCgroups(); err != nil {
 		return err
 	}
 	if out, err := exec.Command("ip", "link", "set", "lo", "up").CombinedOutput(); err != nil {
 		return fmt.Errorf("bring loopback up: %w: %s", err, out)
-	}
-	return nil
-}
-
-// hideNomadCgroup covers the cgroup in which every Nomad client partitions the cores with one of the sandbox's own.
-func hideNomadCgroup() error {
-	fixed := filepath.Join(cgroupRoot, "cpuset", "nomad")
-	if _, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers")); err == nil {
-		fixed = filepath.Join(cgroupRoot, "nomad.slice")
-	}
-	own := filepath.Join(filepath.Dir(fixed), Cgroup()+nomadCgroupSuffix)
-	if err := os.Mkdir(own, 0o755); err != nil {
-		return err
-	}
-	return mount(own, fixed, "", syscall.MS_BIND)
-}
-
-func mount(source, target, kind string, flags uintptr) error {
-	if err := os.MkdirAll(target, 0o755); err != nil {
-		return err
-	}
-	if err := syscall.Mount(source, target, kind, flags, ""); err != nil {
-		return fmt.Errorf("mount %s: %w", target, err)
 	}
 	return nil
 }

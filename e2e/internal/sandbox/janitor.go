@@ -11,15 +11,13 @@ import (
 	"time"
 )
 
-const nomadCgroupSuffix = "-nomad"
-
 // runJanitor waits until the sandbox's owner is done or dead, and then cleans up.
 func runJanitor() error {
 	_, _ = io.Copy(io.Discard, os.Stdin) // an error means the same as the end
 	var err error
 	// After a kill the kernel is still ending the sandbox's processes, and their cgroups are busy.
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if err = errors.Join(removeCgroups(), os.RemoveAll(Dir())); err == nil {
+		if err = errors.Join(removeCgroups(), removeDir()); err == nil {
 			break
 		}
 	}
@@ -27,15 +25,25 @@ func runJanitor() error {
 }
 
 func removeCgroups() error {
-	hierarchies, _ := filepath.Glob(cgroupRoot + "/*") // the pattern is valid
-	var failures []error
-	for _, hierarchy := range append(hierarchies, cgroupRoot) {
-		own := filepath.Join(hierarchy, Cgroup())
-		for _, dir := range slices.Backward(append(folders(own), folders(own+nomadCgroupSuffix)...)) {
-			failures = append(failures, syscall.Rmdir(dir))
+	all, err := hierarchies()
+	for _, h := range all {
+		for _, dir := range slices.Backward(folders(h.own)) {
+			err = errors.Join(err, syscall.Rmdir(dir))
 		}
 	}
-	return errors.Join(failures...)
+	return err
+}
+
+// removeDir unmounts first, so that it never deletes through a mount that an open sandbox has left.
+func removeDir() error {
+	mounts, err := mountsBelow(Dir())
+	for _, m := range slices.Backward(mounts) {
+		err = errors.Join(err, syscall.Unmount(m.point, syscall.MNT_DETACH))
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(Dir())
 }
 
 // folders lists root and the folders below it, parents first.

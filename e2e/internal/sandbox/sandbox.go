@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"syscall"
 )
@@ -26,6 +25,9 @@ const (
 	roleWork    = "work"
 
 	self = "/proc/self/exe"
+
+	outsideDescriptor = 3 // the owner's network namespace
+	aliveDescriptor   = 4 // the janitor's pipe, which only the init holds beside the owner
 )
 
 // Spec says what to run in a sandbox.
@@ -33,6 +35,9 @@ type Spec struct {
 	Args           []string
 	Env            []string // added to the caller's
 	Stdout, Stderr io.Writer
+	// Open shares the machine's network, processes and cgroups, as a driver must with an engine that runs outside.
+	// The work must then end its own children.
+	Open bool
 }
 
 // Inside reports whether this process is the work of a sandbox. It must be called first in main: in the sandbox's two
@@ -44,6 +49,7 @@ func Inside() bool {
 	case roleJanitor:
 		exit(0, runJanitor())
 	case roleWork:
+		syscall.CloseOnExec(outsideDescriptor)
 		return true
 	}
 	return false
@@ -60,9 +66,6 @@ func exit(code int, err error) {
 // Dir is the sandbox's own folder. Its path is short, because a socket's path holds only 107 bytes.
 func Dir() string { return os.Getenv(dirVariable) }
 
-// Cgroup names the top-level cgroup that is removed with the sandbox.
-func Cgroup() string { return filepath.Base(Dir()) }
-
 // Run runs this program in a new sandbox and returns its exit code once all is cleaned up.
 func Run(spec Spec) (code int, err error) {
 	dir, err := os.MkdirTemp("/var/tmp", "nereus")
@@ -70,18 +73,28 @@ func Run(spec Spec) (code int, err error) {
 		return 0, err
 	}
 	janitor := helper(roleJanitor, dir, Spec{Stderr: os.Stderr})
-	alive, err := janitor.StdinPipe()
+	waiting, alive, err := os.Pipe()
 	if err != nil {
 		return 0, err
 	}
+	defer waiting.Close()
+	janitor.Stdin = waiting
 	if err := janitor.Start(); err != nil {
 		return 0, fmt.Errorf("start the janitor: %w", err)
 	}
 	defer func() { err = errors.Join(err, alive.Close(), janitor.Wait()) }()
 
+	network, err := os.Open("/proc/self/ns/net")
+	if err != nil {
+		return 0, err
+	}
+	defer network.Close()
 	first := helper(roleInit, dir, spec)
-	first.SysProcAttr.Cloneflags = syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWNET
-	first.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	first.ExtraFiles = []*os.File{network, alive}
+	first.SysProcAttr.Cloneflags, first.SysProcAttr.Pdeathsig = syscall.CLONE_NEWNS|syscall.CLONE_NEWPID|syscall.CLONE_NEWNET, syscall.SIGKILL
+	if spec.Open {
+		first.SysProcAttr.Cloneflags, first.SysProcAttr.Pdeathsig = syscall.CLONE_NEWNS, syscall.SIGTERM
+	}
 	return Supervise(first)
 }
 

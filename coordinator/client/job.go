@@ -23,10 +23,12 @@ type JobGroup struct {
 	Unplaced int    `json:"unplaced"`
 	Starting int    `json:"starting"`
 	Running  int    `json:"running"`
-	Complete int    `json:"complete"`
-	Failed   int    `json:"failed"`
-	Lost     int    `json:"lost"`
-	Unknown  int    `json:"unknown"`
+	// Stopping counts those that Nomad wants gone and whose end nobody has reported.
+	Stopping int `json:"stopping"`
+	Complete int `json:"complete"`
+	Failed   int `json:"failed"`
+	Lost     int `json:"lost"`
+	Unknown  int `json:"unknown"`
 	// Problem is why some are unplaced.
 	Problem string `json:"problem,omitempty"`
 }

@@ -26,29 +26,37 @@ type Shortfall struct {
 	QuotaExhausted                                []string
 }
 
-// Unplaced returns why the evaluation left work unplaced, or nothing if it did not. A system job is meant only for the
-// nodes that pass its constraints, so those it filtered are no failure.
+// Failures returns the groups of which work was really left unplaced. A system job is meant only for the nodes that
+// pass its constraints, so those it filtered are no failure.
+func (e Evaluation) Failures() map[string]Shortfall {
+	failures := maps.Clone(e.FailedTGAllocs)
+	if (Job{Type: e.Type}).EveryNode() {
+		maps.DeleteFunc(failures, func(_ string, s Shortfall) bool { return !s.exhausted() })
+	}
+	return failures
+}
+
+// Unplaced returns why the evaluation left work unplaced, or nothing if it did not.
 func (e Evaluation) Unplaced() string {
 	var causes []string
-	for _, group := range slices.Sorted(maps.Keys(e.FailedTGAllocs)) {
-		shortfall := e.FailedTGAllocs[group]
-		if (e.Type == "system" || e.Type == "sysbatch") && !shortfall.exhausted() {
-			continue
-		}
-		causes = append(causes, fmt.Sprintf("group %q: %s", group, shortfall))
+	failures := e.Failures()
+	for _, group := range slices.Sorted(maps.Keys(failures)) {
+		causes = append(causes, fmt.Sprintf("group %q: %s", group, failures[group]))
 	}
 	return strings.Join(causes, "; ")
 }
 
 // Unplaced returns what the newest evaluation that the scheduler has judged left unplaced.
-func Unplaced(evaluations []Evaluation) string {
-	var newest Evaluation
+func Unplaced(evaluations []Evaluation) string { return Newest(evaluations).Unplaced() }
+
+// Newest returns the newest evaluation that the scheduler has judged, or the zero value.
+func Newest(evaluations []Evaluation) (newest Evaluation) {
 	for _, e := range evaluations {
 		if (e.Status == "complete" || len(e.FailedTGAllocs) > 0) && e.CreateIndex >= newest.CreateIndex {
 			newest = e
 		}
 	}
-	return newest.Unplaced()
+	return newest
 }
 
 func (s Shortfall) exhausted() bool { return s.NodesExhausted > 0 || len(s.QuotaExhausted) > 0 }

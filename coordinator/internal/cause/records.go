@@ -43,8 +43,9 @@ type TaskEvent struct {
 	DisplayMessage string
 	Details        EventDetails
 	// Old versions have these in place of a display message and details.
-	Message, DriverError string
-	ExitCode, Signal     int
+	Message, DriverError                       string
+	SetupError, ValidationError, DownloadError string
+	ExitCode, Signal                           int
 }
 
 // EventDetails are the details of a task event that Nereus reads.
@@ -79,7 +80,7 @@ func (e TaskEvent) At() time.Time { return time.Unix(0, e.Time).UTC() }
 
 // Text returns what the event says beyond its type.
 func (e TaskEvent) Text() string {
-	for _, text := range []string{e.DisplayMessage, e.DriverError, e.Message} {
+	for _, text := range []string{e.DisplayMessage, e.DriverError, e.SetupError, e.ValidationError, e.DownloadError, e.Message} {
 		if text != "" {
 			return text
 		}

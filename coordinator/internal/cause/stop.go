@@ -113,12 +113,18 @@ func lastEvent(state TaskState, types ...string) (TaskEvent, bool) {
 
 // OfFailedStart returns why a task never ran, if Nomad says so. It covers failures before the driver was called.
 func OfFailedStart(alloc Allocation, task string) (verdict.Verdict, bool) {
-	event, ok := lastEvent(alloc.TaskStates[task], "Failed Validation", "Driver Failure", "Setup Failure",
-		"Task hook failed", "Failed Artifact Download")
-	if !ok {
+	event, _ := lastEvent(alloc.TaskStates[task], startFailures...)
+	return event.FailedStart()
+}
+
+var startFailures = []string{"Failed Validation", "Driver Failure", "Setup Failure", "Task hook failed", "Failed Artifact Download"}
+
+// FailedStart returns the verdict of an event that tells of a failed start.
+func (e TaskEvent) FailedStart() (verdict.Verdict, bool) {
+	if !slices.Contains(startFailures, e.Type) {
 		return verdict.Verdict{}, false
 	}
-	why := because(verdict.StartFailed, event.Evidence())
-	why.Cause = event.Text()
+	why := because(verdict.StartFailed, e.Evidence())
+	why.Cause = e.Text()
 	return why, true
 }

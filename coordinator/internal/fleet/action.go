@@ -54,7 +54,10 @@ type Answer struct {
 }
 
 // Announce is the notice that a task has a verdict, or a refined one.
-type Announce struct{ Task link.Task }
+type Announce struct {
+	Task    link.Task
+	Refined bool
+}
 
 func (Dispatch) isAction()        {}
 func (Purge) isAction()           {}

@@ -12,6 +12,8 @@ const (
 	JobPrefix = "nereus-env-"
 	// TaskName names a slot's group and task.
 	TaskName = "runner"
+	// DeletedFact is the evidence of a runner that ended with its environment.
+	DeletedFact = "the environment was deleted"
 )
 
 // Environment is what a user asks for.

@@ -1,17 +1,10 @@
 package fleet
 
-import (
-	"errors"
-	"fmt"
-
-	"nereus/shared/verdict"
-)
+import "errors"
 
 // Errors wrap one of these, with the details in their text.
 var (
 	ErrUnknownEnvironment = errors.New("no such environment")
-	// ErrUnknownRunner is returned only when every node that could hold the runner has been heard.
-	ErrUnknownRunner = errors.New("no such runner")
 	// ErrOverload says that no runner became idle in time.
 	ErrOverload = errors.New("no runner is available")
 	// ErrNomadUnreachable says that Nomad gave no answer, and ErrNomadRefused that it gave an error.
@@ -22,13 +15,3 @@ var (
 	// ErrKeyReused says that an idempotency key came with another request than the first time.
 	ErrKeyReused = errors.New("the idempotency key was used for a different request")
 )
-
-// EndedError says that a runner has ended, and why.
-type EndedError struct {
-	RunnerID string
-	Verdict  verdict.Verdict
-}
-
-func (e *EndedError) Error() string {
-	return fmt.Sprintf("runner %s has ended: %s", e.RunnerID, e.Verdict)
-}

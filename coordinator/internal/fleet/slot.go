@@ -115,7 +115,7 @@ func (s *slot) review(f *Fleet) {
 		switch {
 		case !t.linked():
 		case plan.End:
-			f.ask(t, link.End{RunnerID: t.ID, Verdict: f.because(verdict.Released, "the environment was deleted")})
+			f.ask(t, link.End{RunnerID: t.ID, Verdict: f.because(verdict.Released, DeletedFact)})
 		case plan.Retire && t.State != link.Claimed:
 			f.ask(t, link.Retire{RunnerID: t.ID, Verdict: survey.unwanted})
 		}

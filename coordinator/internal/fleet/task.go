@@ -50,7 +50,7 @@ type rival struct {
 func (f *Fleet) takeTask(d *driver, report link.Task, snapshot bool) {
 	t := f.tasks[report.ID]
 	switch {
-	case report.State == link.Ended && report.Verdict == nil:
+	case (report.State == link.Ended) != (report.Verdict != nil), report.State == link.Claimed && report.Lease == nil:
 		return
 	case t == nil:
 		t = f.addTask(report)
@@ -198,8 +198,8 @@ func (f *Fleet) announce(t *task) {
 		f.endings.PushBack(t)
 		f.trimEndings()
 	}
+	f.emit(Announce{view, t.announced != ""})
 	t.announced = view.Verdict.Reason
-	f.emit(Announce{view})
 }
 
 func (f *Fleet) trimEndings() {

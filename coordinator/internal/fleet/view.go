@@ -92,6 +92,25 @@ func (f *Fleet) Task(id string) (Runner, bool) {
 	return f.view(t), true
 }
 
+// Merge returns a record that a driver has just given, as users see it. It returns false if the task is not that
+// driver's, or if it lives and was never reported.
+func (f *Fleet) Merge(driverID string, record link.Task) (Runner, bool) {
+	held, known := f.Task(record.ID)
+	if !known {
+		ended := record.State == link.Ended && record.Verdict != nil && f.placementOf(record, f.drivers[driverID]) != contradicted
+		return Runner{Task: record, DriverID: driverID, Linked: true}, ended
+	}
+	if held.DriverID != driverID {
+		return Runner{}, false
+	}
+	f.TaskReported(driverID, record)
+	view := f.view(f.tasks[record.ID])
+	if view.Revision == record.Revision {
+		view.Lease = record.Lease // its last activity changes without a report
+	}
+	return view, true
+}
+
 // Tasks returns the runners and plain tasks that keep accepts, in no order.
 func (f *Fleet) Tasks(keep func(Runner) bool) []Runner {
 	var kept []Runner

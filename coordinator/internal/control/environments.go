@@ -1,0 +1,159 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/nomad"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+)
+
+// fanOut bounds the calls to drivers that one request has under way.
+const fanOut = 32
+
+// Environments returns every environment. With fetch, it reads Nomad first.
+func (c *Coordinator) Environments(ctx context.Context, fetch bool) (pools []fleet.Pool, err error) {
+	if fetch {
+		if err := c.list(ctx); err != nil {
+			return nil, err
+		}
+	}
+	err = c.onceListed(ctx, func(f *fleet.Fleet) { pools = f.Pools() })
+	return pools, err
+}
+
+// Environment returns one environment. With fetch, it reads Nomad first.
+func (c *Coordinator) Environment(ctx context.Context, id int, fetch bool) (pool fleet.Pool, err error) {
+	if fetch {
+		if _, err := c.readDefinition(ctx, id); err != nil {
+			return pool, err
+		}
+	}
+	var found bool
+	if err = c.onceListed(ctx, func(f *fleet.Fleet) { pool, found = f.Pool(id) }); err == nil && !found {
+		err = fmt.Errorf("%w: %d", fleet.ErrUnknownEnvironment, id)
+	}
+	return pool, err
+}
+
+func (c *Coordinator) onceListed(ctx context.Context, look func(*fleet.Fleet)) error {
+	return c.await(ctx, firstListPatience, func(f *fleet.Fleet) error {
+		if !f.HasListed() {
+			return fmt.Errorf("%w: the environments have not been read yet: %s", fleet.ErrNomadUnreachable, c.nomad.Problem)
+		}
+		look(f)
+		return nil
+	})
+}
+
+func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Definition, error) {
+	began := c.mark()
+	definition, err := c.options.Nomad.Definition(ctx, id)
+	if err == nil {
+		c.update(func(f *fleet.Fleet) { f.Defined(began, id, definition) })
+	}
+	return definition, err
+}
+
+// PutEnvironment stores an environment, which the caller has validated. Idle runners that no longer match are replaced;
+// claimed ones are left alone.
+func (c *Coordinator) PutEnvironment(ctx context.Context, env fleet.Environment) (created bool, err error) {
+	cluster, err := c.options.Nomad.Cluster(ctx)
+	if err != nil {
+		return false, err
+	}
+	old, err := c.define(ctx, cluster, env.ID, func(*fleet.Definition) *fleet.Environment { return &env })
+	if err != nil {
+		return false, err
+	}
+	c.refreshImageEverywhere(ctx, env.Image)
+	return old == nil, nil
+}
+
+// define stores what choose makes of an environment's present definition, unless that is nil, and returns the old one.
+func (c *Coordinator) define(
+	ctx context.Context, cluster nomad.Cluster, id int, choose func(old *fleet.Definition) *fleet.Environment,
+) (*fleet.Definition, error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	old, err := c.readDefinition(ctx, id)
+	env := choose(old)
+	if err != nil || env == nil {
+		return old, err
+	}
+	definition, err := c.options.Nomad.Register(context.WithoutCancel(ctx), cluster, *env, old)
+	if err != nil {
+		return old, err
+	}
+	c.update(func(f *fleet.Fleet) { f.Defined(f.Mark(), id, &definition) })
+	if old == nil || old.JobModifyIndex != definition.JobModifyIndex {
+		c.log.Info("environment stored", "environment", id, "image", env.Image, "pool_size", env.PoolSize, "notice", definition.Notice)
+	}
+	return old, nil
+}
+
+// updateDefinitions rewrites the jobs that a change of Nomad's settings or of the coordinator's has outdated.
+func (c *Coordinator) updateDefinitions(ctx context.Context) {
+	cluster, err := c.options.Nomad.Cluster(ctx)
+	if err != nil {
+		c.noteFailure("check", "the environments' jobs", err)
+		return
+	}
+	var pools []fleet.Pool
+	c.read(func(f *fleet.Fleet) { pools, c.nomad.Oversubscription = f.Pools(), cluster.Oversubscription })
+	outdated := func(stored *fleet.Definition) *fleet.Environment {
+		if stored == nil || stored.Halted != "" || cluster.Current(*stored) {
+			return nil
+		}
+		return &stored.Environment
+	}
+	for _, pool := range pools {
+		if outdated(&pool.Definition) != nil {
+			_, err := c.define(ctx, cluster, pool.ID, outdated)
+			c.noteFailure("update", fleet.JobID(pool.ID), err)
+		}
+	}
+}
+
+// DeleteEnvironment removes an environment. Its claimed runners have ended on return, but for those out of reach.
+func (c *Coordinator) DeleteEnvironment(ctx context.Context, id int) error {
+	runners, err := c.undefine(ctx, id)
+	if err != nil {
+		return err
+	}
+	c.log.Info("environment deleted", "environment", id)
+	// The reconciler ends them too, and for as long as it takes. This only makes the answer wait for it.
+	var group errgroup.Group
+	group.SetLimit(fanOut)
+	for _, runner := range slices.DeleteFunc(runners, func(r fleet.Runner) bool { return r.State != link.Claimed || !r.Linked }) {
+		group.Go(func() error {
+			_, _ = c.operate(ctx, runner.ID, link.End{RunnerID: runner.ID, Verdict: ownVerdict(verdict.Released, fleet.DeletedFact)})
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (c *Coordinator) undefine(ctx context.Context, id int) (runners []fleet.Runner, err error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	switch old, err := c.readDefinition(ctx, id); {
+	case err != nil:
+		return nil, err
+	case old == nil:
+		return nil, fmt.Errorf("%w: %d", fleet.ErrUnknownEnvironment, id)
+	}
+	if err := c.options.Nomad.Remove(context.WithoutCancel(ctx), id); err != nil {
+		return nil, err
+	}
+	c.update(func(f *fleet.Fleet) {
+		runners = f.Occupants(id)
+		f.Defined(f.Mark(), id, nil)
+	})
+	return runners, nil
+}

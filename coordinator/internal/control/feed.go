@@ -1,0 +1,162 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+)
+
+const (
+	// feedSize is how many events a reader may fall behind before it sees a gap.
+	feedSize = 8192
+	// feedBatch bounds how many events one Read copies.
+	feedBatch = 256
+)
+
+// Event is a verdict of a task or, if Execution is set, of an execution in it. A task's comes again if it is refined.
+type Event struct {
+	// ID resumes the feed after this event, also on a later instance.
+	ID        string
+	Task      link.Task
+	Execution *link.Execution
+	// Past marks an ending from before this instance started, and Refined one that had an event before.
+	Past, Refined bool
+	// AfterGap says that the reader has missed events before this one.
+	AfterGap bool
+}
+
+// Verdict returns what the event announces.
+func (e Event) Verdict() verdict.Verdict {
+	if e.Execution != nil {
+		return *e.Execution.Verdict
+	}
+	return *e.Task.Verdict
+}
+
+// Feed holds the latest events. A slow reader holds up nobody.
+type Feed struct {
+	instance string
+
+	mu     sync.Mutex // guards all below
+	ring   []Event    // event n is at n % feedSize
+	count  uint64
+	signal chan struct{} // closed at the next event; nil while nobody waits
+}
+
+func newFeed(instance string) *Feed { return &Feed{instance: instance} }
+
+// publish logs an event and adds it to the feed. The caller holds mu.
+func (c *Coordinator) publish(event Event) {
+	ending := event.Verdict()
+	event.Past = ending.Time.Before(c.started)
+	event = c.feed.add(event)
+	if c.options.OnEvent != nil {
+		c.options.OnEvent(event)
+	}
+	switch task := event.Task; {
+	case event.Past:
+	case event.Execution != nil:
+		c.log.Debug("execution ended", "runner_id", task.ID, "alloc_id", task.AllocID, "execution_id", event.Execution.ID, "verdict", ending.String())
+	case task.Runner:
+		c.log.Info("runner ended", "runner_id", task.ID, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending.String())
+	default:
+		c.log.Info("task ended", "job_id", task.JobID, "task", task.Name, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending.String())
+	}
+}
+
+func (f *Feed) add(event Event) Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	event.ID = fmt.Sprintf("%s-%d-%d", f.instance, f.count+1, event.Verdict().Time.UnixMicro())
+	if len(f.ring) < feedSize {
+		f.ring = append(f.ring, event)
+	} else {
+		f.ring[f.count%feedSize] = event
+	}
+	f.count++
+	if f.signal != nil {
+		close(f.signal)
+		f.signal = nil
+	}
+	return event
+}
+
+// Cursor is one reader's place in the feed.
+type Cursor struct {
+	feed *Feed
+	next uint64
+	// seen skips the endings that the reader had from an earlier instance.
+	seen time.Time
+	gap  bool
+}
+
+// After returns a cursor behind the event with the given id, at the oldest event for "0", and at the present for "".
+// Behind an event of an earlier instance, it brings the later endings that drivers still report, after a gap: those of
+// executions are not among them.
+func (f *Feed) After(id string) (*Cursor, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch id {
+	case "":
+		return &Cursor{feed: f, next: f.count}, nil
+	case "0":
+		return &Cursor{feed: f, next: f.count - uint64(len(f.ring))}, nil
+	}
+	parts := append(strings.SplitN(id, "-", 3), "", "")
+	number, numberErr := strconv.ParseUint(parts[1], 10, 64)
+	micros, timeErr := strconv.ParseInt(parts[2], 10, 64)
+	switch {
+	case numberErr != nil || timeErr != nil || parts[0] == f.instance && number > f.count:
+		return nil, fmt.Errorf("%.100q is not the id of an event", id)
+	case parts[0] == f.instance:
+		return &Cursor{feed: f, next: number}, nil
+	default:
+		return &Cursor{feed: f, seen: time.UnixMicro(micros + 1), gap: true}, nil
+	}
+}
+
+// Read waits for the next events.
+func (c *Cursor) Read(ctx context.Context) ([]Event, error) {
+	for {
+		events, signal := c.take()
+		if events = slices.DeleteFunc(events, func(e Event) bool { return e.Past && e.Verdict().Time.Before(c.seen) }); len(events) > 0 {
+			events[0].AfterGap, c.gap = c.gap, false
+			return events, nil
+		}
+		if signal == nil {
+			continue
+		}
+		select {
+		case <-signal:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// take returns events, or if there are none, a channel that is closed at the next.
+func (c *Cursor) take() (events []Event, signal <-chan struct{}) {
+	f := c.feed
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if oldest := f.count - uint64(len(f.ring)); c.next < oldest {
+		c.next, c.gap = oldest, true
+	}
+	for ; c.next < f.count && len(events) < feedBatch; c.next++ {
+		events = append(events, f.ring[c.next%feedSize])
+	}
+	if len(events) > 0 {
+		return events, nil
+	}
+	if f.signal == nil {
+		f.signal = make(chan struct{})
+	}
+	return nil, f.signal
+}

@@ -1,0 +1,118 @@
+// Package linkserver accepts the links of drivers, reads their reports and carries operations to them.
+package linkserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+const (
+	// maxHandshakes bounds the connections that have not proved the secret, above what a whole fleet makes at once.
+	maxHandshakes = 1024
+	// maxSnapshot is far more tasks than a node can hold.
+	maxSnapshot = 100_000
+	acceptPause = 100 * time.Millisecond
+)
+
+// Server serves the links of all drivers. Its callbacks come in order for each link.
+type Server struct {
+	Secret  string
+	Welcome link.Welcome
+	Log     hclog.Logger
+
+	Linked   func(l *Link, node link.Node, snapshot []link.Task)
+	Reported func(l *Link, report link.Report)
+	Unlinked func(l *Link)
+}
+
+// Serve accepts links until the context ends, then closes the listener and every link.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var links sync.WaitGroup
+	defer links.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+
+	handshakes := make(chan struct{}, maxHandshakes)
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			handshakes <- struct{}{}
+			links.Go(func() { s.serve(ctx, conn, handshakes) })
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return fmt.Errorf("accept links: %w", err)
+		default:
+			s.Log.Warn("cannot accept a link", "error", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (s *Server) serve(ctx context.Context, conn net.Conn, handshakes <-chan struct{}) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	session, peer, err := link.Admit(conn, s.Secret, s.Welcome)
+	<-handshakes
+	if err != nil {
+		s.Log.Warn("refused a link", "from", conn.RemoteAddr().String(), "error", err)
+		return
+	}
+	l := &Link{Peer: peer, session: session}
+	defer l.Close()
+	log := s.Log.With("driver_id", peer.DriverID, "from", conn.RemoteAddr().String())
+	node, snapshot, err := l.readSnapshot()
+	if err != nil {
+		log.Warn("a link broke during its snapshot", "error", err)
+		return
+	}
+	log = log.With("node", node.Hostname)
+	log.Info("driver linked", "release", peer.Release, "tasks", len(snapshot))
+	s.Linked(l, node, snapshot)
+	defer s.Unlinked(l)
+	for {
+		report, err := l.nextReport()
+		if err != nil {
+			if ctx.Err() == nil {
+				log.Warn("driver unlinked", "error", err)
+			}
+			return
+		}
+		s.Reported(l, report)
+	}
+}
+
+func (l *Link) readSnapshot() (node link.Node, tasks []link.Task, err error) {
+	for len(tasks) < maxSnapshot {
+		switch report, err := l.nextReport(); {
+		case err != nil:
+			return node, nil, err
+		case report.Synced:
+			return node, tasks, nil
+		case report.Node != nil:
+			node = *report.Node
+		case report.Task != nil:
+			tasks = append(tasks, *report.Task)
+		}
+	}
+	return node, nil, fmt.Errorf("%w: a snapshot of more than %d tasks", wire.ErrProtocol, maxSnapshot)
+}
+
+// nextReport fails on a gap in the numbers. That ends the link, and the next one opens with a snapshot.
+func (l *Link) nextReport() (link.Report, error) {
+	report, err := wire.Expect[link.Report](l.session.Reports)
+	if l.reports++; err == nil && report.Number != l.reports {
+		err = fmt.Errorf("%w: got report %d, want %d", wire.ErrProtocol, report.Number, l.reports)
+	}
+	return report, err
+}

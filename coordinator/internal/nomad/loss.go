@@ -1,0 +1,64 @@
+package nomad
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/hashicorp/nomad/api"
+
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+)
+
+// lossPrefix is the folder of Nomad variables that hold the runners of lost nodes, whose journals are out of reach.
+const lossPrefix = "nereus/lost/"
+
+type lossVariable struct {
+	Path  string
+	Items struct {
+		Format string `json:"format"`
+		Runner string `json:"runner"` // link.Task as JSON
+	}
+}
+
+// RecordLoss stores a runner with its verdict.
+func (c *Client) RecordLoss(ctx context.Context, runner link.Task) error {
+	variable := lossVariable{Path: lossPrefix + runner.ID}
+	variable.Items.Format, variable.Items.Runner = format, encode(runner)
+	return c.purges.run(ctx, func() error {
+		return c.write(ctx, func(options *api.WriteOptions) error {
+			_, err := c.api.Raw().Write("/v1/var/"+variable.Path, variable, nil, options)
+			return err
+		})
+	})
+}
+
+// DeleteLoss removes what RecordLoss stored.
+func (c *Client) DeleteLoss(ctx context.Context, runnerID string) error {
+	return c.purges.run(ctx, func() error {
+		return c.write(ctx, func(options *api.WriteOptions) error {
+			_, err := c.api.Variables().Delete(lossPrefix+runnerID, options)
+			return err
+		})
+	})
+}
+
+func (c *Client) losses(ctx context.Context) ([]link.Task, error) {
+	names, err := list[lossVariable](ctx, c, "/v1/vars?prefix="+lossPrefix)
+	if errors.Is(err, fleet.ErrNomadRefused) {
+		return nil, nil // a token that may not read variables cannot have stored any
+	}
+	var runners []link.Task
+	for _, name := range names {
+		variable, _, err := Get[lossVariable](ctx, c, "", "/v1/var/"+name.Path)
+		if err != nil {
+			return nil, err
+		}
+		var runner link.Task
+		if variable.Items.Format == format && json.Unmarshal([]byte(variable.Items.Runner), &runner) == nil {
+			runners = append(runners, runner)
+		}
+	}
+	return runners, err
+}

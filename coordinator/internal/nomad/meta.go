@@ -1,0 +1,59 @@
+package nomad
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"nereus/coordinator/internal/fleet"
+)
+
+// format is the version of what Nereus stores in Nomad: the meta keys below, and the variables of lost runners.
+const format = "1"
+
+// The meta keys of an environment's job. A slot inherits them, and adds its ticket.
+const (
+	formatKey      = "nereus_format"
+	environmentKey = "nereus_environment" // fleet.Environment as JSON
+	revisionKey    = "nereus_revision"
+	noticeKey      = "nereus_notice"
+	ticketKey      = "nereus_ticket"
+)
+
+// jobRecord decodes from a list entry, a whole job and an event's payload.
+type jobRecord struct {
+	ID     string
+	Stop   bool
+	Status string
+	Meta   struct {
+		Format      string `json:"nereus_format"`
+		Environment string `json:"nereus_environment"`
+		Revision    string `json:"nereus_revision"`
+		Notice      string `json:"nereus_notice"`
+		Ticket      string `json:"nereus_ticket"`
+	}
+	CreateIndex, ModifyIndex, JobModifyIndex uint64
+}
+
+func (j jobRecord) slot() fleet.Job {
+	return fleet.Job{
+		ID: j.ID, Revision: j.Meta.Revision, Ticket: j.Meta.Ticket, Over: j.Stop || j.Status == "dead",
+		CreateIndex: j.CreateIndex, ModifyIndex: j.ModifyIndex,
+	}
+}
+
+// definition halts an environment that it cannot read. Calling it absent would end its claimed runners.
+func (j jobRecord) definition(id int) fleet.Definition {
+	d := fleet.Definition{
+		Revision: j.Meta.Revision, Notice: j.Meta.Notice, CreateIndex: j.CreateIndex, JobModifyIndex: j.JobModifyIndex,
+	}
+	switch err := json.Unmarshal([]byte(j.Meta.Environment), &d.Environment); {
+	case j.Meta.Format != format:
+		d.Halted = fmt.Sprintf("job %s has the format %q, and this release reads %q; put the environment again", j.ID, j.Meta.Format, format)
+	case err != nil:
+		d.Halted = fmt.Sprintf("the meta key %s of job %s is damaged (%v); put the environment again", environmentKey, j.ID, err)
+	case j.Stop:
+		d.Halted = fmt.Sprintf("job %s was stopped in Nomad; put the environment again to start it, or delete it", j.ID)
+	}
+	d.ID = id
+	return d
+}

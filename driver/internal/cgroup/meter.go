@@ -19,6 +19,8 @@ const episode = time.Second
 type Memory struct {
 	// Kills counts the processes that were killed for lack of memory.
 	Kills uint64
+	// LastKill is when the latest of them was noticed.
+	LastKill time.Time
 	// Complete says that no kill can be missing from Kills.
 	Complete bool
 	// Shortage says that the task had not reached its own limit at the latest kill: the node ran short.
@@ -168,7 +170,7 @@ func (m *Meter) noteKills(kills uint64, events []byte) {
 	if hits > m.limitHits {
 		m.limitHits, m.limitHitAt = hits, time.Now()
 	}
-	m.last.Kills, m.last.Shortage = kills, time.Since(m.limitHitAt) > episode
+	m.last.Kills, m.last.LastKill, m.last.Shortage = kills, time.Now(), time.Since(m.limitHitAt) > episode
 }
 
 // Close frees the meter's descriptors. Read then returns the last reading.

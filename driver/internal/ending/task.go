@@ -159,6 +159,10 @@ func outOfMemory(t Task) (verdict.Verdict, bool) {
 	if t.Memory.Kills > t.JudgedKills {
 		return oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.time()), fatal
 	}
+	// An execution's verdict may have counted the kill of the supervisor, which came just after its own.
+	if t.Runner && t.Memory.Kills > 0 && t.time().Sub(t.Memory.LastKill) < time.Second {
+		return oomKilled(t.Memory, 1, t.MemoryLimit, t.time()), t.exitedWith(killedCode)
+	}
 	const fact = "the engine flagged the container as out of memory; the kernel's counter went with its cgroup"
 	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.time(), fact)
 	v.Signal, v.Inferred = sigKILL, t.JudgedKills > 0 // the flag may stem from an execution

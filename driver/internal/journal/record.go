@@ -17,6 +17,8 @@ type Task struct {
 	BootID      string `json:"bootId"`
 	MemoryLimit int64  `json:"memoryLimit,omitempty"` // bytes
 	DiskLimit   int64  `json:"diskLimit,omitempty"`   // bytes
+	// Slice says that the task's cgroup is one of systemd's.
+	Slice bool `json:"slice,omitempty"`
 	// Networked marks a runner that needs the node's packet filter.
 	Networked bool `json:"networked,omitempty"`
 	// JudgedKills is how many of the kernel's kills the verdicts of executions have accounted for.

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ const (
 // Entry is one task's place in the roster. It stays usable after the roster has forgotten it.
 type Entry struct {
 	roster *Roster
+	life   context.Context
+	cancel context.CancelFunc
 	// changing is held from reading the task until its change has taken effect, which makes each change atomic.
 	changing sync.Mutex
 
@@ -34,6 +37,15 @@ type Entry struct {
 	executions []*journal.Execution // oldest first
 	forgotten  bool
 }
+
+func (r *Roster) newEntry(task *journal.Task) *Entry {
+	entry := &Entry{roster: r, task: task}
+	entry.life, entry.cancel = context.WithCancel(context.Background())
+	return entry
+}
+
+// Life is done once the task has ended, whoever ended it.
+func (e *Entry) Life() context.Context { return e.life }
 
 // Task returns the record as it now is.
 func (e *Entry) Task() journal.Task {

@@ -42,7 +42,7 @@ type Roster struct {
 func New(store *journal.Journal, contents journal.Contents, retention Retention) *Roster {
 	r := &Roster{journal: store, retention: retention, entries: map[string]*Entry{}}
 	for _, task := range contents.Tasks {
-		r.entries[task.ID] = &Entry{roster: r, task: task}
+		r.entries[task.ID] = r.newEntry(task)
 	}
 	slices.SortFunc(contents.Executions, func(a, b *journal.Execution) int { return a.Created.Compare(b.Created) })
 	for _, execution := range contents.Executions {
@@ -64,7 +64,7 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 // Add records a new task. A journal that cannot be written does not stop it.
 func (r *Roster) Add(task journal.Task) *Entry {
 	task.Revision = nextRevision(0)
-	entry := &Entry{roster: r, task: &task}
+	entry := r.newEntry(&task)
 	_ = r.journal.Write(journal.PutTask(&task)) // the journal logs it, and holds the change
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -133,6 +133,7 @@ func (r *Roster) Expire(now time.Time) {
 
 // retain adds an ending, and makes room for it.
 func (r *Roster) retain(entry *Entry) {
+	entry.cancel()
 	r.ended, r.detailed = append(r.ended, entry), append(r.detailed, entry)
 	r.details += len(entry.executions)
 	for len(r.ended) > r.retention.Count {

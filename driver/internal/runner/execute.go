@@ -1,0 +1,158 @@
+package runner
+
+import (
+	"time"
+
+	"nereus/driver/internal/journal"
+	"nereus/shared/wire"
+)
+
+const sigKILL = 9
+
+func (r *Runner) prepare(client *wire.Conn, request wire.Prepare) error {
+	if err := r.use(); err != nil {
+		return err
+	}
+	record, known, err := r.prepared(request)
+	if err == nil && !known {
+		if request.Spec.Detached {
+			request.OOMKills = r.Memory().Kills
+		}
+		record, err = r.ask(request.ID, request, client)
+	}
+	if err != nil {
+		return err
+	}
+	return client.Send(record.Execution)
+}
+
+// prepared looks for an earlier Prepare with the same id, which the supervisor may have forgotten.
+func (r *Runner) prepared(request wire.Prepare) (journal.Execution, bool, error) {
+	record, known := r.Entry.Execution(request.ID)
+	switch {
+	case request.ID == "" || max(len(request.ID), len(request.Digest)) > maxID:
+		return record, known, wire.Failf(wire.Invalid, "an execution's id and digest must have 1 to %d bytes", maxID)
+	case known && record.Digest != request.Digest:
+		return record, known, wire.Failf(wire.Conflict, "execution %s exists with another request", request.ID)
+	case !known:
+		r.allowance.Add(allowancePerExecution)
+	}
+	return record, known, nil
+}
+
+func (r *Runner) control(client *wire.Conn, request wire.Control) error {
+	record, known := r.Entry.Execution(request.ID)
+	if !known || record.Phase != wire.Ended {
+		if request.Signal == sigKILL {
+			r.intend(request.ID, func(record *journal.Execution) { record.SentKill = true })
+		}
+		var err error
+		if record, err = r.ask(request.ID, request, client); err != nil {
+			return err
+		}
+	}
+	return client.Send(record.Execution)
+}
+
+// ask sends a request that a Status answers. It gives up when the client, if there is one, goes away.
+func (r *Runner) ask(id string, request wire.Message, client *wire.Conn) (journal.Execution, error) {
+	x, err := r.open(request)
+	if err != nil {
+		return journal.Execution{}, err
+	}
+	defer x.close()
+	if client != nil {
+		go x.pump(client, allowNothing)
+	}
+	frame, err := x.receive()
+	if err != nil {
+		return journal.Execution{}, err
+	}
+	return r.observeAnswer(id, frame)
+}
+
+func (r *Runner) observeAnswer(id string, frame wire.Frame) (journal.Execution, error) {
+	status, err := decodeStatus(frame, time.Now())
+	if err != nil {
+		return journal.Execution{}, err
+	}
+	if status.ID != id {
+		return journal.Execution{}, violation("the status of another execution than %s", id)
+	}
+	return r.observe(status)
+}
+
+func (r *Runner) attach(client *wire.Conn, request wire.Attach) error {
+	if err := r.admit(&request); err != nil {
+		return err
+	}
+	if !request.Peek {
+		defer r.hold(request.ID)()
+	}
+	var output outputCheck
+	record, err := r.follow(client, request, &output)
+	if err = r.blame(err); err == nil {
+		return client.Send(record.Execution)
+	}
+	delivered := wire.Offsets{
+		Stdout: max(request.From.Stdout, output.next[wire.Stdout]), Stderr: max(request.From.Stderr, output.next[wire.Stderr]),
+	}
+	record, known := r.Entry.Execution(request.ID)
+	own := known && !request.Peek && (output.attached || record.Session == request.Session)
+	switch code := wire.CodeOf(err); {
+	case own && code == wire.Gone:
+		return client.Send(afterRunner(r.Entry, record.Execution, delivered))
+	case own && code == wire.NotFound && record.Phase == wire.Ended && covers(delivered, record.Written):
+		return client.Send(record.Execution) // only the last frame was lost, and the supervisor has moved on
+	default:
+		return err
+	}
+}
+
+// admit checks an Attach and completes it.
+func (r *Runner) admit(request *wire.Attach) error {
+	if max(len(request.Session.ID), len(request.Session.Coordinator)) > maxID {
+		return wire.Failf(wire.Invalid, "a session's ids must have at most %d bytes", maxID)
+	}
+	request.OOMKills = r.Memory().Kills
+	if request.Prepare != nil {
+		_, known, err := r.prepared(*request.Prepare)
+		if err != nil {
+			return err
+		}
+		if request.Prepare.OOMKills = request.OOMKills; known {
+			request.Prepare = nil
+		}
+	}
+	if record, known := r.Entry.Execution(request.ID); known && !request.Peek && record.Session == request.Session {
+		return nil // coming back after a break is no new use
+	}
+	return r.use()
+}
+
+// follow relays an attachment up to its Status.
+func (r *Runner) follow(client *wire.Conn, request wire.Attach, output *outputCheck) (record journal.Execution, err error) {
+	x, err := r.open(request)
+	if err != nil {
+		return record, err
+	}
+	defer x.close()
+	go x.pump(client, allowInput)
+	err = x.forward(client, func(frame wire.Frame) (last bool, err error) {
+		if frame.Kind != wire.KindStatus {
+			return false, output.check(frame, x.sent.Load())
+		}
+		if record, err = r.observeAnswer(request.ID, frame); err == nil && record.Phase != wire.Ended && !request.Peek {
+			err = violation("an attachment ended before its program")
+		}
+		return true, err
+	})
+	return record, err
+}
+
+func allowInput(frame wire.Frame) error {
+	if frame.Kind == wire.KindChunk || frame.Kind == wire.KindAck || frame.Kind == wire.KindInputEnd {
+		return nil
+	}
+	return allowNothing(frame)
+}

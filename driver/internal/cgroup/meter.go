@@ -73,17 +73,20 @@ func (g *Group) openAlarm() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "memory alarm"), nil
 }
 
-// Follow names the container once it runs, with the host's id of its first process.
+// Follow names the container once it runs, with the host's id of its first process, or 0 if that is not yet known.
 func (m *Meter) Follow(containerID string, pid int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.closed || m.counterPath != "" {
+	if m.closed || m.group.tree.unified || m.process != nil || containerID == "" {
 		return
 	}
 	if m.group.tree.systemd {
 		containerID = "docker-" + containerID + ".scope"
 	}
 	m.counterPath = m.group.file("memory", filepath.Join(containerID, "memory.oom_control"))
+	if pid == 0 {
+		return
+	}
 	m.last.Complete = m.alarm != nil
 	if fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK); err == nil {
 		m.process = os.NewFile(uintptr(fd), "first process")

@@ -85,7 +85,7 @@ func DefaultPlugin() Plugin {
 		EngineTimeout:       time.Minute,
 		RetentionAge:        24 * time.Hour,
 		RetentionCount:      10_000,
-		DiskCheckInterval:   2 * time.Second,
+		DiskCheckInterval:   250 * time.Millisecond,
 	}
 }
 

@@ -79,7 +79,9 @@ func (t Task) time() time.Time {
 	return t.Exit.Time
 }
 
-func (t Task) exitedWith(codes ...int) bool { return t.Exit != nil && slices.Contains(codes, t.Exit.Code) }
+func (t Task) exitedWith(codes ...int) bool {
+	return t.Exit != nil && slices.Contains(codes, t.Exit.Code)
+}
 
 // complete adds the facts that bear on every reason.
 func (t Task) complete(v verdict.Verdict) verdict.Verdict {

@@ -35,7 +35,11 @@ type Event struct {
 func (c *Client) Events(ctx context.Context, label, value string, since time.Time, handle func(Event)) error {
 	filter := labelled(label, value)
 	filter.Add("type", string(events.ContainerEventType))
-	messages, failed := c.docker.Events(ctx, events.ListOptions{Since: timestamp(since), Filters: filter})
+	return classify("follow Docker's events", c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, handle))
+}
+
+func (c *Client) follow(ctx context.Context, options events.ListOptions, handle func(Event)) error {
+	messages, failed := c.docker.Events(ctx, options)
 	for {
 		select {
 		case m := <-messages:
@@ -43,7 +47,7 @@ func (c *Client) Events(ctx context.Context, label, value string, since time.Tim
 			code, _ := strconv.Atoi(m.Actor.Attributes["exitCode"])
 			handle(Event{m.Actor.ID, string(m.Action), time.Unix(0, m.TimeNano), signal, code, m.Actor.Attributes})
 		case err := <-failed:
-			return classify("follow Docker's events", err)
+			return err
 		}
 	}
 }

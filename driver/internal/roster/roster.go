@@ -11,6 +11,7 @@ import (
 
 	"nereus/driver/internal/journal"
 	"nereus/shared/link"
+	"nereus/shared/verdict"
 )
 
 // Retention bounds the endings that are kept.
@@ -70,6 +71,15 @@ func (r *Roster) Add(task journal.Task) *Entry {
 	defer r.mu.Unlock()
 	r.entries[task.ID] = entry
 	r.publish(link.Report{Task: &task.Task})
+	return entry
+}
+
+// Stray returns an ended entry that is neither journalled nor reported, for a task that only Nomad still asks about.
+func (r *Roster) Stray(task journal.Task, v verdict.Verdict) *Entry {
+	end(&task, v)
+	entry := r.newEntry(&task)
+	entry.forgotten = true
+	entry.cancel()
 	return entry
 }
 

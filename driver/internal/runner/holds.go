@@ -53,14 +53,12 @@ func (r *Runner) Relinked() {
 	r.forRunning(func(*journal.Execution) {})
 }
 
-func (r *Runner) forRunning(change func(*journal.Execution)) (count int) {
+func (r *Runner) forRunning(change func(*journal.Execution)) {
 	for _, record := range r.Entry.Executions() {
 		if record.Phase == wire.Running {
 			r.intend(record.ID, change)
-			count++
 		}
 	}
-	return count
 }
 
 // review cancels a program that has lost its client for good, or that the driver has decided to end. It needs mu.

@@ -103,7 +103,7 @@ func (r *Runner) allowChanges() func(wire.Frame) error {
 	return func(frame wire.Frame) error {
 		switch frame.Kind { //nolint:exhaustive // all others are refused
 		case wire.KindData:
-			if size += int64(len(frame.Payload)); limit > 0 && (size > limit || r.overDiskLimit()) {
+			if size += int64(len(frame.Payload)); limit > 0 && (size > limit || r.diskFull.Load()) {
 				return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", limit>>20)
 			}
 			return nil

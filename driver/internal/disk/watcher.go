@@ -1,0 +1,151 @@
+// Package disk holds claimed runners to their disk limit, on engines that have no quota.
+//
+// Measuring a runner means walking its files. So the watcher polls only the free space of the engine's disk, and
+// measures a runner once as much has been written there as could have taken it past its limit.
+package disk
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+)
+
+// Deletions elsewhere can hide a runner's writes, so one runner per stalePause is measured for being stale alone.
+const staleAfter, stalePause = 30 * time.Second, 2 * time.Second
+
+// Runner is a runner under watch.
+type Runner interface {
+	// Measure returns the bytes that it has written.
+	Measure(context.Context) (int64, error)
+	SetOverLimit(bool)
+	// CancelPrograms returns once they have ended.
+	CancelPrograms(ctx context.Context, cause string)
+	End(cause string)
+}
+
+type watched struct {
+	runner Runner
+	life   context.Context
+	usage  usage
+	// measured and written are the time and the watcher's count at the last measurement.
+	measured time.Time
+	written  int64
+}
+
+// Watcher watches the runners of one node.
+type Watcher struct {
+	dir      func() string
+	interval time.Duration
+	log      hclog.Logger
+	wake     chan struct{}
+
+	mu      sync.Mutex
+	runners map[Runner]*watched
+	free    int64
+	written int64 // the sum of all drops in free space
+}
+
+// NewWatcher returns a watcher of the disk that holds dir.
+func NewWatcher(dir func() string, interval time.Duration, log hclog.Logger) *Watcher {
+	return &Watcher{dir: dir, interval: interval, log: log, wake: make(chan struct{}, 1), runners: map[Runner]*watched{}}
+}
+
+// Watch adds a runner for as long as life lasts. One that is not fresh may have written anything, and is measured first.
+func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.runners[runner] != nil {
+		return
+	}
+	if len(w.runners) == 0 {
+		w.sample()
+	}
+	entry := &watched{runner: runner, life: life, usage: usage{limit: limit, ceiling: limit}, measured: time.Now(), written: w.written}
+	if !fresh {
+		entry.usage.size = limit
+	}
+	w.runners[runner] = entry
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run watches until ctx ends. It sleeps while there is no runner.
+func (w *Watcher) Run(ctx context.Context) {
+	var lastStale time.Time
+	for {
+		runners, written := w.poll()
+		next := w.wake
+		var tick <-chan time.Time
+		if len(runners) > 0 {
+			next, tick = nil, time.After(w.interval)
+		}
+		for _, entry := range runners {
+			stale := time.Since(entry.measured) > staleAfter && time.Since(lastStale) > stalePause
+			if stale {
+				lastStale = time.Now()
+			}
+			if stale || written-entry.written >= entry.usage.ceiling-entry.usage.size {
+				entry.measured, entry.written = time.Now(), written
+				w.enforce(ctx, entry)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-next:
+		case <-tick:
+		}
+	}
+}
+
+// poll returns the living runners, the longest unmeasured first, and the count of bytes written.
+func (w *Watcher) poll() ([]*watched, int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.runners, func(_ Runner, entry *watched) bool { return entry.life.Err() != nil })
+	w.sample()
+	return slices.SortedFunc(maps.Values(w.runners), func(a, b *watched) int { return a.measured.Compare(b.measured) }), w.written
+}
+
+func (w *Watcher) sample() {
+	var disk unix.Statfs_t
+	if unix.Statfs(w.dir(), &disk) != nil {
+		return
+	}
+	free := int64(disk.Bfree) * disk.Bsize //nolint:gosec // far below 2^63
+	w.written += max(w.free-free, 0)
+	w.free = free
+}
+
+func (w *Watcher) enforce(ctx context.Context, entry *watched) {
+	size, err := entry.runner.Measure(ctx)
+	if err != nil {
+		if entry.life.Err() == nil && ctx.Err() == nil {
+			w.log.Warn("cannot measure a runner's files", "error", err)
+		}
+		return
+	}
+	var action action
+	entry.usage, action = judge(entry.usage, size)
+	entry.runner.SetOverLimit(size > entry.usage.limit)
+	cause := fmt.Sprintf("the runner has written %d MB, over its disk limit of %d MB", size>>20, entry.usage.limit>>20)
+	switch action {
+	case leave:
+	case endRunner:
+		entry.runner.End(cause)
+	case cancelPrograms:
+		entry.runner.CancelPrograms(ctx, cause)
+		// What they wrote until they died is no further offence.
+		if size, err := entry.runner.Measure(ctx); err == nil {
+			entry.usage.size, entry.usage.ceiling = size, max(entry.usage.limit, size+slack)
+		}
+	}
+}

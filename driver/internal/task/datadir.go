@@ -1,0 +1,76 @@
+package task
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// What the data folder holds beside the journal.
+const (
+	tokenFile     = "token"
+	socketsDir    = "runners"
+	supervisorDir = "bin"
+)
+
+// lockWait covers a driver before this one that is still shutting down.
+const lockWait = 5 * time.Second
+
+// bootIDVariable names a file to read in the place of the kernel's boot id, so that a test can simulate a reboot.
+const bootIDVariable = "NEREUS_BOOT_ID_FILE"
+
+// lockDataDir makes the folder this process's own until the returned file is closed.
+func lockDataDir(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(lockWait); ; time.Sleep(10 * time.Millisecond) {
+		err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return folder, nil
+		}
+		if time.Now().After(deadline) {
+			_ = folder.Close()
+			return nil, fmt.Errorf("%s is in use by another driver; each Nomad client needs a folder of its own: %w", dir, err)
+		}
+	}
+}
+
+// loadToken returns the node's token, which it makes at the first start.
+func loadToken(dir string) (string, error) {
+	path := filepath.Join(dir, tokenFile)
+	content, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if token := strings.TrimSpace(string(content)); token != "" {
+		return token, nil
+	}
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return "", err
+	}
+	token := rand.Text()
+	_, err = file.WriteString(token + "\n")
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return "", err
+	}
+	return token, os.Rename(file.Name(), path)
+}
+
+func readBootID() (string, error) {
+	id, err := os.ReadFile(cmp.Or(os.Getenv(bootIDVariable), "/proc/sys/kernel/random/boot_id"))
+	return strings.TrimSpace(string(id)), err
+}

@@ -27,7 +27,7 @@ type Environment struct {
 	ID int `json:"id"`
 	EnvironmentSpec
 	// Pool comes only with the parameter pool=true, which Client always sends.
-	Pool Pool `json:"pool,omitzero"`
+	Pool Pool `json:"pool"`
 }
 
 // Pool is the present state of an environment's runners.

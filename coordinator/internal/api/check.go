@@ -1,0 +1,182 @@
+package api
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/coordinator/client"
+	"nereus/shared/wire"
+)
+
+const maxSignal = 64
+
+func required[T any](field string, value *T) error {
+	if value == nil {
+		return badRequest("%s: is required", field)
+	}
+	return nil
+}
+
+func checkRange(field string, value, least, most int) error {
+	if value < least || value > most {
+		return badRequest("%s: %d is outside the range from %d to %d", field, value, least, most)
+	}
+	return nil
+}
+
+func checkCount(field string, count, limit int) error {
+	if count > limit {
+		return refuse(http.StatusRequestEntityTooLarge, "%s: %d entries are over the limit of %d", field, count, limit)
+	}
+	return nil
+}
+
+// checkText accepts what can be handed to the kernel as one string.
+func checkText(field, text string, limit int) error {
+	switch {
+	case len(text) > limit:
+		return refuse(http.StatusRequestEntityTooLarge, "%s: %d bytes are over the limit of %d", field, len(text), limit)
+	case strings.ContainsRune(text, 0):
+		return badRequest("%s: contains a NUL character", field)
+	case !utf8.ValidString(text):
+		return badRequest("%s: is not UTF-8", field)
+	default:
+		return nil
+	}
+}
+
+func checkPath(field, path string) error {
+	if path == "" {
+		return badRequest("%s: is required", field)
+	}
+	return checkText(field, path, wire.MaxPathLength)
+}
+
+func checkPaths(field string, paths []string) error {
+	err := checkCount(field, len(paths), maxFiles)
+	for i := 0; err == nil && i < len(paths); i++ {
+		err = checkPath(fmt.Sprintf("%s[%d]", field, i), paths[i])
+	}
+	return err
+}
+
+func checkFiles(field string, files []client.File) error {
+	err := checkCount(field, len(files), maxFiles)
+	for i := 0; err == nil && i < len(files); i++ {
+		err = checkPath(fmt.Sprintf("%s[%d].path", field, i), files[i].Path)
+	}
+	return err
+}
+
+func checkLabels(labels client.Labels) error {
+	err := checkCount("labels", len(labels), maxLabels)
+	for name, value := range labels {
+		if name == "" || strings.Contains(name, "=") {
+			return badRequest(`labels: the name %.40q is empty or contains "="`, name)
+		}
+		err = cmp.Or(err, checkText("labels", name, maxLabelLength), checkText("labels", value, maxLabelLength))
+	}
+	return err
+}
+
+// duration converts seconds, rounding up so that a tiny limit does not become none.
+func duration(field string, seconds float64) (time.Duration, error) {
+	if seconds < 0 || seconds > maxSeconds {
+		return 0, badRequest("%s: %v is outside the range from 0 to %d seconds", field, seconds, maxSeconds)
+	}
+	return time.Duration(math.Ceil(seconds * float64(time.Second))), nil
+}
+
+// specOf checks a program, whose fields' names follow prefix.
+func specOf(prefix string, program client.Program) (wire.Spec, error) {
+	spec := wire.Spec{Command: program.Command, Args: program.Args, Dir: program.WorkingDirectory, Privileged: program.Privileged}
+	var envErr, timeErr, cpuErr error
+	spec.Env, envErr = variables(prefix+"environment", program.Environment)
+	spec.TimeLimit, timeErr = duration(prefix+"timeLimit", program.TimeLimit)
+	spec.CPUTimeLimit, cpuErr = duration(prefix+"cpuTimeLimit", program.CPUTimeLimit)
+	return spec, cmp.Or(
+		checkCommand(prefix, program), envErr, timeErr, cpuErr,
+		checkText(prefix+"workingDirectory", spec.Dir, wire.MaxPathLength), checkProgramSize(prefix, spec),
+	)
+}
+
+func checkCommand(prefix string, program client.Program) error {
+	switch {
+	case program.Command != "" && len(program.Args) > 0:
+		return badRequest("%sargs: give either command or args", prefix)
+	case program.Command == "" && len(program.Args) == 0:
+		return badRequest("%scommand: is required, or args in its place", prefix)
+	case program.Command == "" && program.Args[0] == "":
+		return badRequest("%sargs[0]: is empty", prefix)
+	}
+	err := checkText(prefix+"command", program.Command, maxArgumentSize)
+	for i := 0; err == nil && i < len(program.Args); i++ {
+		err = checkText(fmt.Sprintf("%sargs[%d]", prefix, i), program.Args[i], maxArgumentSize)
+	}
+	return err
+}
+
+func variables(field string, values map[string]string) ([]string, error) {
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if name == "" || strings.Contains(name, "=") {
+			return nil, badRequest(`%s: the name %.40q is empty or contains "="`, field, name)
+		}
+		env = append(env, name+"="+values[name])
+		if err := checkText(fmt.Sprintf("%s.%.40s", field, name), env[len(env)-1], maxArgumentSize); err != nil {
+			return nil, err
+		}
+	}
+	return env, nil
+}
+
+func checkProgramSize(prefix string, spec wire.Spec) error {
+	if size := len(encoded(spec)); size > maxProgramSize {
+		return refuse(http.StatusRequestEntityTooLarge,
+			"%scommand, args and environment: %d bytes of JSON are over the limit of %d", prefix, size, maxProgramSize)
+	}
+	return nil
+}
+
+// signalNumber reads "SIGTERM", "term" or "15".
+func signalNumber(name string) (int, error) {
+	number, err := strconv.Atoi(name)
+	if err != nil {
+		number = int(unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")))
+	}
+	if number < int(syscall.SIGHUP) || number > maxSignal {
+		return 0, badRequest("signal: %.40q is no signal", name)
+	}
+	return number, nil
+}
+
+func idempotencyKey(r *http.Request) (string, error) {
+	key := r.Header.Get(client.IdempotencyHeader)
+	return key, checkText(client.IdempotencyHeader, key, maxKeyLength)
+}
+
+// digest identifies a request by its meaning, whatever the order and spacing of its JSON.
+func digest[Request any](request Request) string {
+	sum := sha256.Sum256(encoded(request))
+	return hex.EncodeToString(sum[:16])
+}
+
+// encoded returns the JSON of a value whose type always has one.
+func encoded[Value any](value Value) []byte {
+	text, _ := json.Marshal(value)
+	return text
+}

@@ -1,0 +1,69 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"net/http"
+	"strings"
+)
+
+// A browser cannot set headers on a WebSocket, so it offers two subprotocols: the one that the server then selects, and
+// the token in base64url after a prefix.
+const (
+	subprotocol      = "nereus"
+	tokenSubprotocol = "nereus.token."
+)
+
+// door admits requests that have the token.
+type door struct {
+	locked bool
+	// digest makes the comparison's time independent of the token's length too.
+	digest  [sha256.Size]byte
+	origins http.CrossOriginProtection
+}
+
+func newDoor(token string) *door {
+	return &door{locked: token != "", digest: sha256.Sum256([]byte(token))}
+}
+
+func (d *door) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case d.locked && !d.admits(r.Header):
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			w.WriteHeader(http.StatusUnauthorized)
+		case !d.locked && d.origins.Check(r) != nil:
+			// Else any page that a developer opens could run programs through a coordinator on their loopback.
+			WriteError(w, refuse(http.StatusForbidden, "a page of another origin may only call a coordinator that has a token"))
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (d *door) admits(header http.Header) bool {
+	if d.matches(header.Get("Poseidon-Token")) {
+		return true
+	}
+	if scheme, token, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && d.matches(token) {
+		return true
+	}
+	for _, offer := range headerTokens(header, "Sec-WebSocket-Protocol") {
+		if encoded, ok := strings.CutPrefix(offer, tokenSubprotocol); ok {
+			token, err := base64.RawURLEncoding.DecodeString(encoded)
+			return err == nil && d.matches(string(token))
+		}
+	}
+	return false
+}
+
+func (d *door) matches(token string) bool {
+	digest := sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(digest[:], d.digest[:]) == 1
+}
+
+// headerTokens returns the members of a header that is a list.
+func headerTokens(header http.Header, name string) []string {
+	return strings.FieldsFunc(strings.Join(header.Values(name), ","), func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
+}

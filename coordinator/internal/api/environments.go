@@ -1,0 +1,183 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"regexp"
+	"strconv"
+
+	"github.com/distribution/reference"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/fleet"
+)
+
+var runtimeName = regexp.MustCompile(`^[A-Za-z0-9._-]{0,100}$`)
+
+func environmentID(r *http.Request) (int, error) {
+	id, err := strconv.ParseUint(r.PathValue("environmentId"), 10, 31)
+	if err != nil {
+		return 0, errNoEnvironment
+	}
+	return int(id), nil
+}
+
+// requestedEnvironment checks the id in a body.
+func requestedEnvironment(id *int) (int, error) {
+	const field = "executionEnvironmentId"
+	if err := required(field, id); err != nil {
+		return 0, err
+	}
+	return *id, checkRange(field, *id, 0, math.MaxInt32)
+}
+
+func withoutBody(err error) error {
+	if errors.Is(err, fleet.ErrUnknownEnvironment) {
+		return errNoEnvironment
+	}
+	return err
+}
+
+// environmentAnswer is Poseidon's unless the client asks for the pool.
+type environmentAnswer struct {
+	client.Environment
+	Pool *client.Pool `json:"pool,omitempty"`
+}
+
+// environmentView reads the parameters of the routes that show environments.
+func environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environmentAnswer, err error) {
+	q := queryOf(r)
+	fetch, withPool := q.flag("fetch", false), q.flag("pool", false)
+	return fetch, func(pool fleet.Pool) environmentAnswer {
+		answer := environmentAnswer{Environment: environmentOf(pool)}
+		if withPool {
+			answer.Pool = &answer.Environment.Pool
+		}
+		return answer
+	}, q.err
+}
+
+func (s *Server) listEnvironments(w http.ResponseWriter, r *http.Request) error {
+	fetch, view, err := environmentView(r)
+	if err != nil {
+		return err
+	}
+	pools, err := s.coordinator.Environments(r.Context(), fetch)
+	if err != nil {
+		return err
+	}
+	var list struct {
+		Environments []environmentAnswer `json:"executionEnvironments"`
+	}
+	if len(pools) > 0 { // Poseidon's empty list is null
+		list.Environments = each(pools, view)
+	}
+	return s.answer(w, r, list)
+}
+
+func (s *Server) getEnvironment(w http.ResponseWriter, r *http.Request) error {
+	id, idErr := environmentID(r)
+	fetch, view, err := environmentView(r)
+	if err := cmp.Or(idErr, err); err != nil {
+		return err
+	}
+	pool, err := s.coordinator.Environment(r.Context(), id, fetch)
+	if err != nil {
+		return withoutBody(err)
+	}
+	return s.answer(w, r, view(pool))
+}
+
+// environmentRequest tells a missing pool size from 0, which would empty the pool.
+type environmentRequest struct {
+	client.EnvironmentSpec
+	PoolSize *int `json:"prewarmingPoolSize"`
+}
+
+func (s *Server) putEnvironment(w http.ResponseWriter, r *http.Request) error {
+	id, err := environmentID(r)
+	if err != nil {
+		return err
+	}
+	var request environmentRequest
+	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+		return err
+	}
+	environment, err := request.environment(id)
+	if err != nil {
+		return err
+	}
+	created, err := s.coordinator.PutEnvironment(r.Context(), environment)
+	if err != nil {
+		return err
+	}
+	if created {
+		w.WriteHeader(http.StatusCreated)
+		return nil
+	}
+	return noContent(w)
+}
+
+func (r environmentRequest) environment(id int) (fleet.Environment, error) {
+	if err := cmp.Or(checkImage(r.Image), required("prewarmingPoolSize", r.PoolSize)); err != nil {
+		return fleet.Environment{}, err
+	}
+	e := fleet.Environment{
+		ID: id, Image: r.Image, PoolSize: *r.PoolSize, MaxPoolSize: r.MaxPoolSize, CPUMHz: r.CPULimit, MemoryMB: r.MemoryLimit,
+		Network: r.NetworkAccess, Ports: r.ExposedPorts, Runtime: r.Runtime,
+	}
+	if e.MemoryMB < fleet.MinMemoryMB {
+		return e, badRequest("memoryLimit: %d MB is below the minimum of %d MB", e.MemoryMB, fleet.MinMemoryMB)
+	}
+	if !runtimeName.MatchString(e.Runtime) {
+		return e, badRequest("runtime: %.40q is not the name of a runtime", e.Runtime)
+	}
+	err := cmp.Or(
+		checkRange("prewarmingPoolSize", e.PoolSize, 0, maxPoolSize),
+		checkRange("maxPoolSize", cmp.Or(e.MaxPoolSize, e.PoolSize), e.PoolSize, maxPoolSize),
+		checkRange("cpuLimit", e.CPUMHz, 1, maxCPUMHz),
+		checkRange("memoryLimit", e.MemoryMB, fleet.MinMemoryMB, maxMemoryMB),
+		checkCount("exposedPorts", len(e.Ports), maxPorts),
+	)
+	for i := 0; err == nil && i < len(e.Ports); i++ {
+		err = checkRange(fmt.Sprintf("exposedPorts[%d]", i), e.Ports[i], 1, math.MaxUint16)
+	}
+	return e, err
+}
+
+// checkImage also keeps out "${…}", which Nomad would interpolate.
+func checkImage(image string) error {
+	if image == "" {
+		return badRequest("image: is required")
+	}
+	if _, err := reference.ParseAnyReference(image); err != nil {
+		return badRequest("image: %.100q is not the name of an image: %.200s", image, err.Error())
+	}
+	return nil
+}
+
+func (s *Server) deleteEnvironment(w http.ResponseWriter, r *http.Request) error {
+	id, err := environmentID(r)
+	if err != nil {
+		return err
+	}
+	if err := s.coordinator.DeleteEnvironment(r.Context(), id); err != nil {
+		return withoutBody(err)
+	}
+	return noContent(w)
+}
+
+func (s *Server) statistics(w http.ResponseWriter, r *http.Request) error {
+	pools, err := s.coordinator.Environments(r.Context(), false)
+	if err != nil {
+		return err
+	}
+	statistics := map[int]client.PoolStatistics{}
+	for _, pool := range pools {
+		statistics[pool.ID] = client.PoolStatistics{ID: pool.ID, PrewarmingPoolSize: pool.PoolSize, IdleRunners: pool.Idle, UsedRunners: pool.Used}
+	}
+	return s.answer(w, r, statistics)
+}

@@ -1,0 +1,47 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+
+	"nereus/coordinator/internal/control"
+)
+
+func (s *Server) events(w http.ResponseWriter, r *http.Request) error {
+	// A browser that reconnects repeats its first URL, so the header is the newer of the two.
+	cursor, err := s.coordinator.Events().After(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
+	if err != nil {
+		return badRequest("after: %v", err)
+	}
+	ctx, cancel := until(r.Context(), s.lifetime.draining)
+	defer cancel()
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("X-Accel-Buffering", "no")
+	feed := s.timed(w, r)
+	for events := []control.Event(nil); ctx.Err() == nil; events = nextEvents(ctx, cursor) {
+		if _, err := feed.Write(formatEvents(events)); err != nil || feed.connection.Flush() != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// nextEvents returns none when the feed has been quiet for so long that a proxy might close it.
+func nextEvents(ctx context.Context, cursor *control.Cursor) []control.Event {
+	ctx, cancel := context.WithTimeout(ctx, maxPingInterval)
+	defer cancel()
+	events, _ := cursor.Read(ctx)
+	return events
+}
+
+func formatEvents(events []control.Event) (text []byte) {
+	if len(events) == 0 {
+		return []byte(":\n\n")
+	}
+	for _, event := range events {
+		text = fmt.Appendf(text, "id: %s\nevent: verdict\ndata: %s\n\n", event.ID, encoded(eventOf(event)))
+	}
+	return text
+}

@@ -1,0 +1,160 @@
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/execution"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+func (s *Server) execute(w http.ResponseWriter, r *http.Request) error {
+	var request client.ExecuteRequest
+	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+		return err
+	}
+	runner := s.addressed(r)
+	key, keyErr := idempotencyKey(r)
+	prepare, err := prepareOf(runner.ID, key, request)
+	if err := cmp.Or(keyErr, err); err != nil {
+		return err
+	}
+	if _, err := runner.Prepare(r.Context(), prepare); err != nil {
+		if wire.CodeOf(err) == wire.Conflict && key != "" {
+			return errKeyReused
+		}
+		return err
+	}
+	prepared := client.Prepared{WebSocketURL: webSocketURL(r, runner.ID, prepare.ID)}
+	if request.Detached {
+		prepared.ExecutionID = prepare.ID
+	}
+	return s.answer(w, r, prepared)
+}
+
+// prepareOf derives the id from the key, so that the runner itself recognises a repetition, whichever coordinator asks.
+func prepareOf(runnerID, key string, request client.ExecuteRequest) (wire.Prepare, error) {
+	spec, err := specOf("", request.Program)
+	if err != nil {
+		return wire.Prepare{}, err
+	}
+	spec.Pipes, spec.Size, spec.Detached = request.Pipes, wire.Size(request.TerminalSize), request.Detached
+	if spec.Pipes && spec.Size != (wire.Size{}) {
+		return wire.Prepare{}, badRequest("terminalSize: a program on pipes has no terminal")
+	}
+	if key == "" {
+		return wire.Prepare{ID: uuid.NewString(), Spec: spec}, nil
+	}
+	id := uuid.NewSHA1(uuid.NameSpaceURL, []byte(runnerID+"\x00"+key))
+	return wire.Prepare{ID: id.String(), Digest: digest(spec), Spec: spec}, nil
+}
+
+func webSocketURL(r *http.Request, runnerID, executionID string) string {
+	address := url.URL{
+		Scheme: "ws", Host: r.Host, Path: client.BasePath + "/runners/" + runnerID + "/websocket", RawQuery: "executionID=" + executionID,
+	}
+	if r.TLS != nil {
+		address.Scheme = "wss"
+	}
+	return address.String()
+}
+
+// getExecution reads the driver's record, so it works after the runner's end and does not count as activity.
+func (s *Server) getExecution(w http.ResponseWriter, r *http.Request) error {
+	runner, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
+	if err != nil {
+		return err
+	}
+	id := r.PathValue("executionId")
+	switch record, found := findExecution(runner, id); {
+	case found:
+		return s.answer(w, r, executionOf(record))
+	case runner.Linked:
+		return refuse(http.StatusNotFound, "runner %s has no execution %.100q", runner.ID, id)
+	case runner.Verdict != nil:
+		return &control.GoneError{RunnerID: runner.ID, Verdict: runner.Verdict}
+	default:
+		return fmt.Errorf("%w: the driver of node %s cannot be asked", fleet.ErrNodeUnreachable, runner.NodeName)
+	}
+}
+
+func findExecution(runner control.Record, id string) (link.Execution, bool) {
+	if i := slices.IndexFunc(runner.Executions, func(e link.Execution) bool { return e.ID == id }); i >= 0 {
+		return runner.Executions[i], true
+	}
+	return link.Execution{}, false
+}
+
+func (s *Server) output(w http.ResponseWriter, r *http.Request) error {
+	q := queryOf(r)
+	from := q.offsets()
+	if q.err != nil {
+		return q.err
+	}
+	output := client.Output{
+		Stdout: client.Excerpt{Content: []byte{}, Next: from.Stdout},
+		Stderr: client.Excerpt{Content: []byte{}, Next: from.Stderr},
+	}
+	record, err := s.addressed(r).Peek(r.Context(), r.PathValue("executionId"), from, func(piece execution.Output) error {
+		if piece.Stream == wire.Stderr {
+			return extend(&output.Stderr, piece)
+		}
+		return extend(&output.Stdout, piece)
+	})
+	if err != nil {
+		return err
+	}
+	output.Execution = executionOf(record)
+	return s.answer(w, r, output)
+}
+
+// extend keeps an excerpt in one piece: what came before a gap counts as lost with it.
+func extend(excerpt *client.Excerpt, piece execution.Output) error {
+	if piece.Lost > 0 {
+		excerpt.Lost += int64(len(excerpt.Content)) + piece.Lost
+		excerpt.Content = excerpt.Content[:0]
+	}
+	if len(excerpt.Content) > maxRunOutput {
+		return wire.Failf(wire.Internal, "the runner sent more output than it may retain")
+	}
+	excerpt.Content = append(excerpt.Content, piece.Data...)
+	excerpt.Next = piece.Offset + int64(len(piece.Data))
+	return nil
+}
+
+func (s *Server) cancel(w http.ResponseWriter, r *http.Request) error {
+	record, err := s.control(r, wire.Control{Cancel: true})
+	if err != nil {
+		return err
+	}
+	return s.answer(w, r, executionOf(record))
+}
+
+func (s *Server) signal(w http.ResponseWriter, r *http.Request) error {
+	var request client.SignalRequest
+	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+		return err
+	}
+	number, err := signalNumber(request.Signal)
+	if err != nil {
+		return err
+	}
+	if _, err := s.control(r, wire.Control{Signal: number}); err != nil {
+		return err
+	}
+	return noContent(w)
+}
+
+func (s *Server) control(r *http.Request, action wire.Control) (link.Execution, error) {
+	action.ID = r.PathValue("executionId")
+	return s.addressed(r).Control(r.Context(), action)
+}

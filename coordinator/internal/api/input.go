@@ -1,0 +1,109 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/coder/websocket"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/execution"
+	"nereus/shared/wire"
+)
+
+const maxCloseReason = 123 // bytes, by the WebSocket protocol
+
+// inputReader passes a client's frames to its program.
+type inputReader struct {
+	socket  *websocket.Conn
+	program *execution.Attachment
+	// control makes text frames commands; otherwise they are stdin, as binary frames always are.
+	control bool
+	heard   func()
+	buffer  []byte
+}
+
+// run returns when the client has gone.
+func (in *inputReader) run(ctx context.Context) {
+	in.socket.SetReadLimit(-1) // stdin is streamed, so a frame may have any size
+	for {
+		kind, frame, err := in.socket.Reader(context.Background())
+		if err != nil {
+			return
+		}
+		if in.control && kind == websocket.MessageText {
+			err = in.obey(ctx, frame)
+		} else {
+			err = in.forward(frame)
+		}
+		if refusal, ok := errors.AsType[*client.Error](err); ok {
+			reason := refusal.Message[:min(len(refusal.Message), maxCloseReason)]
+			_ = in.socket.Close(websocket.StatusPolicyViolation, strings.ToValidUTF8(reason, ""))
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (in *inputReader) forward(frame io.Reader) error {
+	if in.buffer == nil {
+		in.buffer = make([]byte, 32<<10)
+	}
+	for {
+		n, err := frame.Read(in.buffer)
+		in.program.Write(in.buffer[:n])
+		in.heard()
+		if err == io.EOF { //nolint:errorlint // only the bare value is a frame's end
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (in *inputReader) obey(ctx context.Context, frame io.Reader) error {
+	text, err := io.ReadAll(io.LimitReader(frame, maxRequestSize+1))
+	if err != nil {
+		return err
+	}
+	command, action, err := parseControl(text)
+	switch {
+	case err != nil:
+		return err
+	case command.Type == client.ControlInput:
+		in.program.Write([]byte(command.Data))
+	case command.Type == client.ControlEOF:
+		in.program.CloseInput()
+	default:
+		// It fails only when the program or the stream has ended, which the last message says.
+		_ = in.program.Control(ctx, action)
+	}
+	in.heard()
+	return nil
+}
+
+// parseControl returns a command, with its action if it is not about input.
+func parseControl(text []byte) (command client.Control, action wire.Control, err error) {
+	if len(text) > maxRequestSize {
+		return command, action, badRequest("a control message is over the limit of %d MiB", maxRequestSize>>20)
+	}
+	if err := decodeBody(text, &command); err != nil {
+		return command, action, err
+	}
+	switch command.Type {
+	case client.ControlInput, client.ControlEOF:
+	case client.ControlCancel:
+		action.Cancel = true
+	case client.ControlResize:
+		action.Resize = &wire.Size{Rows: command.Rows, Columns: command.Columns}
+	case client.ControlSignal:
+		action.Signal, err = signalNumber(command.Signal)
+	default:
+		err = badRequest("type: want stdin, eof, signal, resize or cancel, got %.40q", command.Type)
+	}
+	return command, action, err
+}

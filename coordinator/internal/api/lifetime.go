@@ -1,0 +1,83 @@
+package api
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// farewell is how long the executions that a shutdown ends get to tell their clients and kill their programs.
+const farewell = 3 * time.Second
+
+// lifetime counts the requests under way, and takes them through the stages of a shutdown.
+type lifetime struct {
+	// draining ends when the shutdown begins, working when it stops waiting for executions, and tidying at its end.
+	draining, working, tidying             context.Context
+	beginDrain, stopWorking, finishTidying context.CancelFunc
+
+	mu     sync.Mutex
+	active int           // guarded by mu
+	idle   chan struct{} // signalled when active falls to 0
+}
+
+func newLifetime() *lifetime {
+	l := &lifetime{idle: make(chan struct{}, 1)}
+	l.tidying, l.finishTidying = context.WithCancel(context.Background())
+	l.working, l.stopWorking = context.WithCancel(l.tidying)
+	l.draining, l.beginDrain = context.WithCancel(l.working)
+	return l
+}
+
+func (l *lifetime) enter() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.active++
+}
+
+func (l *lifetime) leave() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.active--; l.active == 0 {
+		select {
+		case l.idle <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (l *lifetime) end(ctx context.Context) error {
+	defer l.finishTidying()
+	l.beginDrain()
+	err := l.awaitIdle(ctx)
+	l.stopWorking()
+	last, cancel := context.WithTimeout(l.tidying, farewell)
+	defer cancel()
+	_ = l.awaitIdle(last)
+	return err
+}
+
+func (l *lifetime) awaitIdle(ctx context.Context) error {
+	for {
+		l.mu.Lock()
+		active := l.active
+		l.mu.Unlock()
+		if active == 0 {
+			return nil
+		}
+		select {
+		case <-l.idle:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// until returns a context that also ends with stage.
+func until(ctx, stage context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(stage, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -1,0 +1,70 @@
+package api
+
+import (
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+)
+
+const anyEnvironment = -1
+
+type runnerFilter struct {
+	environment int
+	state       link.State
+	labels      [][2]string
+	after       string
+}
+
+func (q *query) runnerFilter() runnerFilter {
+	filter := runnerFilter{
+		environment: int(q.number("executionEnvironmentId", anyEnvironment, 0, math.MaxInt32)),
+		state:       link.State(q.Get("state")), after: q.Get("after"),
+	}
+	if !slices.Contains([]link.State{"", link.Starting, link.Idle, link.Claimed, link.Ended}, filter.state) {
+		q.fail(badRequest("state: want starting, idle, claimed or ended, got %.40q", filter.state))
+	}
+	q.fail(checkCount("label", len(q.Values["label"]), maxLabels))
+	for _, label := range q.Values["label"] {
+		name, value, ok := strings.Cut(label, "=")
+		if !ok {
+			q.fail(badRequest("label: want NAME=VALUE, got %.40q", label))
+		}
+		filter.labels = append(filter.labels, [2]string{name, value})
+	}
+	return filter
+}
+
+func (f runnerFilter) matches(runner fleet.Runner) bool {
+	for _, label := range f.labels {
+		if runner.Lease == nil {
+			return false
+		}
+		if value, ok := runner.Lease.Labels[label[0]]; !ok || value != label[1] {
+			return false
+		}
+	}
+	return runner.Runner && runner.ID > f.after &&
+		(f.environment == anyEnvironment || f.environment == runner.Environment) && (f.state == "" || f.state == runner.State)
+}
+
+// listRunners pages by id, so that runners which come and go between two pages shift no others.
+func (s *Server) listRunners(w http.ResponseWriter, r *http.Request) error {
+	q := queryOf(r)
+	filter, limit := q.runnerFilter(), int(q.number("limit", defaultPageSize, 1, maxPageSize))
+	if q.err != nil {
+		return q.err
+	}
+	runners := s.coordinator.Runners(filter.matches)
+	slices.SortFunc(runners, func(a, b fleet.Runner) int { return strings.Compare(a.ID, b.ID) })
+	var page client.RunnerPage
+	if len(runners) > limit {
+		runners, page.Next = runners[:limit], runners[limit-1].ID
+	}
+	page.Runners = each(runners, func(runner fleet.Runner) client.Runner { return runnerOf(runner.Task) })
+	return s.answer(w, r, page)
+}

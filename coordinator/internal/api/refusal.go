@@ -1,0 +1,72 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/execution"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/wire"
+)
+
+var (
+	errShuttingDown = &client.Error{Status: http.StatusServiceUnavailable, Message: "the coordinator is shutting down"}
+	errKeyReused    = &client.Error{Status: http.StatusUnprocessableEntity, Message: client.IdempotencyHeader + ": was used for a different request"}
+	// errNoEnvironment has no body, as Poseidon's 404s on the routes of environments have none.
+	errNoEnvironment = &client.Error{Status: http.StatusNotFound}
+)
+
+var answersByError = []struct {
+	err    error
+	status int
+	code   client.ErrorCode
+}{
+	{fleet.ErrUnknownEnvironment, http.StatusNotFound, ""},
+	{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
+	{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
+	{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
+	// Never a 410: CodeOcean answers that by grading on a new, empty runner.
+	{fleet.ErrNodeUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
+	{execution.ErrUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
+}
+
+var statusByCode = map[wire.Code]int{
+	wire.Invalid:     http.StatusBadRequest,
+	wire.NotFound:    http.StatusNotFound,
+	wire.TooLarge:    http.StatusRequestEntityTooLarge,
+	wire.BadPath:     http.StatusFailedDependency,
+	wire.TooMany:     http.StatusTooManyRequests,
+	wire.Unsupported: http.StatusNotImplemented,
+	wire.Unavailable: http.StatusServiceUnavailable,
+}
+
+// refusalOf returns what a client is told of an error.
+func refusalOf(err error) client.Error {
+	refusal := classify(err)
+	if refusal.Status >= http.StatusInternalServerError {
+		refusal.Code = cmp.Or(refusal.Code, client.Unknown)
+	}
+	return refusal
+}
+
+func classify(err error) client.Error {
+	if errors.Is(err, fleet.ErrKeyReused) {
+		return *errKeyReused
+	}
+	if own, ok := errors.AsType[*client.Error](err); ok {
+		return *own
+	}
+	message := cmp.Or(err.Error(), "the runner gave no reason")
+	if _, gone := errors.AsType[*control.GoneError](err); gone {
+		return client.Error{Status: http.StatusGone, Message: message}
+	}
+	for _, answer := range answersByError {
+		if errors.Is(err, answer.err) {
+			return client.Error{Status: answer.status, Message: message, Code: answer.code}
+		}
+	}
+	return client.Error{Status: cmp.Or(statusByCode[wire.CodeOf(err)], http.StatusInternalServerError), Message: message}
+}

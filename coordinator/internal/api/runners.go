@@ -1,0 +1,89 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+)
+
+// claimRequest tells a missing environment from environment 0.
+type claimRequest struct {
+	client.ClaimRequest
+	Environment *int `json:"executionEnvironmentId"`
+}
+
+func (c claimRequest) claim(key string) (fleet.Claim, error) {
+	environment, environmentErr := requestedEnvironment(c.Environment)
+	inactivity, inactivityErr := inactivityOf(&c.InactivityTimeout)
+	claim := fleet.Claim{Environment: environment, Inactivity: inactivity, Labels: link.Labels(c.Labels)}
+	if key != "" {
+		claim.Key, claim.Digest = digest(key), digest(c)
+	}
+	return claim, cmp.Or(environmentErr, inactivityErr, checkLabels(c.Labels))
+}
+
+func inactivityOf(seconds *int) (time.Duration, error) {
+	const field = "inactivityTimeout"
+	if err := required(field, seconds); err != nil {
+		return 0, err
+	}
+	return time.Duration(*seconds) * time.Second, checkRange(field, *seconds, 0, maxSeconds)
+}
+
+func (s *Server) claim(w http.ResponseWriter, r *http.Request) error {
+	var request claimRequest
+	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+		return err
+	}
+	key, keyErr := idempotencyKey(r)
+	claim, err := request.claim(key)
+	if err := cmp.Or(keyErr, err); err != nil {
+		return err
+	}
+	answered := false
+	err = s.coordinator.Claim(r.Context(), claim, func(runner link.Task) error {
+		answered = true
+		answer := client.Claim{RunnerID: runner.ID, MappedPorts: each(runner.Ports, portOf)}
+		return cmp.Or(writeJSON(w, s.timed(w, r), http.StatusOK, answer), http.NewResponseController(w).Flush())
+	})
+	if answered {
+		return nil
+	}
+	return err
+}
+
+func (s *Server) release(w http.ResponseWriter, r *http.Request) error {
+	if err := s.coordinator.Release(r.Context(), r.PathValue("runnerId")); err != nil {
+		return err
+	}
+	return noContent(w)
+}
+
+func (s *Server) changeRunner(w http.ResponseWriter, r *http.Request) error {
+	var change struct {
+		InactivityTimeout *int `json:"inactivityTimeout"`
+	}
+	if err := s.readBody(w, r, maxRequestSize, &change); err != nil {
+		return err
+	}
+	timeout, err := inactivityOf(change.InactivityTimeout)
+	if err != nil {
+		return err
+	}
+	if _, err := s.coordinator.SetInactivity(r.Context(), r.PathValue("runnerId"), timeout); err != nil {
+		return err
+	}
+	return noContent(w)
+}
+
+func (s *Server) getRunner(w http.ResponseWriter, r *http.Request) error {
+	record, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
+	if err != nil {
+		return err
+	}
+	return s.answer(w, r, runnerWithExecutions(record))
+}

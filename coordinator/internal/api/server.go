@@ -1,0 +1,172 @@
+// Package api serves the coordinator's HTTP API: Poseidon's routes unchanged, and what Nereus adds to them.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/execution"
+)
+
+const defaultClientTimeout = 2 * time.Minute
+
+// Options configure a Server. The zero value serves everybody.
+type Options struct {
+	Token string
+	// PoolThreshold is the share of idle runners under which a pool makes GET /health fail.
+	PoolThreshold float64
+	// ClientTimeout is how long a client may answer no ping, or stall a transfer, before it is dropped.
+	ClientTimeout time.Duration
+	Logger        hclog.Logger
+	// Routes are served behind the token and OpenRoutes without it. Their keys are patterns of http.ServeMux.
+	Routes, OpenRoutes map[string]http.Handler
+}
+
+// Server is the API's http.Handler.
+type Server struct {
+	coordinator *control.Coordinator
+	options     Options
+	log         hclog.Logger
+	mux         *http.ServeMux
+	lifetime    *lifetime
+}
+
+// handler serves a route. It returns an error only before it has begun its answer.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// New returns the API of a coordinator.
+func New(coordinator *control.Coordinator, options Options) *Server {
+	options.ClientTimeout = cmp.Or(options.ClientTimeout, defaultClientTimeout)
+	s := &Server{coordinator: coordinator, options: options, log: options.Logger, mux: http.NewServeMux(), lifetime: newLifetime()}
+	if s.log == nil {
+		s.log = hclog.NewNullLogger()
+	}
+	door := newDoor(options.Token)
+	for _, route := range s.routes() {
+		handler := s.answering(route.serve)
+		if !route.open {
+			handler = door.guard(handler)
+		}
+		s.mux.Handle(route.method+" "+client.BasePath+route.path, handler)
+	}
+	for pattern, handler := range options.Routes {
+		s.mux.Handle(pattern, door.guard(handler))
+	}
+	for pattern, handler := range options.OpenRoutes {
+		s.mux.Handle(pattern, handler)
+	}
+	return s
+}
+
+type route struct {
+	method, path string
+	serve        handler
+	open         bool
+}
+
+func (s *Server) routes() []route {
+	const (
+		get, put, post, patch, del = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodPatch, http.MethodDelete
+
+		environment = "/execution-environments/{environmentId}"
+		runner      = "/runners/{runnerId}"
+		program     = runner + "/executions/{executionId}"
+	)
+	return []route{
+		{get, "/health", s.health, true},
+		{get, "/version", s.version, true},
+		{get, "/live", s.live, true},
+		{get, "/ready", s.ready, true},
+		{get, "/openapi.yaml", s.openAPI, false},
+		{get, "/status", s.status, false},
+		{get, "/events", s.events, false},
+		{get, "/lookup/{id...}", s.lookup, false},
+
+		{get, "/statistics/execution-environments", s.statistics, false},
+		{get, "/execution-environments", s.listEnvironments, false},
+		{get, environment, s.getEnvironment, false},
+		{put, environment, s.putEnvironment, false},
+		{del, environment, s.deleteEnvironment, false},
+
+		{post, "/runners", s.newWork(s.claim), false},
+		{get, "/runners", s.listRunners, false},
+		{get, runner, s.getRunner, false},
+		{patch, runner, s.changeRunner, false},
+		{del, runner, s.release, false},
+
+		{patch, runner + "/files", s.updateFiles, false},
+		{get, runner + "/files", s.listFiles, false},
+		{get, runner + "/files/raw", s.download, false},
+		{put, runner + "/files/raw", s.upload, false},
+
+		{post, runner + "/execute", s.newWork(s.execute), false},
+		{get, runner + "/websocket", s.attach, false},
+		{get, program, s.getExecution, false},
+		{del, program, s.cancel, false},
+		{get, program + "/output", s.output, false},
+		{post, program + "/signal", s.signal, false},
+
+		{post, "/run", s.newWork(s.run), false},
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	if handler, pattern := s.mux.Handler(r); pattern == "" {
+		handler.ServeHTTP(bodiless{w}, r)
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+// bodiless drops the text of the router's own 404 and 405, which Poseidon sends without a body.
+type bodiless struct{ http.ResponseWriter }
+
+func (bodiless) Write(text []byte) (int, error) { return len(text), nil }
+
+func (s *Server) answering(serve handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.lifetime.enter()
+		defer s.lifetime.leave()
+		err := serve(w, r)
+		if err == nil {
+			return
+		}
+		_, deliberate := errors.AsType[*client.Error](err)
+		if !deliberate && r.Context().Err() == nil && refusalOf(err).Status >= http.StatusInternalServerError {
+			s.log.Warn("request failed", "route", r.Pattern, "runner_id", hclog.Quote(r.PathValue("runnerId")), "error", hclog.Quote(err.Error()))
+		}
+		WriteError(w, err)
+	})
+}
+
+// newWork refuses what a shutdown would have to wait for.
+func (s *Server) newWork(serve handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if s.lifetime.draining.Err() != nil {
+			return errShuttingDown
+		}
+		return serve(w, r)
+	}
+}
+
+// Shutdown refuses new claims, executions and runs, and waits for the requests and executions under way. When the context
+// ends first, it ends those executions and returns the context's error. Call it before the http.Server's Shutdown, which
+// does not know of WebSockets.
+func (s *Server) Shutdown(ctx context.Context) error { return s.lifetime.end(ctx) }
+
+func (s *Server) runner(id string) execution.Runner {
+	return execution.Runner{Coordinator: s.coordinator, ID: id}
+}
+
+func (s *Server) addressed(r *http.Request) execution.Runner {
+	return s.runner(r.PathValue("runnerId"))
+}

@@ -1,0 +1,203 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"nereus/coordinator/internal/control"
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+// ackAfter is how much output is passed on before it is acknowledged. It spares a short program every acknowledgement,
+// and must stay well below what the supervisor holds before it makes a program wait.
+const ackAfter = 32 << 10
+
+// ErrSuperseded ends the attachment to a detached program when another client attaches.
+var ErrSuperseded = errors.New("another client has attached")
+
+// Attachment is one client's hold on a program. One goroutine follows it while another gives it input.
+type Attachment struct {
+	Pipes, Detached bool
+
+	runner  Runner
+	request wire.Attach
+	input   *input
+
+	// These belong to the goroutine that follows.
+	conn   *wire.Conn
+	output cursor
+	acked  int64
+	record link.Execution // has a verdict once the program has ended
+}
+
+// Attach connects to a prepared or detached program, whose output then begins at from. The caller calls Close.
+func (r Runner) Attach(ctx context.Context, id string, from wire.Offsets) (*Attachment, error) {
+	return r.attach(ctx, wire.Attach{ID: id, From: from})
+}
+
+// Start prepares a program and attaches to it in one step. The caller calls Close.
+func (r Runner) Start(ctx context.Context, prepare wire.Prepare) (*Attachment, error) {
+	return r.attach(ctx, wire.Attach{ID: prepare.ID, Prepare: &prepare})
+}
+
+func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, error) {
+	request.Session = wire.Session{Coordinator: r.Coordinator.Instance(), ID: uuid.NewString()}
+	a := &Attachment{runner: r, request: request, input: newInput(), output: cursor{next: request.From}}
+	// Once the request may have arrived, the program may run, and giving up would leave it without a client.
+	open := r.Coordinator.Open
+	openThenResume := func(ctx context.Context, runnerID string) (*wire.Conn, error) {
+		defer func() { open = r.Coordinator.Resume }()
+		return open(ctx, runnerID)
+	}
+	err := r.retry(ctx, openThenResume, time.Now().Add(patience), func(conn *wire.Conn) error {
+		accepted, err := a.connect(conn)
+		a.Pipes, a.Detached = accepted.Pipes, accepted.Detached
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// connect attaches on a new connection, at the offsets reached so far.
+func (a *Attachment) connect(conn *wire.Conn) (accepted wire.Attached, err error) {
+	a.request.From, a.acked = a.output.next, a.output.total()
+	if err := conn.Send(a.request); err != nil {
+		return accepted, err
+	}
+	frame, err := conn.Receive()
+	switch {
+	case err != nil:
+	case frame.Kind == link.KindExecution: // the runner has ended meanwhile
+		err = a.end(frame)
+	default:
+		accepted, err = wire.Decode[wire.Attached](frame)
+	}
+	if err != nil {
+		return accepted, err
+	}
+	a.conn, a.request.Prepare = conn, nil
+	a.input.moveTo(conn, accepted.Received)
+	return accepted, nil
+}
+
+// Follow passes the program's output to the sink, each byte once and in order, and returns the record with its verdict.
+// It waits through breaks of the link until the node counts as lost.
+func (a *Attachment) Follow(ctx context.Context, sink Sink) (link.Execution, error) {
+	defer a.input.abandon()
+	// The first attempt continues on the connection that attached.
+	attached := a.conn
+	open := func(ctx context.Context, runnerID string) (*wire.Conn, error) {
+		if attached != nil {
+			return attached, nil
+		}
+		return a.runner.Coordinator.Resume(ctx, runnerID)
+	}
+	err := a.runner.retry(ctx, open, time.Time{}, func(conn *wire.Conn) error {
+		if attached == nil {
+			if _, err := a.connect(conn); err != nil {
+				return err
+			}
+		}
+		attached = nil
+		return a.receive(sink)
+	})
+	if ending, ended := CutOff(err); ended {
+		a.record, err = link.Execution{ID: a.request.ID, RunnerID: a.runner.ID, Phase: wire.Ended, Verdict: &ending}, nil
+	}
+	return a.runner.Coordinator.Refine(a.record), err
+}
+
+func (a *Attachment) receive(sink Sink) error {
+	for a.record.Verdict == nil {
+		frame, err := a.conn.Receive()
+		switch {
+		case err != nil:
+		case frame.Kind == wire.KindChunk:
+			err = a.pass(frame, sink)
+		case frame.Kind == wire.KindAck:
+			var ack wire.Ack
+			ack, err = wire.Decode[wire.Ack](frame)
+			a.input.acknowledge(ack.Stdin)
+		default:
+			err = a.end(frame)
+		}
+		if err != nil {
+			return a.interpret(err)
+		}
+	}
+	return nil
+}
+
+// interpret tells the two meanings of a Conflict apart. Only this session can attach to a program that is not detached,
+// so there it is one of its own earlier attempts that arrived late.
+func (a *Attachment) interpret(err error) error {
+	switch {
+	case wire.CodeOf(err) != wire.Conflict:
+		return err
+	case a.Detached:
+		return callersError{ErrSuperseded}
+	default:
+		return wire.Failf(wire.Unavailable, "%v", err)
+	}
+}
+
+func (a *Attachment) pass(frame wire.Frame, sink Sink) error {
+	if err := a.output.pass(frame, sink); err != nil {
+		return err
+	}
+	if total := a.output.total(); total-a.acked >= ackAfter {
+		a.acked = total
+		// A failure shows in the next Receive, after the frames that have arrived.
+		_ = a.conn.Send(wire.Ack(a.output.next))
+	}
+	return nil
+}
+
+func (a *Attachment) end(frame wire.Frame) error {
+	record, err := wire.Decode[link.Execution](frame)
+	if err != nil {
+		return err
+	}
+	if record.Verdict == nil {
+		return fmt.Errorf("%w: execution %s ended without a verdict", wire.ErrProtocol, a.request.ID)
+	}
+	a.record = record
+	return nil
+}
+
+// Write gives the program input, and waits while it does not read. Input after the end of either is dropped.
+func (a *Attachment) Write(data []byte) { a.input.write(data) }
+
+// CloseInput ends the program's input.
+func (a *Attachment) CloseInput() { a.input.close() }
+
+// InputBlocked reports whether Write is waiting for the program.
+func (a *Attachment) InputBlocked() bool { return a.input.isBlocked() }
+
+// Control cancels, signals or resizes the program, waiting through breaks of the link.
+func (a *Attachment) Control(ctx context.Context, action wire.Control) error {
+	action.ID = a.request.ID
+	err := a.runner.persist(ctx, exchange(action, new(link.Execution)))
+	if _, gone := errors.AsType[*control.GoneError](err); gone {
+		return nil
+	}
+	return err
+}
+
+// Close gives up the hold, after Follow has returned or in its place. It kills a program that still runs and is not
+// detached, and keeps trying while the link is broken.
+func (a *Attachment) Close(ctx context.Context) error {
+	a.input.abandon()
+	_ = a.conn.Close()
+	if a.Detached || a.record.Verdict != nil {
+		return nil
+	}
+	return a.Control(ctx, wire.Control{Cancel: true})
+}

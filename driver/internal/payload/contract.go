@@ -30,3 +30,7 @@ func Capabilities() []string {
 func Command(memoryLimit int64) []string {
 	return []string{BinaryPath, "serve", SocketDir + "/" + SocketName, strconv.FormatInt(memoryLimit, 10)}
 }
+
+// PauseCommand returns the entrypoint of a container that only holds namespaces until SIGTERM. It needs BinaryPath and
+// User, and no capability.
+func PauseCommand() []string { return []string{BinaryPath, "pause"} }

@@ -1,0 +1,182 @@
+package execution
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"nereus/driver/supervisor/internal/process"
+	"nereus/driver/supervisor/internal/stdio"
+	"nereus/shared/wire"
+)
+
+// execution is guarded by its registry's mu, which its methods expect to be held unless they run as a goroutine.
+type execution struct {
+	registry *Registry
+	changed  sync.Cond
+	status   wire.Status
+	pipes    bool
+
+	// Until it starts:
+	spec     wire.Spec
+	specSize int
+	expiry   *time.Timer
+
+	// While it runs:
+	family    *process.Family
+	streams   *stdio.Streams
+	cancel    chan struct{}
+	cancelled bool
+
+	input     input
+	outputs   [2]output
+	client    *client
+	delivered bool // its only client has been sent all of it
+}
+
+func newExecution(r *Registry, request wire.Prepare) *execution {
+	spec := request.Spec
+	e := &execution{
+		registry: r, spec: spec, specSize: sizeOf(spec), pipes: spec.Pipes,
+		status: wire.Status{
+			ID: request.ID, Digest: request.Digest, Summary: summarize(spec), Phase: wire.Prepared, Detached: spec.Detached,
+		},
+		outputs: [2]output{{stream: wire.Stdout, limit: r.budget.window}, {stream: wire.Stderr, limit: r.budget.window}},
+	}
+	e.changed.L = &r.mu
+	return e
+}
+
+func (e *execution) ended() bool { return e.status.Phase == wire.Ended }
+
+func (e *execution) idle() bool { return e.ended() && e.client == nil }
+
+func (e *execution) memory() int { return e.outputs[0].ring.Cap() + e.outputs[1].ring.Cap() }
+
+func (e *execution) snapshot() wire.Status {
+	status := e.status
+	status.Written = wire.Offsets{Stdin: e.input.ring.End(), Stdout: e.outputs[0].ring.End(), Stderr: e.outputs[1].ring.End()}
+	return status
+}
+
+// takeSpec ends the wait for a client.
+func (e *execution) takeSpec() wire.Spec {
+	if e.expiry != nil {
+		e.expiry.Stop()
+	}
+	spec := e.spec
+	e.spec, e.specSize, e.expiry = wire.Spec{}, 0, nil
+	return spec
+}
+
+func (e *execution) expire() {
+	e.registry.mu.Lock()
+	defer e.registry.mu.Unlock()
+	if e.status.Phase == wire.Prepared {
+		e.status.StartError = fmt.Sprintf("no client connected within %v", wire.PreparedLifetime)
+		e.end(process.Result{})
+		e.registry.forget(e)
+	}
+}
+
+func (e *execution) start(oomKills uint64) {
+	e.status.Phase, e.status.Started, e.status.OOMKills = wire.Running, time.Now(), oomKills
+	e.cancel = make(chan struct{})
+	e.registry.announce(e)
+	go e.run(e.takeSpec())
+}
+
+func (e *execution) run(spec wire.Spec) {
+	mu := &e.registry.mu
+	family, streams, err := e.registry.launch(spec)
+	mu.Lock()
+	if err != nil {
+		e.status.StartError = err.Error()
+		e.end(process.Result{})
+		mu.Unlock()
+		return
+	}
+	e.family, e.streams = family, streams
+	e.outputs[0].file, e.outputs[1].file = streams.Stdout, streams.Stderr
+	go e.pump(&e.outputs[0], streams.Stdout)
+	go e.pump(&e.outputs[1], streams.Stderr)
+	e.changed.Broadcast()
+	mu.Unlock()
+
+	result := family.Wait(process.Limits{Wall: spec.TimeLimit, CPU: spec.CPUTimeLimit}, e.cancel)
+
+	mu.Lock()
+	e.drain(&e.outputs[0])
+	e.drain(&e.outputs[1])
+	e.end(result)
+	mu.Unlock()
+	runtime.Gosched() // the client hears of the end before the streams are torn down
+	streams.Ended()
+}
+
+func (r *Registry) launch(spec wire.Spec) (*process.Family, *stdio.Streams, error) {
+	r.launching.Lock()
+	defer r.launching.Unlock()
+	program, err := resolve(spec, r.imageEnv, r.accounts.Current().For(spec.Privileged))
+	if err != nil {
+		return nil, nil, err
+	}
+	streams, err := stdio.Open(program.Account, spec.Pipes, spec.Size)
+	if err != nil {
+		return nil, nil, err
+	}
+	program.Stdio = streams.Child
+	family, err := r.launcher.Start(program)
+	if err != nil {
+		streams.Discard()
+		return nil, nil, err
+	}
+	streams.Started()
+	return family, streams, nil
+}
+
+func (e *execution) end(result process.Result) {
+	s := &e.status
+	s.Phase, s.Ended = wire.Ended, time.Now()
+	s.ExitCode, s.Signal, s.Kill, s.Usage = result.ExitCode, result.Signal, result.Kill, result.Usage
+	e.takeSpec()
+	e.family, e.streams = nil, nil
+	e.input.ring.Free()
+	e.registry.announce(e)
+	e.registry.trim(e)
+	e.changed.Broadcast()
+}
+
+func (e *execution) controlPrepared(request wire.Control) error {
+	if request.Resize != nil {
+		e.spec.Size = *request.Resize
+	}
+	if request.Cancel {
+		e.end(process.Result{Kill: wire.KilledOnRequest})
+	} else if request.Signal != 0 {
+		return wire.Failf(wire.Conflict, "execution %s has not started, so it cannot be signalled", request.ID)
+	}
+	return nil
+}
+
+func (e *execution) controlStarted(request wire.Control) {
+	for e.family == nil && !e.ended() {
+		e.changed.Wait()
+	}
+	if request.Resize != nil && !e.ended() {
+		_ = e.streams.Resize(*request.Resize) // fails only if the terminal is gone
+	}
+	if family := e.family; request.Signal != 0 && family != nil {
+		e.registry.mu.Unlock()
+		family.Signal(request.Signal)
+		e.registry.mu.Lock()
+	}
+	for request.Cancel && !e.ended() {
+		if !e.cancelled {
+			e.cancelled = true
+			close(e.cancel)
+		}
+		e.changed.Wait()
+	}
+}

@@ -1,0 +1,113 @@
+package execution
+
+import (
+	"io"
+
+	"nereus/driver/supervisor/internal/fdio"
+	"nereus/driver/supervisor/internal/ring"
+	"nereus/shared/wire"
+)
+
+// output is stdout or stderr.
+type output struct {
+	stream wire.Stream
+	file   *fdio.File // nil before the start, and once nothing can come of it
+	ring   ring.Ring
+	limit  int   // on the bytes held
+	acked  int64 // by the present client
+}
+
+// pump moves output into the ring while the program runs. Afterwards it reads on, so that background children neither
+// block nor die of SIGPIPE.
+func (e *execution) pump(o *output, file *fdio.File) {
+	mu := &e.registry.mu
+	mu.Lock()
+	for o.file != nil {
+		if e.room(o) == 0 {
+			e.changed.Wait()
+			continue
+		}
+		mu.Unlock()
+		err := file.WhenReadable(func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			return o.file == nil || !e.read(o, e.room(o))
+		})
+		mu.Lock()
+		if err != nil {
+			o.file = nil
+		}
+	}
+	mu.Unlock()
+	_, _ = io.Copy(io.Discard, file)
+	_ = file.Close()
+}
+
+// drain takes all that the ended program wrote, whatever the client's pace, and waits for no background child.
+func (e *execution) drain(o *output) {
+	if o.file != nil {
+		e.read(o, e.streams.Backlog(o.file))
+		o.file = nil
+	}
+}
+
+// read takes up to size bytes, and reports whether it stopped because no more had arrived.
+func (e *execution) read(o *output, size int) (starved bool) {
+	scratch := e.registry.scratch
+	for size > 0 {
+		n, err := o.file.TryRead(scratch[:min(size, len(scratch))])
+		if err != nil {
+			o.file = nil
+			return false
+		}
+		if n == 0 {
+			return true
+		}
+		e.append(o, scratch[:n])
+		size -= n
+	}
+	return false
+}
+
+// room is how much more the program may write before it must wait for its client.
+func (e *execution) room(o *output) int {
+	if e.status.Detached && e.client == nil {
+		return e.registry.budget.window
+	}
+	return max(0, o.limit-int(o.ring.End()-o.acked))
+}
+
+func (e *execution) append(o *output, data []byte) {
+	if e.status.Detached {
+		r := e.registry
+		if o.ring.Len()+len(data) > o.limit && o.limit < r.budget.retention && r.makeRoom(o.limit, e) {
+			o.limit *= 2
+		}
+		keepFrom := o.ring.End() + int64(len(data)-o.limit)
+		if e.client != nil {
+			keepFrom = min(keepFrom, o.acked)
+		}
+		o.ring.Discard(keepFrom)
+	}
+	o.ring.Write(data)
+	e.changed.Broadcast()
+}
+
+func (e *execution) acknowledge(o *output, offset int64) {
+	o.acked = max(o.acked, min(offset, o.ring.End()))
+	if !e.status.Detached {
+		o.ring.Discard(o.acked)
+	}
+}
+
+// queue holds a part of the output from an offset for the connection's next flush, and returns the offset after it. If
+// that part is no longer retained, it skips to what is.
+func (o *output) queue(conn *wire.Conn, from, until int64) int64 {
+	from = max(from, o.ring.Start())
+	if from >= until {
+		return from
+	}
+	data := o.ring.Peek(from, int(min(until-from, wire.MaxData)))
+	conn.QueueChunk(wire.Chunk{Stream: o.stream, Offset: from, Data: data})
+	return from + int64(len(data))
+}

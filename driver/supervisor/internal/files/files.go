@@ -1,0 +1,116 @@
+// Package files copies, deletes, lists and downloads, in a file system where a hostile user has been at work.
+//
+// It never lets the kernel follow a link. Root follows only the links that nobody else could have placed; at any other,
+// the operation starts again with the rights of the unprivileged account, and so reaches nothing that the account
+// could not. Nothing but regular files and directories is ever opened.
+package files
+
+import (
+	"errors"
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/driver/supervisor/internal/account"
+	"nereus/shared/wire"
+)
+
+// MaxConcurrent is how many operations may be in the kernel at once. Each takes a thread.
+const MaxConcurrent = 2
+
+// System is a runner's file system.
+type System struct {
+	workDir  string
+	accounts *account.Database
+	turns    chan struct{}
+}
+
+// New returns the file system in which relative paths start at workDir.
+func New(workDir string, accounts *account.Database) *System {
+	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent)}
+}
+
+// as runs work, which must not wait for the peer, with an account's rights to files.
+func (s *System) as(who account.Account, work func() error) error {
+	s.turns <- struct{}{}
+	defer func() { <-s.turns }()
+	if who.UID == 0 {
+		return work()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer func() {
+		if err := setIdentity(account.Account{}); err != nil {
+			panic(err) // this thread would start programs with the wrong groups
+		}
+	}()
+	if err := setIdentity(who); err != nil {
+		return err
+	}
+	return work()
+}
+
+// asRoot runs work on descriptors that are already open.
+func (s *System) asRoot(work func() error) error { return s.as(account.Account{}, work) }
+
+// at runs work on the place that a path names, and returns the account whose rights it had.
+func (s *System) at(path string, privileged bool, how walk, work func(place) error) (account.Account, error) {
+	if err := validatePath(path); err != nil {
+		return account.Account{}, err
+	}
+	if !strings.HasPrefix(path, "/") {
+		path = s.workDir + "/" + path
+	}
+	attempt := func(who account.Account) error {
+		return s.as(who, func() error {
+			how.wary = who.UID == 0
+			found, err := how.resolve(path)
+			if err != nil {
+				return err
+			}
+			defer unix.Close(found.dir)
+			return work(found)
+		})
+	}
+	if privileged {
+		if err := attempt(account.Account{}); !errors.Is(err, errPlanted) {
+			return account.Account{}, err
+		}
+	}
+	user := s.accounts.Current().User
+	return user, attempt(user)
+}
+
+func validatePath(path string) error {
+	switch {
+	case path == "":
+		return errors.New("the path is empty")
+	case len(path) > wire.MaxPathLength:
+		return unix.ENAMETOOLONG
+	case strings.IndexByte(path, 0) >= 0:
+		return errors.New("the path holds a zero byte")
+	}
+	return nil
+}
+
+func badPath(path string, err error) error {
+	return wire.Failf(wire.BadPath, "%.300s: %v", path, err)
+}
+
+// setIdentity changes this thread alone. The saved ids stay root's, so the user can neither signal nor trace it, and
+// the capabilities are out of effect until the thread is root again. The file-system ids would do, but gVisor lacks them.
+func setIdentity(who account.Account) error {
+	const unchanged = ^uintptr(0)
+	_, _, regained := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
+	_, _, groups := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(who.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(who.Groups))), 0)
+	_, _, gid := unix.RawSyscall(unix.SYS_SETRESGID, unchanged, uintptr(who.GID), unchanged)
+	_, _, uid := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(who.UID), unchanged)
+	for _, errno := range []unix.Errno{regained, groups, gid, uid} {
+		if errno != 0 {
+			return errors.Join(errors.New("change the user"), errno)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+// Package server dials the driver and serves the one operation that each connection brings.
+package server
+
+import (
+	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/driver/supervisor/internal/execution"
+	"nereus/driver/supervisor/internal/fdio"
+	"nereus/driver/supervisor/internal/files"
+	"nereus/shared/wire"
+)
+
+const (
+	// The pause between dials grows between these bounds. It costs wake-ups only while no driver listens.
+	firstPause, longestPause = 2 * time.Millisecond, 200 * time.Millisecond
+	// linger is how long a peer may go on sending after its operation has failed.
+	linger = 5 * time.Second
+)
+
+// Server is what operations act on.
+type Server struct {
+	Executions *execution.Registry
+	Files      *files.System
+}
+
+// Serve keeps one unused connection to the socket, for ever.
+func (s Server) Serve(path string) {
+	for pause := firstPause; ; {
+		if s.accept(path) {
+			pause = firstPause
+			continue
+		}
+		time.Sleep(pause)
+		pause = min(2*pause, longestPause)
+	}
+}
+
+// accept reports whether an operation arrived.
+func (s Server) accept(path string) bool {
+	socket, err := dial(path)
+	if err != nil {
+		return false
+	}
+	conn := wire.NewConn(socket)
+	var first wire.Frame
+	if err = conn.Send(wire.Hello{Version: wire.Version}); err == nil {
+		first, err = conn.Receive()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return false
+	}
+	go func() {
+		defer conn.Close()
+		if err := s.operate(conn, socket, first); err != nil {
+			refuse(conn, socket, err)
+		}
+	}()
+	return true
+}
+
+func dial(path string) (*fdio.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: path}); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	return fdio.New(fd), nil
+}
+
+// refuse reads on after the Failure, so that a peer that is still sending gets to read it.
+func refuse(conn *wire.Conn, socket *fdio.File, err error) {
+	if conn.Send(wire.AsFailure(err)) == nil {
+		socket.CloseWrite()
+		socket.ExpireIn(linger)
+		_, _ = io.Copy(io.Discard, socket)
+	}
+}
+
+func (s Server) operate(conn *wire.Conn, socket *fdio.File, first wire.Frame) error {
+	switch first.Kind { //nolint:exhaustive // only these start an operation
+	case wire.KindWatch:
+		return s.Executions.Watch(conn)
+	case wire.KindPrepare:
+		return answer(conn, first, s.Executions.Prepare)
+	case wire.KindControl:
+		return answer(conn, first, s.Executions.Control)
+	case wire.KindAttach:
+		return with(first, func(request wire.Attach) error { return s.Executions.Attach(conn, socket, request) })
+	case wire.KindUpdate:
+		return s.Files.Update(conn)
+	case wire.KindList:
+		return with(first, func(request wire.List) error { return s.Files.List(conn, request) })
+	case wire.KindDownload:
+		return with(first, func(request wire.Download) error { return s.Files.Download(conn, request) })
+	}
+	return wire.Failf(wire.Unsupported, "this runner's supervisor knows no operation of kind %d", first.Kind)
+}
+
+func with[M wire.Message](frame wire.Frame, handle func(M) error) error {
+	request, err := wire.Decode[M](frame)
+	if err != nil {
+		return wire.Failf(wire.Invalid, "%v", err)
+	}
+	return handle(request)
+}
+
+func answer[M wire.Message](conn *wire.Conn, frame wire.Frame, handle func(M) (wire.Status, error)) error {
+	return with(frame, func(request M) error {
+		status, err := handle(request)
+		if err != nil {
+			return err
+		}
+		return conn.Send(status)
+	})
+}

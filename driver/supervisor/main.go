@@ -1,0 +1,97 @@
+//go:debug updatemaxprocs=0
+//go:debug containermaxprocs=0
+
+// The supervisor is PID 1 of a runner. It runs programs and handles files for the driver, which it reaches through a
+// socket in a mounted folder.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/driver/supervisor/internal/account"
+	"nereus/driver/supervisor/internal/execution"
+	"nereus/driver/supervisor/internal/files"
+	"nereus/driver/supervisor/internal/process"
+	"nereus/driver/supervisor/internal/server"
+	"nereus/driver/supervisor/internal/threads"
+)
+
+const (
+	// reservedThreads exceeds the calls that can block at once: those of the file operations, the launcher, the
+	// account database and the signal loop, and the one that runs.
+	reservedThreads = files.MaxConcurrent + 7
+	// gcPercent keeps the heap near 1 MB, since it counts against the runner's memory limit.
+	gcPercent = 25
+)
+
+func main() {
+	switch args := os.Args[1:]; strings.Join(args, " ") {
+	case process.KeeperCommand:
+		process.Keep()
+	case "pause":
+		pause()
+	default:
+		fmt.Fprintln(os.Stderr, "nereus supervisor:", serve(args))
+		os.Exit(1)
+	}
+}
+
+// pause holds a container's namespaces until it is told to stop.
+func pause() {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SIGTERM, unix.SIGINT)
+	<-stop
+}
+
+// serve returns only if the supervisor cannot start.
+func serve(args []string) error {
+	if len(args) != 3 || args[0] != "serve" {
+		return errors.New("usage: supervisor serve SOCKET MEMORY_LIMIT_BYTES | pause")
+	}
+	memoryLimit, err := strconv.ParseInt(args[2], 10, 64)
+	if err != nil {
+		return fmt.Errorf("memory limit: %w", err)
+	}
+	if os.Getpid() != 1 {
+		return errors.New("not PID 1: the supervisor kills by process tree, and must have a PID namespace of its own")
+	}
+	workDir, err := unix.Getwd()
+	if err != nil {
+		return fmt.Errorf("find the working directory: %w", err)
+	}
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // whatever a runtime leaked stops here
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(gcPercent)
+	handleSignals()
+	launcher := process.NewLauncher()
+	threads.Reserve(reservedThreads)
+
+	accounts := account.NewDatabase("/etc")
+	server.Server{
+		Executions: execution.NewRegistry(launcher, accounts, os.Environ(), memoryLimit),
+		Files:      files.New(workDir, accounts),
+	}.Serve(args[1])
+	return nil
+}
+
+// handleSignals ends the runner on SIGTERM, at once, so that no program is reported as having died of it. The other
+// signals are caught and dropped, because programs would inherit an ignored one.
+func handleSignals() {
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGPIPE)
+	terminate := make(chan os.Signal, 1)
+	signal.Notify(terminate, unix.SIGTERM)
+	go func() {
+		<-terminate
+		os.Exit(128 + int(unix.SIGTERM))
+	}()
+}

@@ -9,14 +9,15 @@ import (
 
 // Evaluation is one run of Nomad's scheduler for a job.
 type Evaluation struct {
-	ID, JobID, Type, Status string
-	TriggeredBy             string
-	BlockedEval             string
-	FailedTGAllocs          map[string]Shortfall // by task group
-	QueuedAllocations       map[string]int
-	CreateIndex             uint64
-	ModifyIndex             uint64
-	CreateTime, ModifyTime  int64 // Unix nanoseconds
+	ID, JobID, Namespace   string
+	Type, Status           string
+	TriggeredBy            string
+	BlockedEval            string
+	FailedTGAllocs         map[string]Shortfall // by task group
+	QueuedAllocations      map[string]int
+	CreateIndex            uint64
+	ModifyIndex            uint64
+	CreateTime, ModifyTime int64 // Unix nanoseconds
 }
 
 // Shortfall is why the scheduler found no node for a task group.

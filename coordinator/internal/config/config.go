@@ -30,13 +30,22 @@ type Config struct {
 	DiskLimitMB         int
 	PoolThreshold       float64
 	JobTemplateFile     string
-	ForcePull           bool
+	PullOnPut           bool
 
-	LogLevel hclog.Level
-	LogJSON  bool
+	LogLevel  hclog.Level
+	LogFormat LogFormat
 
 	Nomad Nomad
 }
+
+// LogFormat says how log lines are written.
+type LogFormat string
+
+// The formats.
+const (
+	LogText LogFormat = "text"
+	LogJSON LogFormat = "json"
+)
 
 // Endpoint is one of the coordinator's two listeners.
 type Endpoint struct {
@@ -51,25 +60,18 @@ type Endpoint struct {
 // TLS tells whether the endpoint has a certificate.
 func (e Endpoint) TLS() bool { return e.CertFile != "" }
 
-// Nomad holds what was set explicitly. Empty fields are left to the NOMAD_* variables.
-type Nomad struct {
-	Address    string
-	Token      Secret
-	Namespace  string
-	CACert     string
-	ClientCert string
-	ClientKey  string
-}
-
 // Secret is a text that printing and logging do not reveal.
 type Secret string
 
-const hidden = "(hidden)"
-
-func (Secret) String() string { return hidden }
+func (s Secret) String() string {
+	if s == "" {
+		return ""
+	}
+	return "(hidden)"
+}
 
 // GoString hides the secret from %#v.
-func (Secret) GoString() string { return hidden }
+func (s Secret) GoString() string { return s.String() }
 
 // MarshalText hides the secret from JSON logs.
-func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

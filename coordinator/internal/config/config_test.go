@@ -42,7 +42,7 @@ func defaults() Config {
 		ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute, ListInterval: 30 * time.Second,
 		PlacementTimeout: time.Minute, Retention: 24 * time.Hour, PoolShrinkAfter: time.Minute,
 		ClientTimeout: 2 * time.Minute, ShutdownTimeout: time.Minute,
-		MemoryReservationMB: 32, DiskLimitMB: 1024, LogLevel: hclog.Info,
+		MemoryReservationMB: 32, DiskLimitMB: 1024, PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
 	}
 }
 
@@ -59,16 +59,16 @@ func TestLoad(t *testing.T) {
 			sources{
 				file:    "claim_wait: 1s\nnode_grace: 1s\nretention: 1s\n",
 				environ: []string{"NEREUS_NODE_GRACE=2s", "NEREUS_RETENTION=2s"},
-				args:    []string{"--retention", "3s", "--force-pull"},
+				args:    []string{"--retention", "3s", "--pull-on-put=false"},
 			},
 			func(c *Config) {
-				c.ClaimWait, c.NodeGrace, c.Retention, c.ForcePull = time.Second, 2*time.Second, 3*time.Second, true
+				c.ClaimWait, c.NodeGrace, c.Retention, c.PullOnPut = time.Second, 2*time.Second, 3*time.Second, false
 			},
 		},
 		{
 			"takes any spelling of a key",
 			sources{file: "Claim-Wait: 0\ndiskLimitMB: '2_048'\nLOG_FORMAT: JSON\n"},
-			func(c *Config) { c.ClaimWait, c.DiskLimitMB, c.LogJSON = 0, 2048, true },
+			func(c *Config) { c.ClaimWait, c.DiskLimitMB, c.LogFormat = 0, 2048, LogJSON },
 		},
 		{
 			"keeps a token that looks like a number",
@@ -146,7 +146,7 @@ nomad:
   tls:
     active: true
     cafile: ca.crt
-  disableforcepull: false
+  disableforcepull: true
 aws:
   functions: [a, b]
 logger:
@@ -166,8 +166,8 @@ func TestPoseidonFileAsPeopleSaveIt(t *testing.T) {
 	want := defaults()
 	want.API = Endpoint{Listen: "0.0.0.0:8200", Secret: "letmein", CertFile: "api.crt", KeyFile: "api.key"}
 	want.Nomad = Nomad{Address: "https://nomad.example:4647", Token: "acl", Namespace: "poseidon", CACert: "ca.crt"}
-	want.RequireActivation, want.JobTemplateFile, want.PoolThreshold, want.ForcePull = true, "runner.hcl", 0.5, true
-	want.LogLevel, want.LogJSON = hclog.Debug, true
+	want.RequireActivation, want.JobTemplateFile, want.PoolThreshold, want.PullOnPut = true, "runner.hcl", 0.5, false
+	want.LogLevel, want.LogFormat = hclog.Debug, LogJSON
 
 	for name, file := range map[string]string{
 		"plain":           poseidonFile,
@@ -235,7 +235,7 @@ func TestSecretsAreNotPrinted(t *testing.T) {
 	c := defaults()
 	encoded, err := json.Marshal(c)
 	require.NoError(t, err)
-	require.NotContains(t, fmt.Sprintf("%v %+v %#v %s", c, c, c, encoded), "s3cret")
+	require.NotContains(t, fmt.Sprintf("%v %+v %#v %s %v", c, c, c, encoded, c.Describe()), "s3cret")
 }
 
 func FuzzParseFile(f *testing.F) {

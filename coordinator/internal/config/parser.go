@@ -15,6 +15,7 @@ import (
 type parser struct {
 	kind string
 	set  func(value string) error
+	show func() string
 }
 
 // typed makes a parser of a conversion, and of the rule that an error states.
@@ -26,7 +27,7 @@ func typed[T any](kind, rule string, field *T, convert func(string) (T, bool)) p
 		}
 		*field = converted
 		return nil
-	}}
+	}, func() string { return fmt.Sprint(*field) }}
 }
 
 func text[T ~string](field *T) parser {
@@ -90,9 +91,9 @@ func logLevel(field *hclog.Level) parser {
 	})
 }
 
-func logFormat(asJSON *bool) parser {
-	return typed("string", "text or json", asJSON, func(value string) (bool, bool) {
-		name := strings.TrimSuffix(strings.ToLower(value), "formatter") // Poseidon says JSONFormatter
-		return name == "json", name == "json" || name == "text"
+func logFormat(field *LogFormat) parser {
+	return typed("string", "text or json", field, func(value string) (LogFormat, bool) {
+		format := LogFormat(strings.TrimSuffix(strings.ToLower(value), "formatter")) // Poseidon says JSONFormatter
+		return format, format == LogText || format == LogJSON
 	})
 }

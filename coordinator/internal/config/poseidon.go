@@ -43,14 +43,14 @@ func (c *Config) poseidonKeys(p *poseidon) map[string]parser {
 		"nomad.tls.cafile":                     text(&p.nomad.ca),
 		"nomad.tls.certfile":                   text(&p.nomad.cert),
 		"nomad.tls.keyfile":                    text(&p.nomad.key),
-		"nomad.disableforcepull":               negated(&c.ForcePull),
+		"nomad.disableforcepull":               negated(&c.PullOnPut),
 		"logger.level":                         logLevel(&c.LogLevel),
-		"logger.formatter":                     logFormat(&c.LogJSON),
+		"logger.formatter":                     logFormat(&c.LogFormat),
 	}
 }
 
 func negated(field *bool) parser {
-	return parser{"bool", func(value string) error {
+	return parser{kind: "bool", set: func(value string) error {
 		var on bool
 		err := boolean(&on).set(value)
 		*field = !on

@@ -51,10 +51,10 @@ func (c *Config) settings() []setting {
 		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write"},
 		{"pool-threshold", "0", share(&c.PoolThreshold), "idle share of a pool under which /health fails; 0 is off"},
 		{"job-template", "", text(&c.JobTemplateFile), "Nomad job file whose placement rules slots follow"},
-		{"force-pull", "false", boolean(&c.ForcePull), "pull the image at each runner's start"},
+		{"pull-on-put", "true", boolean(&c.PullOnPut), "pull an image again when its environment is put"},
 
 		{"log-level", "info", logLevel(&c.LogLevel), "trace, debug, info, warn or error"},
-		{"log-format", "text", logFormat(&c.LogJSON), "text or json"},
+		{"log-format", "text", logFormat(&c.LogFormat), "text or json"},
 	}
 }
 
@@ -63,14 +63,14 @@ func (e *Endpoint) secret() parser {
 	return parser{"string", func(value string) error {
 		e.Secret, e.SecretFile = Secret(value), ""
 		return nil
-	}}
+	}, func() string { return e.Secret.String() }}
 }
 
 func (e *Endpoint) secretFile() parser {
 	return parser{"string", func(value string) error {
 		e.Secret, e.SecretFile = "", value
 		return nil
-	}}
+	}, func() string { return e.SecretFile }}
 }
 
 func (s setting) key() string      { return strings.ReplaceAll(s.name, "-", "_") }

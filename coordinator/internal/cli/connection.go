@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"nereus/coordinator/client"
+)
+
+const (
+	defaultAddress = "http://127.0.0.1:7200"
+	// answerTimeout is far above a claim's wait, the longest that a sound coordinator is silent.
+	answerTimeout = 5 * time.Minute
+)
+
+// connection says how to reach the coordinator. Variables are read late, so that --help never shows a token.
+type connection struct {
+	address, token, caCert string
+}
+
+func (c *connection) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.address, "addr", "", "the coordinator's address (NEREUS_ADDR, default "+defaultAddress+")")
+	flags.StringVar(&c.token, "token", "", "the API's token (NEREUS_TOKEN)")
+	flags.StringVar(&c.caCert, "ca-cert", "", "authority of the coordinator's certificate (NEREUS_CACERT)")
+}
+
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func (c *connection) connect() (*client.Client, error) {
+	transport, err := newTransport(cmp.Or(c.caCert, variable("NEREUS_CACERT")))
+	if err != nil {
+		return nil, err
+	}
+	api := client.New(cmp.Or(c.address, variable("NEREUS_ADDR"), defaultAddress), cmp.Or(c.token, variable("NEREUS_TOKEN")))
+	api.HTTP.Transport = transport
+	return api, nil
+}
+
+func newTransport(caCert string) (*http.Transport, error) {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ResponseHeaderTimeout: answerTimeout}
+	if caCert == "" {
+		return transport, nil
+	}
+	pem, err := os.ReadFile(caCert)
+	if err != nil {
+		return nil, fmt.Errorf("read the certificate authority: %w", err)
+	}
+	authorities := x509.NewCertPool()
+	if !authorities.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", caCert)
+	}
+	transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
+	return transport, nil
+}
+
+// connected adapts a command's body that needs the coordinator.
+func (c *connection) connected(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		api, err := c.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd, api, args)
+	}
+}
+
+// advise adds the fix to the errors that a wrong connection causes.
+func (*connection) advise(err error) error {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case client.StatusOf(err) == http.StatusUnauthorized:
+		return fmt.Errorf("%w: set NEREUS_TOKEN to the coordinator's token", err)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("%w: start `nereus serve`, or set NEREUS_ADDR", err)
+	case untrusted:
+		return fmt.Errorf("%w: set NEREUS_CACERT to the certificate of its authority", err)
+	}
+	return err
+}
+
+// naming puts words to a 404, which Poseidon's routes send without any.
+func naming(err error, format string, args ...any) error {
+	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusNotFound && refusal.Message == "" {
+		return fmt.Errorf("there is no "+format, args...)
+	}
+	return err
+}
+
+// completing completes an argument with ids from the coordinator.
+func (c *connection) completing(list func(*cobra.Command, *client.Client) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+		api, err := c.connect()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		api.HTTP.Timeout = 2 * time.Second // someone is waiting at a prompt
+		return list(cmd, api), cobra.ShellCompDirectiveNoFileComp
+	}
+}

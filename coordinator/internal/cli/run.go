@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nereus/coordinator/client"
+	"nereus/shared/verdict"
+)
+
+// Exit codes of `nereus run` for endings without a code of the program's, as timeout(1) and the shells have them.
+const (
+	exitTimedOut    = 124
+	exitRunFailed   = 125
+	exitStartFailed = 127
+	exitBySignal    = 128
+)
+
+const (
+	// runLease frees the runner of a command line that was killed. A living one renews it.
+	runLease       = 2 * time.Minute
+	releaseTimeout = 10 * time.Second
+)
+
+type runOptions struct {
+	environment             int
+	files, variables        []string
+	timeLimit, cpuTimeLimit seconds
+	privileged, quiet       bool
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run -e ENV [-f FILE...] -- COMMAND [ARG...]",
+		Short: "Run a command in a fresh runner",
+		Long: `Run a command in a fresh runner, on a terminal if this is one, and release the runner.
+
+A command of one word is run by the shell; one of several words is run as it is.
+The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 at a limit,
+127 if it could not start, and 125 for any other ending or error. The verdict goes to stderr.`,
+		Example: "  nereus run -e 1 -f main.py -- python3 main.py\n  echo 1 2 | nereus run -e 2 -f *.c -- 'cc *.c && ./a.out'",
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch dash := cmd.ArgsLenAtDash(); {
+			case len(args) == max(dash, 0):
+				return errors.New("no command: give it after --")
+			case dash > 0 && len(o.files) == 0:
+				return fmt.Errorf("%q stands before -- without -f", args[0])
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dash := max(cmd.ArgsLenAtDash(), 0)
+			o.files = append(o.files, args[:dash]...) // what the shell made of -f *.c
+			code, err := a.run(cmd.Context(), o, args[dash:])
+			if err != nil {
+				return exitError{exitRunFailed, err}
+			}
+			return exitError{code: code}
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVarP(&o.environment, "environment", "e", 0, "id of the environment")
+	flags.StringArrayVarP(&o.files, "file", "f", nil, "file or folder to copy into the working directory")
+	flags.StringArrayVar(&o.variables, "var", nil, "variable for the program, as NAME=VALUE")
+	flags.VarP(&o.timeLimit, "time-limit", "t", "wall-time limit, such as 2.5 or 1m")
+	flags.Var(&o.cpuTimeLimit, "cpu-time-limit", "CPU-time limit")
+	flags.BoolVar(&o.privileged, "privileged", false, "run as root")
+	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no verdict")
+	_ = cmd.MarkFlagRequired("environment") // both fail only for an undeclared flag
+	_ = cmd.RegisterFlagCompletionFunc("environment", a.completing(environmentIDs))
+	return cmd
+}
+
+func (o runOptions) program(command []string) (client.Program, error) {
+	program := client.Program{
+		Args: command, Privileged: o.privileged, Environment: map[string]string{},
+		TimeLimit: float64(o.timeLimit), CPUTimeLimit: float64(o.cpuTimeLimit),
+	}
+	if len(command) == 1 {
+		program.Command, program.Args = command[0], nil
+	}
+	return program, parsePairs("--var", o.variables, program.Environment)
+}
+
+func parsePairs(flag string, pairs []string, into map[string]string) error {
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return fmt.Errorf("%s: %q is not NAME=VALUE", flag, pair)
+		}
+		into[name] = value
+	}
+	return nil
+}
+
+func (a *app) run(ctx context.Context, o runOptions, command []string) (code int, err error) {
+	program, err := o.program(command)
+	if err != nil {
+		return 0, err
+	}
+	uploads, err := findUploads(o.files)
+	if err != nil {
+		return 0, err
+	}
+	api, err := a.connect()
+	if err != nil {
+		return 0, err
+	}
+	signal.Ignore(syscall.SIGPIPE) // `nereus run … | head` must still release its runner
+	preparing, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	runnerID, release, err := a.lease(preparing, api, o.environment)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	if err := uploads.copyTo(preparing, api, runnerID); err != nil {
+		return 0, err
+	}
+	outcome, err := a.converse(ctx, api, runnerID, program)
+	if err != nil {
+		return 0, err
+	}
+	return exitCodeOf(outcome.Verdict), a.print(outcome, func(*text) {
+		if !o.quiet {
+			a.notef("nereus: %s", outcome)
+		}
+	})
+}
+
+// lease claims a runner and keeps it until release is called.
+func (a *app) lease(ctx context.Context, api *client.Client, environment int) (id string, release func(), err error) {
+	lease := int(runLease.Seconds())
+	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: lease})
+	if err != nil {
+		return "", nil, naming(err, "environment %d", environment)
+	}
+	ctx = context.WithoutCancel(ctx)
+	held, letGo := context.WithCancel(ctx)
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for sleep(held, runLease/4) == nil {
+			_ = api.SetInactivityTimeout(held, claim.RunnerID, lease) // if the lease runs out, the verdict says so
+		}
+	})
+	return claim.RunnerID, func() {
+		letGo()
+		renewer.Wait()
+		ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+		defer cancel()
+		if err := api.Release(ctx, claim.RunnerID); err != nil && !isGone(err) {
+			a.notef("nereus: runner %s was not released and ends within %s: %v", claim.RunnerID, runLease, err)
+		}
+	}, nil
+}
+
+func exitCodeOf(v verdict.Verdict) int {
+	switch {
+	case v.Reason == verdict.TimedOut || v.Reason == verdict.CPUExceeded:
+		return exitTimedOut
+	case v.Reason == verdict.StartFailed:
+		return exitStartFailed
+	case v.Reason == verdict.OOMKilled || v.RunnerReason == verdict.OOMKilled || v.Reason == verdict.Cancelled:
+		return exitBySignal + int(syscall.SIGKILL)
+	case v.Reason == verdict.Signaled:
+		return exitBySignal + v.Signal
+	case v.Reason == verdict.Exited && v.ExitCode != nil:
+		return *v.ExitCode
+	}
+	return exitRunFailed
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"nereus/coordinator/client"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "status", Short: "Show pools, nodes and their links", Args: cobra.NoArgs,
+		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+			status, err := api.Status(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.print(status, func(t *text) { renderStatus(t, api.Address(), status) })
+		}),
+	}
+}
+
+func renderStatus(t *text, address string, status client.Status) {
+	t.row("Coordinator", address+", version "+status.Version)
+	switch nomad := status.Nomad; {
+	case nomad.Reachable:
+		t.row("Nomad", "reachable, listed "+age(nomad.LastList)+" ago")
+	default:
+		t.row("Nomad", "not reachable: "+orAbsent(nomad.Problem))
+	}
+	t.paragraph()
+	if status.Ready {
+		renderEnvironments(t, status.Environments)
+	} else {
+		t.linef("The environments have not been read from Nomad yet.")
+	}
+	t.paragraph()
+	if len(status.Nodes) == 0 {
+		t.linef("No node with the driver is known. `nereus doctor` says why.")
+		return
+	}
+	t.row("NODE", "ID", "STATUS", "LINK", "DRIVER", "DOCKER", "IDLE", "USED", "PROBLEM")
+	for _, n := range status.Nodes {
+		state, link := n.Status, "down"
+		if n.Draining {
+			state += ", draining"
+		}
+		if n.Linked {
+			link = "up"
+		}
+		if !n.Since.IsZero() {
+			link += " for " + age(n.Since)
+		}
+		t.row(n.Name, short(n.ID), state, link, orAbsent(n.DriverVersion), orAbsent(n.Docker), n.Idle, n.Used, orAbsent(n.Problem))
+	}
+}

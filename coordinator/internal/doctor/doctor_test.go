@@ -1,0 +1,64 @@
+package doctor
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/cause"
+)
+
+func sound() (Coordinator, Nomad) {
+	c := Coordinator{Status: client.Status{
+		Version: "1.0.0", Ready: true, Nomad: client.NomadStatus{Reachable: true},
+		Nodes:        []client.Node{{ID: "1", Name: "a", Status: "ready", Linked: true, DriverVersion: "1.0.0", Cgroups: "v2"}},
+		Environments: []client.Environment{{ID: 7}},
+	}}
+	n := Nomad{Nodes: []cause.Node{{ID: "1", Name: "a"}}, Scheduler: &api.SchedulerConfiguration{MemoryOversubscriptionEnabled: true}}
+	n.Nodes[0].Drivers.Nereus = cause.Driver{Detected: true, Healthy: true}
+	return c, n
+}
+
+func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
+	for _, tc := range []struct {
+		name  string
+		spoil func(*Coordinator, *Nomad)
+		want  []string
+	}{
+		{"nothing", func(*Coordinator, *Nomad) {}, nil},
+		{"no coordinator", func(c *Coordinator, _ *Nomad) { *c = Coordinator{Err: errors.New("refused")} }, []string{"failure coordinator"}},
+		{"coordinator without Nomad", func(c *Coordinator, _ *Nomad) { c.Nomad.Reachable = false }, []string{"failure coordinator"}},
+		{"no Nomad", func(_ *Coordinator, n *Nomad) { *n = Nomad{Err: errors.New("refused")} }, []string{"failure nomad"}},
+		{"rights", func(_ *Coordinator, n *Nomad) { n.Denied = []string{"submit-job"} }, []string{"failure rights"}},
+		{"namespace", func(_ *Coordinator, n *Nomad) { n.NoNamespace = true }, []string{"failure namespace"}},
+		{"memory", func(_ *Coordinator, n *Nomad) { n.Scheduler.MemoryOversubscriptionEnabled = false }, []string{"warning memory"}},
+		{
+			"a second node without the driver", func(_ *Coordinator, n *Nomad) { n.Nodes = append(n.Nodes, cause.Node{ID: "2", Name: "b"}) },
+			[]string{"warning scheduler", "warning node b"},
+		},
+		{"no driver", func(c *Coordinator, n *Nomad) { c.Nodes, n.Nodes = nil, nil }, []string{"failure nodes"}},
+		{"unlinked", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Linked = false }, []string{"failure node a"}},
+		{"agent down", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Status = "down" }, []string{"failure node a"}},
+		{"Docker", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Problem = "Docker is down" }, []string{"failure node a"}},
+		{"cgroups", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Cgroups = "" }, []string{"failure node a"}},
+		{"version", func(c *Coordinator, _ *Nomad) { c.Nodes[0].DriverVersion = "0.9.0" }, []string{"warning node a"}},
+		{"crowded", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Idle = 60 }, []string{"warning node a"}},
+		{"pool", func(c *Coordinator, _ *Nomad) { c.Environments[0].Pool.Problem = "no image" }, []string{"failure environment 7"}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			c, n := sound()
+			tc.spoil(&c, &n)
+			var got []string
+			for _, finding := range Examine(c, n) {
+				require.Equal(t, finding.Level == OK, finding.Fix == "", finding)
+				if finding.Level != OK {
+					got = append(got, string(finding.Level)+" "+finding.Subject)
+				}
+			}
+			require.Equal(t, tc.want, got)
+		})
+	}
+}

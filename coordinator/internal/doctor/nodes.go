@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/cause"
+)
+
+const (
+	installDriver = "put nomad-driver-nereus into the agent's plugin_dir, add its plugin block, and restart the agent"
+	// defaultMaxAllocations is Nomad's gc_max_allocs. An agent's own value cannot be read through the servers.
+	defaultMaxAllocations = 50
+)
+
+func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
+	nodes := slices.SortedFunc(slices.Values(n.Nodes), func(a, b cause.Node) int { return strings.Compare(a.Name, b.Name) })
+	for _, node := range nodes {
+		if !slices.ContainsFunc(c.Nodes, func(known client.Node) bool { return known.ID == node.ID }) {
+			findings = append(findings, examineFingerprint(node))
+		}
+	}
+	for _, node := range c.Nodes {
+		findings = append(findings, examineDriver(node, c.Version)...)
+	}
+	seen := c.Err == nil && c.Ready || n.Scheduler != nil && len(n.Denied) == 0
+	if seen && len(c.Nodes) == 0 && !slices.ContainsFunc(nodes, func(node cause.Node) bool { return node.Drivers.Nereus.Detected }) {
+		findings = append(findings, Finding{Failure, "nodes", "none has the driver", installDriver})
+	}
+	return findings
+}
+
+// examineFingerprint judges a node that only Nomad has told of.
+func examineFingerprint(node cause.Node) Finding {
+	subject, driver := "node "+node.Name, node.Drivers.Nereus
+	switch {
+	case !driver.Detected && driver.HealthDescription == "":
+		return Finding{Warning, subject, "it does not have the driver", "if it should hold runners, " + installDriver}
+	case !driver.Healthy:
+		return Finding{Failure, subject, driver.HealthDescription, mendEngine}
+	}
+	return Finding{OK, subject, "the driver is healthy; only the coordinator can tell of its link", ""}
+}
+
+const mendEngine = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
+
+func examineDriver(node client.Node, version string) []Finding {
+	subject := "node " + node.Name
+	switch {
+	case node.Status != "ready" && !node.Linked:
+		return []Finding{{Failure, subject, "Nomad says that it is " + node.Status, "start its agent; if it is gone for good, run `nomad system gc`"}}
+	case !node.Linked:
+		return []Finding{{Failure, subject, "its driver is not linked",
+			"the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"}}
+	case node.Problem != "":
+		return []Finding{{Failure, subject, node.Problem, mendEngine}}
+	case node.Status != "ready":
+		return []Finding{{Failure, subject, "its driver is linked, but Nomad does not hear its agent", "check that the agent runs and reaches this cluster's servers"}}
+	case node.Cgroups == "":
+		return []Finding{{Failure, subject, "the driver finds no memory cgroup, so it cannot see out-of-memory kills", "enable the memory controller, and let the agent see /sys/fs/cgroup"}}
+	}
+	findings := []Finding{{OK, subject, fmt.Sprintf("linked; driver %s, Docker %s, cgroups %s", node.DriverVersion, node.Docker, node.Cgroups), ""}}
+	if node.DriverVersion != version {
+		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("its driver is %s and the coordinator %s", node.DriverVersion, version),
+			"finish the upgrade: replace the older file, and restart its agent with SIGTERM or the coordinator"})
+	}
+	if node.Draining {
+		findings = append(findings, Finding{Warning, subject, "it takes no new runners", "after its maintenance, run `nomad node eligibility -enable " + node.ID + "`"})
+	}
+	if runners := node.Idle + node.Used; runners >= defaultMaxAllocations {
+		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("it holds %d runners, and past gc_max_allocs (%d by default) an agent may hold back new ones", runners, defaultMaxAllocations),
+			"unless you have, raise gc_max_allocs in the agent's client block"})
+	}
+	return findings
+}

@@ -1,0 +1,76 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"nereus/coordinator/internal/cause"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/nomad"
+	"nereus/shared/link"
+)
+
+// Read gathers a job's facts from Nomad and the drivers. An empty namespace is the coordinator's.
+func Read(ctx context.Context, coordinator *control.Coordinator, namespace, id string) (f Facts, found bool, err error) {
+	edge, path := coordinator.Nomad(), "/v1/job/"+url.PathEscape(id)
+	if f.Job, found, err = nomad.Get[cause.Job](ctx, edge, namespace, path); !found || f.Job.ID != id {
+		return f, false, err
+	}
+	evaluations, allocations := path+"/evaluations", path+"/allocations"
+	if f.Job.Parent() {
+		children := url.Values{"filter": {fmt.Sprintf("JobID contains %q", id+"/")}}.Encode()
+		evaluations, allocations = "/v1/evaluations?"+children, "/v1/allocations?"+children
+	}
+	// Evaluations come first, so that no allocation is missing of one that is read as complete.
+	if f.Evaluations, _, err = nomad.Get[[]cause.Evaluation](ctx, edge, namespace, evaluations); err != nil {
+		return f, true, err
+	}
+	if f.Allocations, _, err = nomad.Get[[]cause.Allocation](ctx, edge, namespace, allocations); err != nil {
+		return f, true, err
+	}
+	f.Evaluations = slices.DeleteFunc(f.Evaluations, func(e cause.Evaluation) bool { return !f.covers(e.JobID) })
+	f.Allocations = slices.DeleteFunc(f.Allocations, func(a cause.Allocation) bool { return !f.covers(a.JobID) })
+	f.Reports = f.readReports(ctx, coordinator)
+	f.Nodes, err = f.readNodes(ctx, edge)
+	return f, true, err
+}
+
+func (f Facts) covers(jobID string) bool {
+	return jobID == f.Job.ID || f.Job.Parent() && strings.HasPrefix(jobID, f.Job.ID+"/")
+}
+
+func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator) map[string][]link.Task {
+	var tasks []fleet.Runner
+	if f.Job.Parent() { // asking every node about each child would cost too much
+		tasks = coordinator.Runners(func(task fleet.Runner) bool { return f.covers(task.JobID) })
+	} else {
+		records, _ := coordinator.Describe(ctx, f.Job.ID) // Nomad's events stand in for a driver that cannot be asked
+		for _, record := range records {
+			tasks = append(tasks, record.Runner)
+		}
+	}
+	reports := map[string][]link.Task{}
+	for _, task := range tasks {
+		if task.Linked || task.Verdict != nil { // an unlinked driver's "running" may be long past
+			reports[task.AllocID] = append(reports[task.AllocID], task.Task)
+		}
+	}
+	return reports
+}
+
+// readNodes reads the nodes only if an allocation was stopped, which is when their drain records matter.
+func (f Facts) readNodes(ctx context.Context, edge *nomad.Client) (map[string]*cause.Node, error) {
+	byID := map[string]*cause.Node{}
+	if !slices.ContainsFunc(f.Allocations, cause.Allocation.Stopping) {
+		return byID, nil
+	}
+	nodes, _, err := nomad.Get[[]*cause.Node](ctx, edge, "", "/v1/nodes")
+	for _, node := range nodes {
+		byID[node.ID] = node
+	}
+	return byID, err
+}

@@ -1,0 +1,105 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"nereus/coordinator/internal/cause"
+)
+
+// Set holds records in the order in which they were found. One object may come in several versions.
+type Set struct {
+	Allocations []cause.Allocation
+	Evaluations []cause.Evaluation
+	Nodes       []cause.Node
+	Jobs        []cause.Job
+	// Summaries counts job summaries, which are recognised only to say that they prove nothing.
+	Summaries int
+	Damage    []Damage
+}
+
+// shape holds the keys that tell the kinds of record apart, in every version of Nomad.
+type shape struct {
+	ID, JobID, ClientStatus, TriggeredBy, Datacenter, Status, TaskGroups, Summary, Type, Payload json.RawMessage
+}
+
+// add reports whether the object was a record.
+func (s *Set) add(object []byte) (known bool, err error) {
+	var has shape
+	if err := json.Unmarshal(object, &has); err != nil {
+		return true, err
+	}
+	switch {
+	case has.Payload != nil && bytes.HasSuffix(has.Type, []byte(`Deregistered"`)) && bytes.HasPrefix(has.Type, []byte(`"Job`)):
+		return true, decode("job event", object, s.addDeregistered)
+	case has.JobID != nil && has.Summary != nil:
+		s.Summaries++
+		return true, nil
+	case len(has.ID) <= len(`""`):
+		return false, nil
+	case has.ClientStatus != nil:
+		return true, decode("allocation", object, s.addAllocation)
+	case has.TriggeredBy != nil:
+		return true, decode("evaluation", object, func(e cause.Evaluation) { s.Evaluations = append(s.Evaluations, e) })
+	case has.Datacenter != nil && has.Status != nil:
+		return true, decode("node", object, s.addNode)
+	case has.Type != nil && bytes.HasPrefix(has.TaskGroups, []byte("[")):
+		return true, decode("job", object, func(job cause.Job) { s.Jobs = append(s.Jobs, job) })
+	}
+	return false, nil
+}
+
+func decode[T any](kind string, object []byte, add func(T)) error {
+	var value T
+	err := json.Unmarshal(object, &value)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
+		return fmt.Errorf("the %s is damaged: %s is a %s, where Nomad writes %s", kind, field, mismatch.Value, mismatch.Type)
+	} else if err != nil {
+		return fmt.Errorf("the %s is damaged: %w", kind, err)
+	}
+	add(value)
+	return nil
+}
+
+// addDeregistered marks the job itself: after a purge, the event carries it as it was before.
+func (s *Set) addDeregistered(event struct{ Payload struct{ Job cause.Job } }) {
+	if job := event.Payload.Job; job.ID != "" {
+		job.Stop = true
+		s.Jobs = append(s.Jobs, job)
+	}
+}
+
+type wholeAllocation struct {
+	cause.Allocation
+	Job *cause.Job
+}
+
+func (s *Set) addAllocation(whole wholeAllocation) {
+	if whole.ClientStatus == "dead" { // the name of "complete" before Nomad 0.4
+		whole.ClientStatus = "complete"
+	}
+	s.Allocations = append(s.Allocations, whole.Allocation)
+	if whole.Job != nil {
+		// This is the job as it was when the allocation was placed, so its counts may no longer hold.
+		s.Jobs = append(s.Jobs, cause.Job{ID: whole.Job.ID, Namespace: whole.Job.Namespace, Type: whole.Job.Type})
+	}
+}
+
+type wholeNode struct {
+	cause.Node
+	// Before Nomad 1.1 a node has only these, and only while it drains.
+	Drain         bool
+	DrainStrategy struct{ StartedAt time.Time }
+}
+
+func (s *Set) addNode(whole wholeNode) {
+	if whole.Drain && whole.LastDrain == nil {
+		whole.LastDrain = &cause.Drain{StartedAt: whole.DrainStrategy.StartedAt, Status: "draining"}
+	}
+	s.Nodes = append(s.Nodes, whole.Node)
+}

@@ -1,0 +1,44 @@
+package replay
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"nereus/coordinator/internal/jobs"
+	"nereus/shared/verdict"
+)
+
+func timeline(facts jobs.Facts) (lines []verdict.Evidence) {
+	add := func(at int64, format string, args ...any) {
+		if at != 0 { // old versions record few times
+			lines = append(lines, verdict.Evidence{Source: verdict.FromNomad, Time: time.Unix(0, at).UTC(), Fact: fmt.Sprintf(format, args...)})
+		}
+	}
+	for _, e := range facts.Evaluations {
+		add(e.CreateTime, "evaluation %.8s (%s): %s", e.ID, e.TriggeredBy, resultOf(e))
+	}
+	for _, alloc := range facts.Allocations {
+		add(alloc.CreateTime, "%.8s placed for job %s", alloc.ID, alloc.JobID)
+		for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
+			for _, event := range alloc.TaskStates[name].Events {
+				line := event.Evidence()
+				line.Fact = fmt.Sprintf("%.8s %s: %s", alloc.ID, name, line.Fact)
+				if jobs.VerdictByDriver(event) {
+					line.Source = verdict.FromDriver
+				}
+				lines = append(lines, line)
+			}
+		}
+		if alloc.Stopping() {
+			add(alloc.ModifyTime, "%.8s last seen %s, and desired to %s: %s", alloc.ID, alloc.ClientStatus, alloc.DesiredStatus, alloc.DesiredDescription)
+		}
+	}
+	for _, node := range inOrder(facts.Nodes) {
+		if node.LastDrain != nil && !node.LastDrain.StartedAt.IsZero() {
+			lines = append(lines, node.DrainEvidence())
+		}
+	}
+	return lines
+}

@@ -18,14 +18,14 @@ STAMP := -ldflags '-s -w -X nereus/shared/version.Commit=$(COMMIT)'
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
-.PHONY: build driver coordinator crashpoints demo dev lint test test-unit test-e2e test-faults test-versions soak \
+.PHONY: build driver coordinator crashpoints demo-program demo dev lint test test-unit test-e2e test-faults test-versions soak \
 	go cluster-packages test-packages clean
 
-build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) $(if $(wildcard coordinator/cmd/nereus),coordinator)
+build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) coordinator
 
 # The driver embeds the supervisor, so the order matters.
 driver: go
-	$(if $(wildcard driver/supervisor/main.go),$(BUILD) -ldflags '-s -w' -o driver/internal/payload/bin/supervisor ./driver/supervisor)
+	$(BUILD) -ldflags '-s -w' -o driver/internal/payload/bin/supervisor ./driver/supervisor
 	$(BUILD) $(STAMP) -o bin/nomad-driver-nereus ./driver/cmd/nomad-driver-nereus
 
 coordinator: go
@@ -35,8 +35,10 @@ coordinator: go
 crashpoints: go
 	$(BUILD) $(STAMP) -tags crashpoints -o .cache/nereus-crashpoints ./coordinator/cmd/nereus
 
-demo dev: cluster-packages build
+demo-program: go
 	$(BUILD) -o .cache/demo ./e2e/cmd/demo
+
+demo dev: cluster-packages build demo-program
 	@exec .cache/demo $(if $(filter dev,$@),-dev)
 
 lint: go

@@ -29,6 +29,11 @@ func Binary(name string) string { return filepath.Join(Root(), "bin", name) }
 // NomadProgram is the path of the Nomad in use.
 func NomadProgram() string { return os.Getenv(nomadVariable) }
 
+// Prepared returns the variables with which another program that calls [Enter] builds and installs nothing again.
+func Prepared() []string {
+	return append(cleanEnv(), rootVariable+"="+Root(), nomadVariable+"="+NomadProgram())
+}
+
 // Setup says what a program needs before it starts a cluster.
 type Setup struct {
 	Targets     []string // of make, beyond the usual binaries

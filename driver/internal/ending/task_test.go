@@ -1,0 +1,80 @@
+package ending
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/driver/internal/cgroup"
+)
+
+var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+
+func exit(code int) *Exit { return &Exit{Code: code, Time: noon} }
+
+func before(d time.Duration) time.Time { return noon.Add(-d) }
+
+func TestOfTask(t *testing.T) {
+	oneKill := cgroup.Memory{Kills: 1, LastKill: noon, Complete: true}
+	oldKill := cgroup.Memory{Kills: 1, LastKill: before(time.Minute), Complete: true}
+	flagged := &Exit{Code: 137, Time: noon, OOMFlag: true}
+	const ownLimit = "oom_killed: the memory limit of 30 MB was reached"
+	for _, tc := range []struct {
+		name  string
+		facts Task
+		want  string
+	}{
+		{"exit 0", Task{Exit: exit(0)}, "completed"},
+		{"exit 3", Task{Exit: exit(3)}, "failed 3"},
+		{"exit 137 alone proves nothing", Task{Exit: exit(137)}, "failed 137"},
+
+		{"a kill for memory", Task{Exit: exit(137), Memory: oneKill}, ownLimit},
+		{"a child's kill that it survived", Task{Exit: &Exit{Time: noon, OOMFlag: true}, Memory: oneKill}, "completed"},
+		{
+			"a kill under its own limit", Task{Exit: exit(137), Memory: cgroup.Memory{Kills: 1, Shortage: true}},
+			"oom_killed: the node ran short of memory; the limit of 30 MB was not reached",
+		},
+		{"Docker's flag where the counter is lost", Task{Exit: flagged}, "oom_killed"},
+		{"the counter overrules Docker's flag", Task{Exit: flagged, Memory: cgroup.Memory{Complete: true}}, "failed 137"},
+
+		{"a stop", Task{Exit: exit(137), StopAsked: before(time.Second), Memory: oneKill}, "stopped"},
+		{"a stop that came too late", Task{Exit: exit(3), StopAsked: noon.Add(time.Second)}, "failed 3"},
+		{"Nomad's own signal", Task{Exit: exit(137), Kills: []Kill{{9, noon}}, Signalled: []int{9}}, "failed 137"},
+
+		{"docker kill", Task{Exit: exit(137), Kills: []Kill{{9, noon}}}, "killed_externally"},
+		{"docker kill after a child's kill", Task{Exit: exit(137), Kills: []Kill{{9, noon}}, Memory: oldKill}, "killed_externally"},
+		{"docker stop, obeyed", Task{Exit: exit(0), Kills: []Kill{{15, before(time.Second)}}}, "killed_externally"},
+		{"a reload signal", Task{Exit: exit(1), Kills: []Kill{{1, before(time.Second)}}}, "failed 1"},
+		{"a SIGTERM that it ignored long ago", Task{Exit: exit(0), Kills: []Kill{{15, before(time.Hour)}}}, "completed"},
+		{"removed unseen", Task{Removed: true}, "killed_externally"},
+
+		{"the engine's shutdown", Task{Exit: exit(0), Kills: []Kill{{15, noon}}, EngineDown: noon}, "engine_restarted"},
+		{"the engine's return after a crash", Task{Exit: exit(255), EngineDown: before(time.Second), Memory: oldKill}, "engine_restarted"},
+		{"an exit just before the engine's return", Task{Exit: exit(0), EngineDown: noon.Add(time.Second)}, "engine_restarted (inferred)"},
+		{"a signal long before the engine's return", Task{Exit: exit(143), EngineDown: noon.Add(time.Hour)}, "engine_restarted (inferred)"},
+		{"an own exit long before the engine's return", Task{Exit: exit(3), EngineDown: noon.Add(time.Hour)}, "failed 3"},
+		{"a reboot", Task{Rebooted: true}, "node_rebooted"},
+
+		{"a supervisor that crashed", Task{Runner: true, Exit: exit(2)}, "failed 2: the supervisor exited"},
+		{"a supervisor killed for memory", Task{Runner: true, Exit: exit(137), Memory: oneKill}, ownLimit},
+		{"a supervisor killed along with a program", Task{Runner: true, Exit: exit(137), Memory: oneKill, JudgedKills: 1}, ownLimit},
+		{
+			"a supervisor killed long after a program", Task{Runner: true, Exit: flagged, Memory: oldKill, JudgedKills: 1},
+			"killed_externally (inferred): the supervisor was killed from outside its container",
+		},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			tc.facts.Now, tc.facts.MemoryLimit = noon.Add(2*time.Hour), 30<<20
+			v := OfTask(tc.facts)
+			assert.Equal(t, tc.want, v.String())
+			assert.Equal(t, v.Reason.Expected(), v.Expected)
+			require.NotEmpty(t, v.Evidence)
+			if tc.facts.Exit != nil {
+				assert.Equal(t, &tc.facts.Exit.Code, v.ExitCode)
+				assert.Equal(t, noon, v.Time)
+			}
+		})
+	}
+}

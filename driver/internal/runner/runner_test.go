@@ -1,0 +1,127 @@
+package runner
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"nereus/driver/internal/ending"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestJudgesByTheKillsDuringAProgram(t *testing.T) {
+	s := newScene(t)
+	s.kills.Store(4)
+	client := s.request(wire.Attach{ID: "hog", Session: session})
+	supervisor, request := serveNext[wire.Attach](s)
+	require.EqualValues(t, 4, request.OOMKills)
+
+	s.kills.Store(5)
+	ended := status("hog", wire.Ended)
+	ended.OOMKills, ended.Signal = request.OOMKills, 9
+	s.send(supervisor, wire.Attached{}, ended)
+	expect[wire.Attached](s, client)
+	require.Equal(t, verdict.OOMKilled, expect[link.Execution](s, client).Verdict.Reason)
+	require.EqualValues(t, 5, s.entry.Task().JudgedKills)
+}
+
+func TestAnswersForWhatTheSupervisorHasForgotten(t *testing.T) {
+	s := newScene(t)
+	s.send(s.watch, status("run", wire.Ended))
+	record := s.awaitPhase("run", wire.Ended)
+
+	require.Equal(t, record.Verdict.String(), expect[link.Execution](s, s.request(wire.Prepare{ID: "run", Digest: "digest"})).Verdict.String())
+	require.Equal(t, wire.Ended, expect[link.Execution](s, s.request(wire.Control{ID: "run", Cancel: true})).Phase)
+	require.Equal(t, wire.Conflict, s.failure(s.request(wire.Prepare{ID: "run", Digest: "other"})))
+
+	client := s.request(wire.Attach{ID: "run", Session: session, Prepare: &wire.Prepare{ID: "run", Digest: "digest"}})
+	supervisor, request := serveNext[wire.Attach](s)
+	require.Nil(t, request.Prepare, "it would run twice")
+	s.send(supervisor, wire.Failf(wire.NotFound, "forgotten"))
+	require.Equal(t, wire.Ended, expect[link.Execution](s, client).Phase)
+}
+
+func TestTellsAnAttachedClientOfTheRunnersEnd(t *testing.T) {
+	s := newScene(t)
+	client, _ := s.running("run")
+	s.entry.End(ending.Stopped(time.Now()))
+	require.Equal(t, "runner_ended (stopped)", expect[link.Execution](s, client).Verdict.String())
+
+	again := s.request(wire.Attach{ID: "run", Session: session})
+	require.Equal(t, "runner_ended (stopped)", expect[link.Execution](s, again).Verdict.String())
+	require.Equal(t, wire.Gone, s.failure(s.request(wire.Attach{ID: "run", Session: wire.Session{ID: "other"}})))
+	require.Equal(t, wire.Gone, s.failure(s.request(wire.List{})))
+}
+
+func TestLostOutputIsNoCleanExit(t *testing.T) {
+	s := newScene(t)
+	client, _ := s.running("run")
+	ended := status("run", wire.Ended)
+	ended.Written.Stdout = 100
+	s.send(s.watch, ended)
+	s.awaitPhase("run", wire.Ended)
+	s.entry.End(ending.Stopped(time.Now()))
+	require.Equal(t, verdict.RunnerEnded, expect[link.Execution](s, client).Verdict.Reason)
+}
+
+func TestCancelsAProgramWhoseClientIsGone(t *testing.T) {
+	for cause, welcome := range map[string]link.Welcome{
+		"no client was attached for 10ms":                          {Coordinator: session.Coordinator, Grace: 10 * time.Millisecond},
+		"its client was connected to a coordinator that has ended": {Coordinator: "second", Grace: time.Hour},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			s := newScene(t)
+			detached := status("detached", wire.Running)
+			detached.Detached = true
+			s.send(s.watch, detached)
+			client, _ := s.running("run")
+			require.NoError(t, client.Close())
+			s.welcome.Store(&welcome)
+			s.runner.Relinked()
+
+			supervisor, request := serveNext[wire.Control](s)
+			require.Equal(t, wire.Control{ID: "run", Cancel: true}, request)
+			ended := status("run", wire.Ended)
+			ended.Signal, ended.Kill = 9, wire.KilledOnRequest
+			s.send(supervisor, ended)
+			require.Equal(t, "cancelled: "+cause, s.awaitPhase("run", wire.Ended).Verdict.String())
+			require.Nil(t, s.awaitPhase("detached", wire.Running).Cancel)
+		})
+	}
+}
+
+func TestInactivityCountsFromTheLastUse(t *testing.T) {
+	s := newScene(t)
+	const timeout = time.Second
+	_, _, err := s.entry.Amend(new(timeout), time.Now().Add(-timeout/4))
+	require.NoError(t, err)
+	s.runner.Leased()
+	used := time.Now()
+	client, _ := s.running("run")
+	last := expect[link.Execution](s, client).Verdict
+	require.Equal(t, "runner_ended (inactive)", last.String())
+	require.GreaterOrEqual(t, last.Time.Sub(used), timeout)
+}
+
+func TestServesOnlyAClaimedRunner(t *testing.T) {
+	s := newIdleScene(t)
+	require.Equal(t, wire.Conflict, s.failure(s.request(wire.List{})))
+}
+
+func TestRefusesACopyOverTheDiskLimit(t *testing.T) {
+	s := newScene(t)
+	s.runner.SetOverDiskLimit(true)
+	client := s.request(wire.Update{})
+	supervisor, _ := serveNext[wire.Update](s)
+	s.send(client, wire.Delete{Path: "big"})
+	expect[wire.Delete](s, supervisor)
+	client.QueueData([]byte("more"))
+	require.NoError(t, client.Flush())
+	require.Equal(t, wire.TooLarge, s.failure(client))
+}

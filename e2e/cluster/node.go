@@ -171,7 +171,9 @@ func (c *Cluster) nodeReady(n *Node, local *nomad.Client, drivers []string) erro
 func (n *Node) DriverPID() (int, error) {
 	links, _ := filepath.Glob("/proc/[0-9]*/exe") // the pattern is valid
 	for _, link := range links {
-		if program, _ := os.Readlink(link); program == n.program {
+		// The copiers of tasks' logs run the same file, under another name.
+		command, _ := os.ReadFile(filepath.Join(filepath.Dir(link), "cmdline"))
+		if program, _ := os.Readlink(link); program == n.program && strings.HasPrefix(string(command), n.program) {
 			return strconv.Atoi(filepath.Base(filepath.Dir(link)))
 		}
 	}

@@ -108,13 +108,22 @@ func (p Plugin) validate() error {
 		atLeast("pids_limit", p.PidsLimit, 0),
 		atLeast("image_pull_timeout", p.ImagePullTimeout, time.Second),
 		atLeast("pull_activity_timeout", p.PullActivityTimeout, time.Second),
-		atLeast("runners.pids_limit", p.Runners.PidsLimit, minRunnerPids),
+		p.Runners.validate(),
 		atLeast("max_concurrent_starts", p.MaxConcurrentStarts, 1),
 		atLeast("engine_timeout", p.EngineTimeout, time.Second),
 		atLeast("retention_age", p.RetentionAge, time.Second),
 		atLeast("retention_count", p.RetentionCount, 1),
 		atLeast("disk_check_interval", p.DiskCheckInterval, 10*time.Millisecond),
 	)
+}
+
+func (r Runners) validate() error {
+	for _, server := range r.DNSServers {
+		if server.IsLoopback() {
+			return fmt.Errorf("runners.dns_servers: %s would be the runner's own loopback", server)
+		}
+	}
+	return atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids)
 }
 
 func (c *Coordinator) validate() error {

@@ -780,7 +780,6 @@ func (x *Exit) GetOomKilled() bool {
 
 type Resources_Allocated struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cpu           *Resources_CPU         `protobuf:"bytes,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	Memory        *Resources_Memory      `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -816,62 +815,11 @@ func (*Resources_Allocated) Descriptor() ([]byte, []int) {
 	return file_task_proto_rawDescGZIP(), []int{1, 0}
 }
 
-func (x *Resources_Allocated) GetCpu() *Resources_CPU {
-	if x != nil {
-		return x.Cpu
-	}
-	return nil
-}
-
 func (x *Resources_Allocated) GetMemory() *Resources_Memory {
 	if x != nil {
 		return x.Memory
 	}
 	return nil
-}
-
-type Resources_CPU struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Mhz           int64                  `protobuf:"varint,1,opt,name=mhz,proto3" json:"mhz,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Resources_CPU) Reset() {
-	*x = Resources_CPU{}
-	mi := &file_task_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Resources_CPU) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Resources_CPU) ProtoMessage() {}
-
-func (x *Resources_CPU) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Resources_CPU.ProtoReflect.Descriptor instead.
-func (*Resources_CPU) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 1}
-}
-
-func (x *Resources_CPU) GetMhz() int64 {
-	if x != nil {
-		return x.Mhz
-	}
-	return 0
 }
 
 type Resources_Memory struct {
@@ -884,7 +832,7 @@ type Resources_Memory struct {
 
 func (x *Resources_Memory) Reset() {
 	*x = Resources_Memory{}
-	mi := &file_task_proto_msgTypes[12]
+	mi := &file_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +844,7 @@ func (x *Resources_Memory) String() string {
 func (*Resources_Memory) ProtoMessage() {}
 
 func (x *Resources_Memory) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[12]
+	mi := &file_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +857,7 @@ func (x *Resources_Memory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Memory.ProtoReflect.Descriptor instead.
 func (*Resources_Memory) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 2}
+	return file_task_proto_rawDescGZIP(), []int{1, 1}
 }
 
 func (x *Resources_Memory) GetMb() int64 {
@@ -937,7 +885,7 @@ type Resources_Linux struct {
 
 func (x *Resources_Linux) Reset() {
 	*x = Resources_Linux{}
-	mi := &file_task_proto_msgTypes[13]
+	mi := &file_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +897,7 @@ func (x *Resources_Linux) String() string {
 func (*Resources_Linux) ProtoMessage() {}
 
 func (x *Resources_Linux) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[13]
+	mi := &file_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +910,7 @@ func (x *Resources_Linux) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Linux.ProtoReflect.Descriptor instead.
 func (*Resources_Linux) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 3}
+	return file_task_proto_rawDescGZIP(), []int{1, 2}
 }
 
 func (x *Resources_Linux) GetCpuShares() int64 {
@@ -998,7 +946,7 @@ type Resources_Port struct {
 
 func (x *Resources_Port) Reset() {
 	*x = Resources_Port{}
-	mi := &file_task_proto_msgTypes[14]
+	mi := &file_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +958,7 @@ func (x *Resources_Port) String() string {
 func (*Resources_Port) ProtoMessage() {}
 
 func (x *Resources_Port) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[14]
+	mi := &file_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +971,7 @@ func (x *Resources_Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Port.ProtoReflect.Descriptor instead.
 func (*Resources_Port) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 4}
+	return file_task_proto_rawDescGZIP(), []int{1, 3}
 }
 
 func (x *Resources_Port) GetLabel() string {
@@ -1064,7 +1012,7 @@ type Isolation_Hosts struct {
 
 func (x *Isolation_Hosts) Reset() {
 	*x = Isolation_Hosts{}
-	mi := &file_task_proto_msgTypes[16]
+	mi := &file_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1024,7 @@ func (x *Isolation_Hosts) String() string {
 func (*Isolation_Hosts) ProtoMessage() {}
 
 func (x *Isolation_Hosts) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[16]
+	mi := &file_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,16 +1091,13 @@ const file_task_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eDeviceEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\x03\n" +
 	"\tResources\x12?\n" +
 	"\tallocated\x18\x01 \x01(\v2!.nereus.nomad.Resources.AllocatedR\tallocated\x123\n" +
 	"\x05linux\x18\x02 \x01(\v2\x1d.nereus.nomad.Resources.LinuxR\x05linux\x122\n" +
-	"\x05ports\x18\x03 \x03(\v2\x1c.nereus.nomad.Resources.PortR\x05ports\x1ar\n" +
-	"\tAllocated\x12-\n" +
-	"\x03cpu\x18\x01 \x01(\v2\x1b.nereus.nomad.Resources.CPUR\x03cpu\x126\n" +
-	"\x06memory\x18\x02 \x01(\v2\x1e.nereus.nomad.Resources.MemoryR\x06memory\x1a\x17\n" +
-	"\x03CPU\x12\x10\n" +
-	"\x03mhz\x18\x01 \x01(\x03R\x03mhz\x1a/\n" +
+	"\x05ports\x18\x03 \x03(\v2\x1c.nereus.nomad.Resources.PortR\x05ports\x1aC\n" +
+	"\tAllocated\x126\n" +
+	"\x06memory\x18\x02 \x01(\v2\x1e.nereus.nomad.Resources.MemoryR\x06memory\x1a/\n" +
 	"\x06Memory\x12\x0e\n" +
 	"\x02mb\x18\x02 \x01(\x03R\x02mb\x12\x15\n" +
 	"\x06max_mb\x18\x03 \x01(\x03R\x05maxMb\x1af\n" +
@@ -1226,7 +1171,7 @@ func file_task_proto_rawDescGZIP() []byte {
 }
 
 var file_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_task_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_task_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_task_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: nereus.nomad.NetworkMode
 	(TaskState)(0),              // 1: nereus.nomad.TaskState
@@ -1241,12 +1186,11 @@ var file_task_proto_goTypes = []any{
 	nil,                         // 10: nereus.nomad.Task.EnvEntry
 	nil,                         // 11: nereus.nomad.Task.DeviceEnvEntry
 	(*Resources_Allocated)(nil), // 12: nereus.nomad.Resources.Allocated
-	(*Resources_CPU)(nil),       // 13: nereus.nomad.Resources.CPU
-	(*Resources_Memory)(nil),    // 14: nereus.nomad.Resources.Memory
-	(*Resources_Linux)(nil),     // 15: nereus.nomad.Resources.Linux
-	(*Resources_Port)(nil),      // 16: nereus.nomad.Resources.Port
-	nil,                         // 17: nereus.nomad.Isolation.LabelsEntry
-	(*Isolation_Hosts)(nil),     // 18: nereus.nomad.Isolation.Hosts
+	(*Resources_Memory)(nil),    // 13: nereus.nomad.Resources.Memory
+	(*Resources_Linux)(nil),     // 14: nereus.nomad.Resources.Linux
+	(*Resources_Port)(nil),      // 15: nereus.nomad.Resources.Port
+	nil,                         // 16: nereus.nomad.Isolation.LabelsEntry
+	(*Isolation_Hosts)(nil),     // 17: nereus.nomad.Isolation.Hosts
 }
 var file_task_proto_depIdxs = []int32{
 	10, // 0: nereus.nomad.Task.env:type_name -> nereus.nomad.Task.EnvEntry
@@ -1257,20 +1201,19 @@ var file_task_proto_depIdxs = []int32{
 	7,  // 5: nereus.nomad.Task.isolation:type_name -> nereus.nomad.Isolation
 	6,  // 6: nereus.nomad.Task.dns:type_name -> nereus.nomad.DNS
 	12, // 7: nereus.nomad.Resources.allocated:type_name -> nereus.nomad.Resources.Allocated
-	15, // 8: nereus.nomad.Resources.linux:type_name -> nereus.nomad.Resources.Linux
-	16, // 9: nereus.nomad.Resources.ports:type_name -> nereus.nomad.Resources.Port
+	14, // 8: nereus.nomad.Resources.linux:type_name -> nereus.nomad.Resources.Linux
+	15, // 9: nereus.nomad.Resources.ports:type_name -> nereus.nomad.Resources.Port
 	0,  // 10: nereus.nomad.Isolation.mode:type_name -> nereus.nomad.NetworkMode
-	17, // 11: nereus.nomad.Isolation.labels:type_name -> nereus.nomad.Isolation.LabelsEntry
-	18, // 12: nereus.nomad.Isolation.hosts:type_name -> nereus.nomad.Isolation.Hosts
+	16, // 11: nereus.nomad.Isolation.labels:type_name -> nereus.nomad.Isolation.LabelsEntry
+	17, // 12: nereus.nomad.Isolation.hosts:type_name -> nereus.nomad.Isolation.Hosts
 	2,  // 13: nereus.nomad.Handle.task:type_name -> nereus.nomad.Task
 	1,  // 14: nereus.nomad.Handle.state:type_name -> nereus.nomad.TaskState
-	13, // 15: nereus.nomad.Resources.Allocated.cpu:type_name -> nereus.nomad.Resources.CPU
-	14, // 16: nereus.nomad.Resources.Allocated.memory:type_name -> nereus.nomad.Resources.Memory
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 15: nereus.nomad.Resources.Allocated.memory:type_name -> nereus.nomad.Resources.Memory
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_task_proto_init() }
@@ -1284,7 +1227,7 @@ func file_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_task_proto_rawDesc), len(file_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -183,3 +183,12 @@ func (m *Manager) Inspect(id string) (Status, error) {
 	}
 	return status, nil
 }
+
+// Supervisor returns the host path of the supervisor's file.
+func (m *Manager) Supervisor() (string, error) {
+	n, err := m.open()
+	if err != nil {
+		return "", err
+	}
+	return n.installedSupervisor()
+}

@@ -1,0 +1,97 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/engine"
+	"nereus/driver/internal/network"
+	pb "nereus/driver/internal/nomadproto"
+	"nereus/driver/internal/spec"
+	"nereus/driver/internal/task"
+	"nereus/shared/link"
+	"nereus/shared/version"
+)
+
+type server struct {
+	pb.UnimplementedBasePluginServer
+	pb.UnimplementedDriverServer
+	log hclog.Logger
+
+	mu   sync.Mutex
+	node *node
+	held map[string]spec.Task // by Nomad's id, from start or recovery until destruction
+}
+
+// node is all that depends on the configuration. Making one touches nothing.
+type node struct {
+	config config.Plugin
+	tasks  *task.Manager
+	engine *engine.Client
+	groups *network.Groups
+}
+
+func (s *server) configured() (*node, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.node == nil {
+		return nil, errors.New("the driver has not been configured yet")
+	}
+	return s.node, nil
+}
+
+func (s *server) close() {
+	if n, err := s.configured(); err == nil {
+		n.tasks.Close()
+	}
+}
+
+func (s *server) PluginInfo(context.Context, *emptypb.Empty) (*pb.PluginInfoResponse, error) {
+	return &pb.PluginInfoResponse{
+		Type: pb.PluginType_PLUGIN_TYPE_DRIVER, ApiVersions: []string{"v0.1.0"}, Version: version.Number, Name: link.DriverName,
+	}, nil
+}
+
+func (s *server) ConfigSchema(context.Context, *emptypb.Empty) (*pb.SchemaResponse, error) {
+	return &pb.SchemaResponse{Schema: schemaOf(config.PluginSchema())}, nil
+}
+
+func (s *server) TaskConfigSchema(context.Context, *emptypb.Empty) (*pb.SchemaResponse, error) {
+	return &pb.SchemaResponse{Schema: schemaOf(config.TaskSchema())}, nil
+}
+
+// SetConfig also comes to the copies that Nomad starts only to check the configuration, so it must open nothing.
+func (s *server) SetConfig(_ context.Context, request *pb.SetConfigRequest) (*emptypb.Empty, error) {
+	cfg, err := config.DecodePlugin(request.Msgpack)
+	if err != nil {
+		return nil, err
+	}
+	if n, err := s.configured(); err == nil && reflect.DeepEqual(n.config, cfg) {
+		return &emptypb.Empty{}, nil
+	}
+	client, err := engine.New(cfg.Endpoint, cfg.EngineTimeout)
+	if err != nil {
+		return nil, err
+	}
+	s.close()
+	tasks := task.New(cfg, s.log)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.node = &node{cfg, tasks, client, &network.Groups{Engine: client, Supervisor: tasks.Supervisor}}
+	return &emptypb.Empty{}, nil
+}
+
+func (s *server) Capabilities(context.Context, *emptypb.Empty) (*pb.CapabilitiesResponse, error) {
+	return &pb.CapabilitiesResponse{Capabilities: &pb.Capabilities{
+		SendSignals: true, Exec: true, Filesystem: pb.Capabilities_IMAGE, MustCreateNetwork: true,
+		NetworkModes: []pb.NetworkMode{
+			pb.NetworkMode_NETWORK_MODE_HOST, pb.NetworkMode_NETWORK_MODE_GROUP, pb.NetworkMode_NETWORK_MODE_TASK,
+		},
+	}}, nil
+}

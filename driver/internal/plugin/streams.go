@@ -1,0 +1,135 @@
+package plugin
+
+import (
+	"cmp"
+	"runtime"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "nereus/driver/internal/nomadproto"
+	"nereus/driver/internal/spec"
+	"nereus/driver/internal/stats"
+	"nereus/driver/internal/task"
+	"nereus/shared/link"
+	"nereus/shared/version"
+)
+
+const (
+	// plainSampling is the shortest interval that the engine can serve.
+	plainSampling = time.Second
+	// runnerSampling keeps hundreds of idle runners cheap on agents that ask for every task's statistics each second.
+	runnerSampling = 2 * time.Minute
+)
+
+func (s *server) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServer) error {
+	n, err := s.configured()
+	if err != nil {
+		return err
+	}
+	for health := range n.tasks.Health(stream.Context()) {
+		if err := stream.Send(fingerprintOf(health)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fingerprintOf(h task.Health) *pb.FingerprintResponse {
+	const prefix = "driver." + link.DriverName
+	attributes := map[string]*pb.Attribute{
+		prefix:                 {Value: &pb.Attribute_Flag{Flag: true}},
+		link.UnlinkedAttribute: {Value: &pb.Attribute_Flag{Flag: h.Unlinked}},
+	}
+	for name, text := range map[string]string{
+		link.DriverIDAttribute:     h.DriverID,
+		prefix + ".version":        version.Number,
+		prefix + ".docker_version": h.Docker,
+		prefix + ".cgroups":        h.Cgroups,
+		prefix + ".link":           h.Link,
+	} {
+		if text != "" {
+			attributes[name] = &pb.Attribute{Value: &pb.Attribute_Text{Text: text}}
+		}
+	}
+	health, remarks := pb.FingerprintResponse_HEALTHY, []string{cmp.Or(h.Problem, "Healthy")}
+	if h.Problem != "" {
+		health = pb.FingerprintResponse_UNHEALTHY
+	}
+	if h.Notice != "" {
+		remarks = append(remarks, h.Notice)
+	}
+	if h.LinkProblem != "" {
+		remarks = append(remarks, "no link to the coordinator: "+h.LinkProblem)
+	}
+	return &pb.FingerprintResponse{Attributes: attributes, Health: health, Description: strings.Join(remarks, "; ")}
+}
+
+func (s *server) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer) error {
+	n, err := s.configured()
+	if err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-stream.Context().Done():
+			return nil
+		case e := <-n.tasks.Events():
+			err := stream.Send(&pb.TaskEvent{
+				TaskId: e.TaskID, AllocId: e.AllocID, TaskName: e.TaskName,
+				Time: timestamppb.New(e.Time), Message: validText(e.Message), Annotations: e.Annotations,
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// validText keeps a stray byte in a cause from making a whole message unsendable.
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+
+func (s *server) TaskStats(request *pb.StatsRequest, stream pb.Driver_TaskStatsServer) error {
+	n, status, err := s.inspect(request.TaskId)
+	if err != nil {
+		return err
+	}
+	interval := max(request.Interval.AsDuration(), plainSampling)
+	if status.Runner {
+		interval = max(interval, runnerSampling)
+	}
+	coreMHz := coreSpeed(s.task(request.TaskId).Resources)
+	return stats.Follow(stream.Context(), n.engine, status.ContainerID, interval, func(usage stats.Usage) error {
+		total := &pb.Usage{Cpu: cpuOf(usage, coreMHz), Memory: memoryOf(usage)}
+		return stream.Send(&pb.StatsResponse{Stats: &pb.Stats{Id: request.TaskId, Time: timestamppb.New(usage.Time), Total: total}})
+	})
+}
+
+// coreSpeed returns what Nomad counts a core as, in MHz. Older agents tell it only through a task's share of the node.
+func coreSpeed(r spec.Resources) float64 {
+	if r.NodeShare <= 0 {
+		return 0
+	}
+	return float64(r.CPUShares) / r.NodeShare / float64(runtime.NumCPU())
+}
+
+func cpuOf(u stats.Usage, coreMHz float64) *pb.CPUUsage {
+	return &pb.CPUUsage{
+		Percent: u.Percent, User: u.UserPercent, System: u.SystemPercent, TotalTicks: u.Percent / 100 * coreMHz,
+		ThrottledPeriods: u.ThrottledPeriods, ThrottledTime: uint64(u.Throttled),
+		Measured: []pb.CPUUsage_Field{
+			pb.CPUUsage_PERCENT, pb.CPUUsage_USER, pb.CPUUsage_SYSTEM, pb.CPUUsage_THROTTLED_PERIODS, pb.CPUUsage_THROTTLED_TIME,
+		},
+	}
+}
+
+func memoryOf(u stats.Usage) *pb.MemoryUsage {
+	m := u.Memory
+	measured := []pb.MemoryUsage_Field{pb.MemoryUsage_RSS, pb.MemoryUsage_CACHE, pb.MemoryUsage_SWAP, pb.MemoryUsage_USAGE}
+	if m.Peak > 0 {
+		measured = append(measured, pb.MemoryUsage_MAX_USAGE)
+	}
+	return &pb.MemoryUsage{Rss: m.RSS, Cache: m.Cache, Swap: m.Swap, Usage: m.Usage, MaxUsage: m.Peak, Measured: measured}
+}

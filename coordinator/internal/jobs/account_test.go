@@ -153,6 +153,7 @@ func TestRuns(t *testing.T) {
 			[]string{"failed 137 (inferred): its own exit or a kill; only a driver's report tells which"},
 		},
 		{"137 with the driver's word", alloc("run", "failed", started, exit(137, "killed_externally: signal 9")), nil, []string{"killed_externally: signal 9"}},
+		{"137 after the driver's event", alloc("run", "complete", started, cause.TaskEvent{Type: "Driver", DisplayMessage: "Ended: inactive"}, exit(137, "")), nil, []string{"inactive"}},
 		{"another driver's word", alloc("run", "failed", started, exit(1, "failed to wait: gone")), nil, []string{"failed 1"}},
 		{"a restart on request", alloc("run", "running", started, cause.TaskEvent{Type: "Restart Signaled"}, exit(137, ""), started), nil, []string{"restarted", "running"}},
 		{"a failure before a later stop", alloc("stop", "failed", started, exit(1, ""), killing), nil, []string{"failed 1"}},

@@ -3,7 +3,6 @@ package jobs
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"nereus/coordinator/client"
@@ -11,9 +10,6 @@ import (
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
-
-// UnknownHow is the cause of a stop whose end nobody has reported.
-const UnknownHow = "how it ended is unknown"
 
 // Runs returns each start of each of an allocation's tasks, oldest first within a task. A driver's report stands in the
 // place of what Nomad says of the same start. The node is nil where its record is missing.
@@ -94,92 +90,6 @@ func (t task) refined(v verdict.Verdict, started time.Time) verdict.Verdict {
 		return v.Refine(why)
 	}
 	return v
-}
-
-// fromEvents reads the starts and ends in Nomad's task events. It returns at least one run.
-func (t task) fromEvents() (runs []client.Task) {
-	current, asked := t.run(client.Starting), false
-	for _, event := range t.alloc.TaskStates[t.name].Events {
-		if event.Details.RunnerID != "" {
-			current.ID = event.Details.RunnerID
-		}
-		if failure, ok := event.FailedStart(); ok && current.State == client.Starting {
-			runs, current = append(runs, ended(current, failure)), t.run(client.Starting)
-		}
-		switch event.Type {
-		case "Started":
-			current.State, current.Started, asked = client.Running, event.At(), false
-		case "Killing", "Restart Signaled":
-			asked = true
-		case "Terminated":
-			runs, current = append(runs, ended(current, t.ofExit(event, current.Started, asked))), t.run(client.Starting)
-		}
-	}
-	if t.alloc.TaskStates[t.name].State == "running" && len(runs) == 0 {
-		current.State = client.Running // its start has left the last ten events
-	}
-	if current.State == client.Starting && len(runs) > 0 {
-		return runs
-	}
-	return append(runs, t.unfinished(current))
-}
-
-// ofExit reads a Terminated event. It was asked for if Nomad had begun to kill or restart the task.
-func (t task) ofExit(event cause.TaskEvent, started time.Time, asked bool) verdict.Verdict {
-	reason, detail, byDriver := driverVerdict(event)
-	switch {
-	case byDriver:
-	case event.Details.OOMKilled == "true":
-		reason = verdict.OOMKilled
-	case asked:
-		reason = verdict.Stopped
-	case event.ExitCode == 0 && event.Signal == 0:
-		reason = verdict.Completed
-	default:
-		reason = verdict.Failed
-	}
-	fact := event.Evidence()
-	v := verdict.New(reason, fact.Source, fact.Time, fact.Fact)
-	v.ExitCode, v.Signal, v.Cause = &event.ExitCode, event.Signal, detail
-	if !byDriver && reason == verdict.Failed && (event.ExitCode >= 128 || event.Signal != 0) {
-		v.Inferred, v.Cause = true, "its own exit or a kill; only a driver's report tells which"
-	}
-	return t.refined(v, started)
-}
-
-var taskReasons = []verdict.Reason{
-	verdict.Completed, verdict.Failed, verdict.OOMKilled, verdict.Released, verdict.Inactive, verdict.Surplus,
-	verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained, verdict.Preempted, verdict.KilledExternally,
-	verdict.EngineRestarted, verdict.NodeRebooted, verdict.NodeLost, verdict.StartFailed,
-}
-
-// driverVerdict reads the verdict that this project's driver gives Nomad as a task's exit message.
-func driverVerdict(event cause.TaskEvent) (reason verdict.Reason, detail string, ok bool) {
-	head, detail, _ := strings.Cut(event.Message, ": ")
-	word, code, _ := strings.Cut(head, " ")
-	if !slices.Contains(taskReasons, verdict.Reason(word)) || strings.Trim(code, "0123456789") != "" {
-		return "", "", false
-	}
-	return verdict.Reason(word), detail, true
-}
-
-// unfinished judges a run whose end is in no event. Nomad may never send one after a stop.
-func (t task) unfinished(run client.Task) client.Task {
-	last := time.Unix(0, t.alloc.ModifyTime).UTC()
-	why, stopped := cause.OfStop(t.alloc, t.node, cause.Run{Task: t.name, Started: last, Ended: last})
-	if !stopped {
-		return run
-	}
-	if why.Cause = UnknownHow; run.State == client.Starting {
-		why.Cause = "no start is on record"
-	}
-	return ended(run, why)
-}
-
-// VerdictByDriver reports whether a task event carries a verdict of this project's driver.
-func VerdictByDriver(event cause.TaskEvent) bool {
-	_, _, ok := driverVerdict(event)
-	return ok
 }
 
 // Course returns a run's verdict in one line, or its state while it has none.

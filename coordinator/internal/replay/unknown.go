@@ -14,15 +14,9 @@ type blindSpots struct {
 }
 
 func (b *blindSpots) note(facts jobs.Facts, job Job) {
-	for _, alloc := range facts.Allocations {
-		for _, state := range alloc.TaskStates {
-			for _, event := range state.Events {
-				b.driver = b.driver || event.Type == "Terminated" && !jobs.VerdictByDriver(event)
-			}
-		}
-	}
 	for _, run := range job.Tasks {
 		if v := run.Verdict; v != nil {
+			b.driver = b.driver || v.ExitCode != nil && v.Evidence[0].Source != verdict.FromDriver
 			b.end = b.end || v.Cause == jobs.UnknownHow
 			b.drain = b.drain || v.Reason == verdict.Drained && v.Inferred
 			b.stop = b.stop || v.Reason == verdict.Stopped && facts.Nodes[run.NodeID] == nil && !job.Stopped

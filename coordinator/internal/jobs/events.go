@@ -1,0 +1,112 @@
+package jobs
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/cause"
+	"nereus/shared/verdict"
+)
+
+// UnknownHow is the cause of a stop whose end nobody has reported.
+const UnknownHow = "how it ended is unknown"
+
+// fromEvents reads the starts and ends in Nomad's task events. It returns at least one run.
+func (t task) fromEvents() (runs []client.Task) {
+	state := t.alloc.TaskStates[t.name]
+	current, asked := t.run(client.Starting), false
+	// A driver's event can reach Nomad after the exit that it precedes.
+	for _, event := range slices.SortedStableFunc(slices.Values(state.Events), byTime) {
+		current.ID = cmp.Or(event.Details.RunnerID, current.ID)
+		if failure, ok := event.FailedStart(); ok && current.State == client.Starting {
+			runs, current = append(runs, ended(current, failure)), t.run(client.Starting)
+		}
+		if told, ok := DriverVerdict(event); ok {
+			current = ended(current, told)
+		}
+		switch event.Type {
+		case "Started":
+			current.Started, asked = event.At(), false
+			if current.Verdict == nil {
+				current.State = client.Running
+			}
+		case "Killing", "Restart Signaled":
+			asked = true
+		case "Terminated":
+			v := ofExit(event, asked)
+			if current.Verdict != nil {
+				v = *current.Verdict
+			}
+			v.ExitCode, v.Signal = &event.ExitCode, event.Signal
+			runs, current = append(runs, ended(current, t.refined(v, current.Started))), t.run(client.Starting)
+		}
+	}
+	switch {
+	case current.Verdict != nil:
+		return append(runs, current)
+	case current.State == client.Starting && len(runs) > 0:
+		return runs
+	case state.State == "running":
+		current.State = client.Running // its start may have left the last ten events
+	}
+	return append(runs, t.unfinished(current))
+}
+
+func byTime(a, b cause.TaskEvent) int { return cmp.Compare(a.Time, b.Time) }
+
+// ofExit reads a Terminated event that has no verdict. It was asked for if Nomad had begun to kill or restart the task.
+func ofExit(event cause.TaskEvent, asked bool) verdict.Verdict {
+	reason := verdict.Failed
+	switch {
+	case event.Details.OOMKilled == "true":
+		reason = verdict.OOMKilled
+	case asked:
+		reason = verdict.Stopped
+	case event.ExitCode == 0 && event.Signal == 0:
+		reason = verdict.Completed
+	}
+	v := verdict.New(reason, verdict.FromNomad, event.At(), event.Evidence().Fact)
+	if reason == verdict.Failed && (event.ExitCode >= 128 || event.Signal != 0) {
+		v.Inferred, v.Cause = true, "its own exit or a kill; only a driver's report tells which"
+	}
+	return v
+}
+
+var taskReasons = []verdict.Reason{
+	verdict.Completed, verdict.Failed, verdict.OOMKilled, verdict.Released, verdict.Inactive, verdict.Surplus,
+	verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained, verdict.Preempted, verdict.KilledExternally,
+	verdict.EngineRestarted, verdict.NodeRebooted, verdict.NodeLost, verdict.StartFailed,
+}
+
+// DriverVerdict reads the verdict that this project's driver has left in a task event. That is the exit message, or an
+// event of its own where a message would make Nomad take the task for failed.
+func DriverVerdict(event cause.TaskEvent) (verdict.Verdict, bool) {
+	line, ok := event.Message, event.Type == "Terminated"
+	if event.Type == "Driver" {
+		line, ok = strings.CutPrefix(event.Text(), "Ended: ")
+	}
+	head, detail, _ := strings.Cut(line, ": ")
+	word, code, _ := strings.Cut(head, " ")
+	if !ok || !slices.Contains(taskReasons, verdict.Reason(word)) || strings.Trim(code, "0123456789") != "" {
+		return verdict.Verdict{}, false
+	}
+	v := verdict.New(verdict.Reason(word), verdict.FromDriver, event.At(), event.Evidence().Fact)
+	v.Cause = detail
+	return v, true
+}
+
+// unfinished judges a run whose end is in no event. Nomad may never send one after a stop.
+func (t task) unfinished(run client.Task) client.Task {
+	last := time.Unix(0, t.alloc.ModifyTime).UTC()
+	why, stopped := cause.OfStop(t.alloc, t.node, cause.Run{Task: t.name, Started: last, Ended: last})
+	if !stopped {
+		return run
+	}
+	if why.Cause = UnknownHow; run.State == client.Starting {
+		why.Cause = "no start is on record"
+	}
+	return ended(run, why)
+}

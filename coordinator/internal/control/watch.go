@@ -110,7 +110,10 @@ func (c *Coordinator) keepListing() {
 
 func (c *Coordinator) list(ctx context.Context) error {
 	began, at := c.mark(), time.Now()
-	listing, err := c.options.Nomad.List(ctx, !c.Ready())
+	listing, err := c.options.Nomad.List(ctx, func(runnerID string) (known bool) {
+		c.read(func(f *fleet.Fleet) { known = f.HoldsLoss(runnerID) })
+		return known
+	})
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

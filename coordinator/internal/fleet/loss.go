@@ -13,7 +13,9 @@ type loss struct {
 	verdict verdict.Verdict
 	// owed says that a client may hold the runner, so that the verdict must outlast this instance.
 	owed, recorded bool
-	journalled     bool
+	// maybeStored is also set by a write whose answer was lost.
+	maybeStored bool
+	journalled  bool
 	// closed says that nothing of it is left in Nomad but the slot, which may now be purged.
 	closed bool
 }
@@ -47,8 +49,14 @@ func (f *Fleet) loseUnreported(s *slot, alloc *allocation, d *driver) {
 	f.reviewTaskAndSlot(t)
 }
 
+// HoldsLoss reports whether the fleet knows a runner as lost, and has yet to clean up after it.
+func (f *Fleet) HoldsLoss(runnerID string) bool {
+	t := f.tasks[runnerID]
+	return t != nil && t.loss != nil && !t.loss.closed
+}
+
 func (f *Fleet) takeLoss(runner link.Task) {
-	if runner.Verdict == nil {
+	if runner.Verdict == nil || f.HoldsLoss(runner.ID) && f.tasks[runner.ID].loss.maybeStored {
 		return
 	}
 	t := f.tasks[runner.ID]
@@ -56,7 +64,7 @@ func (f *Fleet) takeLoss(runner link.Task) {
 		t = f.addTask(runner)
 		t.Verdict, t.State = nil, link.Claimed
 	}
-	t.loss = &loss{verdict: *runner.Verdict, owed: true, recorded: true}
+	t.loss = &loss{verdict: *runner.Verdict, owed: true, recorded: true, maybeStored: true}
 	f.reviewTaskAndSlot(t)
 }
 
@@ -68,7 +76,7 @@ func (f *Fleet) reviewLoss(t *task) {
 	l.journalled = l.journalled || t.State == link.Ended && t.Verdict.Reason == verdict.NodeLost
 	switch {
 	case l.journalled || f.due(t, l.verdict.Time.Add(f.settings.Retention)):
-		if l.recorded || t.busy {
+		if l.maybeStored {
 			f.attempt(t, &t.effort, DeleteLoss{t.ID})
 		} else {
 			l.closed = true
@@ -79,6 +87,7 @@ func (f *Fleet) reviewLoss(t *task) {
 	case t.linked():
 		f.ask(t, link.Settle{TaskID: t.ID, Why: l.verdict, Override: true})
 	case l.owed && !l.recorded:
+		l.maybeStored = true
 		f.attempt(t, &t.effort, RecordLoss{f.merged(t)})
 	}
 }
@@ -95,6 +104,6 @@ func (f *Fleet) LossRecorded(action RecordLoss, err error) {
 func (f *Fleet) LossDeleted(action DeleteLoss, err error) {
 	if t := f.tasks[action.RunnerID]; t != nil && t.loss != nil {
 		f.finish(t, &t.effort, err)
-		t.loss.recorded = err != nil
+		t.loss.maybeStored = err != nil
 	}
 }

@@ -49,7 +49,7 @@ type Listing struct {
 	// Allocations leaves out finished ones, which pile up.
 	Allocations []cause.Allocation
 	Nodes       []cause.Node
-	// Losses are the runners that RecordLoss stored. They matter only in the first listing.
+	// Losses are the runners that RecordLoss stored. Those for which HoldsLoss is true may be left out.
 	Losses []link.Task
 }
 
@@ -71,10 +71,10 @@ func (f *Fleet) Listed(began Mark, listing Listing) {
 		f.takeDefinition(read, definition.ID, &definition)
 	}
 	f.noteAbsent(read)
+	for _, runner := range listing.Losses {
+		f.takeLoss(runner)
+	}
 	if !f.listed {
-		for _, runner := range listing.Losses {
-			f.takeLoss(runner)
-		}
 		f.listed, f.tickets.inherited = true, nil
 		for _, id := range slices.Sorted(maps.Keys(f.slots)) {
 			f.agenda.add(f.slots[id])

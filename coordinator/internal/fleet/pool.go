@@ -8,8 +8,11 @@ import (
 	"time"
 )
 
-// maxBackOff is the longest pause between the starts of a pool whose runners keep failing.
-const maxBackOff = time.Minute
+const (
+	// maxBackOff is the longest pause between the starts of a pool whose runners keep failing.
+	maxBackOff    = time.Minute
+	troubleMemory = 30 * time.Second
+)
 
 type pool struct {
 	agendaEntry
@@ -50,6 +53,8 @@ type trouble struct {
 	notBefore time.Time
 	unplaced  string
 	dispatch  error
+	// neededUntil is when the pool last lacked a runner, and zero while it does.
+	neededUntil time.Time
 }
 
 // noteFailure backs off, once for all starts that fail together. A fault of one node says nothing about the next start.
@@ -105,9 +110,7 @@ func (p *pool) review(f *Fleet) {
 		f.agenda.add(p)
 	}
 	facts := f.poolFacts(p)
-	if facts.Idle >= facts.Target && facts.Waiting == 0 && facts.Target > 0 {
-		p.trouble = trouble{}
-	}
+	f.forgetTrouble(p, facts)
 	plan := planPool(facts)
 	if plan.Dispatch > 0 && f.due(p, p.trouble.notBefore) {
 		for range plan.Dispatch {
@@ -121,6 +124,24 @@ func (p *pool) review(f *Fleet) {
 	}
 	for range plan.Retire {
 		f.dismiss(slotOf(p.members[idle].Front()), "the pool had more idle runners than its size")
+	}
+}
+
+// forgetTrouble clears the problem of a pool that lacks nothing. One of size 0 has no runner to prove that the problem
+// is over, so it keeps it for a while, for the user whose claim failed and for the back-off of the next.
+func (f *Fleet) forgetTrouble(p *pool, facts poolFacts) {
+	switch {
+	case facts.Idle < facts.Target || facts.Waiting > 0:
+		p.trouble.neededUntil = time.Time{}
+	case facts.Target > 0 || p.trouble == trouble{}:
+		p.trouble = trouble{}
+	default:
+		if p.trouble.neededUntil.IsZero() {
+			p.trouble.neededUntil = f.now
+		}
+		if f.due(p, p.trouble.neededUntil.Add(troubleMemory)) {
+			p.trouble = trouble{}
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ func planPool(p poolFacts) poolPlan {
 	unplaced := p.Pending + p.Blocked
 	coming := p.Starting + unplaced
 	// Runners on standby hold the pool's place, and serve no claim.
-	missing := max(want-p.Idle-coming-p.Standby, min(p.Waiting-p.Idle-coming, 2*want-p.Idle-coming-p.Standby))
+	missing := max(want-p.Idle-coming-p.Standby, min(min(p.Waiting, want)-p.Idle-coming, 2*want-p.Idle-coming-p.Standby))
 
 	plan := poolPlan{Retire: max(0, p.Idle-p.Target)}
 	switch {

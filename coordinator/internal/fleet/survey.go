@@ -120,16 +120,11 @@ func (f *Fleet) surveyAllocation(v *survey, s *slot, alloc *allocation) {
 		v.inGrace, v.Hidden = true, v.Hidden || unheard
 	} else if unheard && f.listed {
 		f.loseUnreported(s, alloc, host)
-		v.Held = v.Held || f.holdsLoss(alloc.RunnerID(TaskName))
+		v.Held = v.Held || f.HoldsLoss(alloc.RunnerID(TaskName))
 	}
 	if v.occupant == nil {
 		v.Reach = f.reachAfter(s, latest(host.since, alloc.placed))
 	}
-}
-
-func (f *Fleet) holdsLoss(runnerID string) bool {
-	t := f.tasks[runnerID]
-	return t != nil && t.loss != nil && !t.loss.closed
 }
 
 func (f *Fleet) surveyOccupant(v *survey, s *slot) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -44,13 +45,16 @@ func (c *Client) DeleteLoss(ctx context.Context, runnerID string) error {
 	})
 }
 
-func (c *Client) losses(ctx context.Context) ([]link.Task, error) {
+func (c *Client) losses(ctx context.Context, known func(runnerID string) bool) ([]link.Task, error) {
 	names, err := list[lossVariable](ctx, c, "/v1/vars?prefix="+lossPrefix)
 	if errors.Is(err, fleet.ErrNomadRefused) {
 		return nil, nil // a token that may not read variables cannot have stored any
 	}
 	var runners []link.Task
 	for _, name := range names {
+		if known(strings.TrimPrefix(name.Path, lossPrefix)) {
+			continue
+		}
 		variable, _, err := Get[lossVariable](ctx, c, "", "/v1/var/"+name.Path)
 		if err != nil {
 			return nil, err

@@ -17,7 +17,7 @@ var unfinishedSlots = url.Values{"filter": {
 }}.Encode()
 
 // List reads all that concerns the fleet. It asks for no pages, since those would not be one snapshot.
-func (c *Client) List(ctx context.Context, withLosses bool) (fleet.Listing, error) {
+func (c *Client) List(ctx context.Context, knownLoss func(runnerID string) bool) (fleet.Listing, error) {
 	var listing fleet.Listing
 	var jobs []jobRecord
 	group, ctx := errgroup.WithContext(ctx)
@@ -33,12 +33,10 @@ func (c *Client) List(ctx context.Context, withLosses bool) (fleet.Listing, erro
 		listing.Nodes, err = list[cause.Node](ctx, c, "/v1/nodes")
 		return err
 	})
-	if withLosses {
-		group.Go(func() (err error) {
-			listing.Losses, err = c.losses(ctx)
-			return err
-		})
-	}
+	group.Go(func() (err error) {
+		listing.Losses, err = c.losses(ctx, knownLoss)
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return fleet.Listing{}, err
 	}

@@ -1,0 +1,76 @@
+package cause
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func second(n int64) time.Time { return time.Unix(1000+n, 0) }
+
+func TestOfStop(t *testing.T) {
+	run := Run{Task: "t", Started: second(1), Ended: second(50)}
+	stopped := func(description string, transition Transition) Allocation {
+		return Allocation{DesiredStatus: "stop", DesiredDescription: description, DesiredTransition: transition, CreateTime: second(0).UnixNano()}
+	}
+	drained := func(from, to int64, status string) *Node {
+		return &Node{LastDrain: &Drain{second(from), second(to), status}}
+	}
+	withEvent := func(state, kind string, at int64) Allocation {
+		events := []TaskEvent{{Type: kind, Time: second(at).UnixNano()}}
+		return Allocation{DesiredStatus: "run", TaskStates: map[string]TaskState{"t": {State: state, Events: events}}}
+	}
+	migrated := stopped("alloc is being migrated", Transition{Migrate: true})
+	for _, tc := range []struct {
+		name  string
+		alloc Allocation
+		node  *Node
+		want  string // empty while Nomad shows no reason
+	}{
+		{"job stop", stopped("alloc not needed due to job update", Transition{}), &Node{}, "stopped"},
+		{"job stop during a drain", stopped("alloc not needed due to job update", Transition{}), drained(40, 40, "draining"), "stopped"},
+		{"drain under way", migrated, drained(40, 40, "draining"), "drained"},
+		{"drain that the client acted on late", migrated, drained(10, 15, "complete"), "drained"},
+		{"drain cancelled just after the stop", migrated, drained(40, 49, "canceled"), "drained"},
+		{"alloc stop", migrated, &Node{}, "stopped"},
+		{"alloc stop on a node drained before the allocation began", migrated, drained(-20, -10, "complete"), "stopped"},
+		{"alloc stop after a cancelled drain", migrated, drained(10, 15, "canceled"), "stopped"},
+		{"alloc stop before a drain", migrated, drained(60, 60, "draining"), "stopped"},
+		{"alloc stop marked as such, during a drain", stopped("", Transition{true, true}), drained(40, 40, "draining"), "stopped"},
+		{"migration without the node's record", migrated, nil, "drained (inferred)"},
+		{"preemption", Allocation{DesiredStatus: "evict"}, &Node{}, "preempted"},
+		{"node down", stopped("alloc is lost since its node is down", Transition{}), &Node{}, "node_lost"},
+		{"alloc restart", withEvent("running", "Restart Signaled", 49), &Node{}, "restarted"},
+		{"the restart that began this run", withEvent("running", "Restart Signaled", 0), &Node{}, ""},
+		{"a sibling failed", withEvent("dead", "Sibling Task Failed", 49), &Node{}, "stopped"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			why, known := OfStop(tc.alloc, tc.node, run)
+			require.Equal(t, tc.want, why.String())
+			require.Equal(t, known, len(why.Evidence) > 0)
+		})
+	}
+}
+
+func TestUnplaced(t *testing.T) {
+	filtered := Shortfall{NodesEvaluated: 3, NodesFiltered: 3, ConstraintFiltered: map[string]int{"missing drivers": 3}}
+	full := Shortfall{NodesEvaluated: 1, NodesExhausted: 1, DimensionExhausted: map[string]int{"memory": 1}}
+	failed := func(kind string, index uint64, shortfall Shortfall) Evaluation {
+		return Evaluation{Type: kind, Status: "complete", CreateIndex: index, FailedTGAllocs: map[string]Shortfall{"g": shortfall}}
+	}
+	for _, tc := range []struct {
+		name        string
+		evaluations []Evaluation
+		want        string
+	}{
+		{"a system job's filtered nodes", []Evaluation{failed("system", 1, filtered)}, ""},
+		{"a system job's full node", []Evaluation{failed("system", 1, full)}, `group "g": memory exhausted on 1 node`},
+		{"no eligible node", []Evaluation{failed("batch", 1, filtered)}, `group "g": no node is eligible: 3 nodes filtered by "missing drivers"`},
+		{"no node at all", []Evaluation{failed("batch", 1, Shortfall{})}, `group "g": no node is eligible`},
+		{"still blocked", []Evaluation{failed("batch", 1, full), {Status: "blocked", CreateIndex: 2}}, `group "g": memory exhausted on 1 node`},
+		{"placed since", []Evaluation{{Status: "complete", CreateIndex: 2}, failed("batch", 1, full)}, ""},
+	} {
+		t.Run(tc.name, func(t *testing.T) { require.Equal(t, tc.want, Unplaced(tc.evaluations)) })
+	}
+}

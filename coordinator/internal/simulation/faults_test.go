@@ -1,0 +1,178 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+)
+
+type fault struct {
+	name string
+	// viaNomad says that it needs the servers.
+	viaNomad bool
+	inject   func(*world, *node)
+}
+
+var faults = []fault{
+	{"Nomad is down", false, (*world).stopNomad},
+	{"coordinator is killed", false, (*world).killCoordinator},
+	{"link is cut", false, func(w *world, n *node) { w.cutLink(n, w.outage()) }},
+	{"client is cut from Nomad", false, func(w *world, n *node) { w.cutClient(n, w.outage()) }},
+	{"agent restarts", false, (*world).restartAgent},
+	{"all agents restart", false, func(w *world, _ *node) {
+		w.stopNomad(nil)
+		for _, n := range w.nodes {
+			w.restartAgent(n)
+		}
+	}},
+	{"starts fail", false, func(w *world, n *node) { w.during(w.upTo(10*time.Second), &n.failingStarts, func() {}) }},
+	{"container dies", false, onRunner(func(w *world, r *runner) {
+		reason, _ := pick(w, []verdict.Reason{verdict.OOMKilled, verdict.KilledExternally, verdict.Inactive})
+		r.node.end(r, verdict.New(reason, verdict.FromDriver, w.now, "it died"))
+	})},
+	{"node drains", true, (*world).drain},
+	{"alloc stop", true, onRunner(func(w *world, r *runner) {
+		// An old server's records do not tell this from a drain that comes before the stop is looked into.
+		r.alloc.ambiguous = w.nomad.old
+		w.nomad.stopAllocation(r.alloc, verdict.Stopped, true)
+	})},
+	{"alloc restart", true, onRunner(func(_ *world, r *runner) {
+		if r.node.nomadCut == 0 && r.alloc.Live() {
+			r.node.restart(r)
+		}
+	})},
+	{"preemption", true, onRunner(func(w *world, r *runner) { w.nomad.stopAllocation(r.alloc, verdict.Preempted, false) })},
+	{"job stop -purge", true, onRunner(func(w *world, r *runner) {
+		w.history.purgedByOperator[r.JobID] = true
+		w.nomad.deregister(r.JobID, true)
+	})},
+	{"a stranger dispatches", true, (*world).dispatchStranger},
+	{"environment is put", true, func(w *world, _ *node) { w.putEnvironment(w.anyEnvironment()) }},
+	{"environment is put", true, func(w *world, _ *node) { w.putEnvironment(w.anyEnvironment()) }},
+	{"environment is deleted", true, (*world).deleteEnvironment},
+	{"environment is stopped", true, (*world).stopEnvironment},
+}
+
+func (w *world) injectFault() {
+	f, _ := pick(w, faults)
+	n, _ := pick(w, w.nodes)
+	if !f.viaNomad || w.nomad.down == 0 {
+		w.logf("FAULT %s (%s)", f.name, n.record.Name)
+		f.inject(w, n)
+	}
+}
+
+func onRunner(inject func(*world, *runner)) func(*world, *node) {
+	return func(w *world, n *node) {
+		ready := slices.DeleteFunc(inOrder(n.running), func(r *runner) bool { return r.State == link.Ended || r.State == link.Starting })
+		if r, ok := pick(w, ready); ok {
+			inject(w, r)
+		}
+	}
+}
+
+// outage is a blink, or may well outlast the grace.
+func (w *world) outage() time.Duration {
+	limit, _ := pick(w, []time.Duration{time.Second, grace / 2, 2 * grace})
+	return w.upTo(limit)
+}
+
+func (w *world) during(length time.Duration, faults *int, healed func()) {
+	*faults++
+	w.after(length, func() {
+		if *faults--; *faults == 0 {
+			healed()
+		}
+	})
+}
+
+func (w *world) stopNomad(*node) {
+	w.during(w.outage(), &w.nomad.down, func() {
+		w.nomad.schedule()
+		for _, n := range w.nodes {
+			n.sync()
+		}
+	})
+}
+
+func (w *world) killCoordinator(*node) {
+	if w.coordinator == nil {
+		return
+	}
+	w.coordinator = nil
+	for _, n := range w.nodes {
+		n.hangUp()
+	}
+	w.after(w.upTo(5*time.Second), w.startCoordinator)
+}
+
+func (w *world) cutLink(n *node, length time.Duration) {
+	n.hangUp()
+	w.during(length, &n.linkCut, n.dial)
+}
+
+func (w *world) cutClient(n *node, length time.Duration) { w.during(length, &n.nomadCut, n.sync) }
+
+func (w *world) restartAgent(n *node) {
+	length := w.outage()
+	w.cutLink(n, length)
+	w.cutClient(n, length)
+}
+
+func (w *world) drain(n *node) {
+	if n.ineligible {
+		return
+	}
+	for _, a := range w.nomad.allocs {
+		a.ambiguous = a.ambiguous || a.node == n && a.truth == verdict.Drained // the new record replaces the old
+	}
+	n.ineligible = true
+	w.nomad.setDrain(n, "draining")
+	w.after(w.upTo(10*time.Second), func() {
+		for _, a := range n.allocs {
+			w.nomad.stopAllocation(a, verdict.Drained, true)
+		}
+		w.nomad.setDrain(n, "complete")
+		w.after(2*time.Second+w.upTo(10*time.Second), func() {
+			n.ineligible = false
+			w.nomad.nodeChanged(n)
+		})
+	})
+}
+
+// dispatchStranger makes a slot with a made-up ticket.
+func (w *world) dispatchStranger(*node) {
+	parent := w.nomad.definition(w.anyEnvironment())
+	if parent == nil {
+		return
+	}
+	w.history.strangers[w.nomad.addJob(*parent, "instance-1.0123").ID] = true
+}
+
+func (w *world) deleteEnvironment(*node) {
+	id := w.anyEnvironment()
+	if _, exists := w.nomad.definitions[id]; !exists {
+		return
+	}
+	delete(w.nomad.definitions, id)
+	for _, j := range w.nomad.jobs {
+		if environment, _, _ := fleet.ParseJobID(j.ID); environment == id {
+			w.history.orphans[j.ID] = true
+		}
+	}
+	w.environmentChanged(id)
+	if w.unlucky(0.7) {
+		w.after(w.upTo(3*time.Second), func() { w.putEnvironment(id) })
+	}
+}
+
+func (w *world) stopEnvironment(*node) {
+	if definition := w.nomad.definition(w.anyEnvironment()); definition != nil {
+		definition.Halted, definition.JobModifyIndex = "stopped in Nomad", w.nomad.write()
+		w.nomad.definitions[definition.ID] = *definition
+		w.environmentChanged(definition.ID)
+	}
+}

@@ -1,0 +1,222 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"nereus/coordinator/internal/cause"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+// node models a Nomad client with its driver.
+type node struct {
+	w        *world
+	driverID string
+	record   cause.Node
+	// Each counts the faults under way.
+	nomadCut, linkCut, failingStarts int
+	ineligible                       bool
+
+	allocs  []*allocation // that the client has not finished with
+	running map[string]*runner
+	journal map[string]*runner
+	link    *connection // nil while unlinked
+	// unlinked is when the link last broke.
+	unlinked time.Time
+}
+
+type runner struct {
+	link.Task
+	node  *node
+	alloc *allocation
+	// truth is why Nomad stopped it, if it did.
+	truth verdict.Reason
+}
+
+// connection delivers reports in order, until it breaks.
+type connection struct {
+	to          *coordinator
+	lastArrival time.Time
+}
+
+func newNode(w *world, number int) *node {
+	n := &node{w: w, driverID: fmt.Sprint("driver", number), running: map[string]*runner{}, journal: map[string]*runner{}}
+	n.record = cause.Node{ID: fmt.Sprint("node", number), Name: fmt.Sprint("node", number), Status: "ready", ModifyIndex: w.nomad.write()}
+	n.record.Drivers.Nereus.Attributes = map[string]string{link.DriverIDAttribute: n.driverID}
+	return n
+}
+
+func (n *node) hasRoom() bool {
+	live := 0
+	for _, a := range n.allocs {
+		live += count(a.Live())
+	}
+	return live < nodeCapacity && !n.ineligible && n.record.Ready()
+}
+
+// sync is the client acting on what the servers want, and telling them what became of it.
+func (n *node) sync() {
+	if n.nomadCut > 0 || n.w.nomad.down > 0 {
+		return
+	}
+	for _, a := range n.allocs {
+		switch r := n.running[a.ID]; {
+		case r == nil && a.Live():
+			n.start(a)
+		case r != nil && r.State != link.Ended && a.Stopping():
+			r.truth = a.truth
+			n.end(r, verdict.New(verdict.Stopped, verdict.FromDriver, n.w.now, "Nomad stopped it"))
+		case r == nil || r.State == link.Ended:
+			a.ClientStatus = "complete"
+			delete(n.running, a.ID)
+			n.w.nomad.changed(a)
+		case r.State != link.Starting && a.RunnerID(fleet.TaskName) != r.ID:
+			a.ClientStatus = "running"
+			n.addEvent(a, cause.TaskEvent{Type: "Driver", Details: cause.EventDetails{RunnerID: r.ID}})
+		}
+	}
+	n.allocs = slices.DeleteFunc(n.allocs, func(a *allocation) bool { return a.Finished() })
+}
+
+func (n *node) addEvent(a *allocation, event cause.TaskEvent) {
+	event.Time = n.w.now.UnixNano()
+	events := append(slices.Clone(a.TaskStates[fleet.TaskName].Events), event)
+	a.TaskStates = map[string]cause.TaskState{fleet.TaskName: {State: "running", Events: events}}
+	n.w.nomad.changed(a)
+}
+
+func (n *node) start(a *allocation) {
+	w := n.w
+	environment, _, _ := fleet.ParseJobID(a.JobID)
+	r := &runner{node: n, alloc: a, Task: link.Task{
+		ID: w.name(fmt.Sprint(environment, "-")), State: link.Starting, Runner: true, Environment: environment,
+		Name: fleet.TaskName, AllocID: a.ID, JobID: a.JobID, NodeID: n.record.ID, Created: w.now,
+	}}
+	n.running[a.ID], n.journal[r.ID], w.history.runners[r.ID] = r, r, r
+	n.changed(r)
+	w.after(w.upTo(time.Second), func() {
+		switch {
+		case r.State != link.Starting:
+		case n.failingStarts > 0:
+			r.NodeFault = w.unlucky(0.5)
+			n.end(r, verdict.New(verdict.StartFailed, verdict.FromDocker, w.now, "no space left"))
+		default:
+			r.State = link.Idle
+			n.changed(r)
+		}
+	})
+}
+
+// restart is `nomad alloc restart`.
+func (n *node) restart(r *runner) {
+	n.addEvent(r.alloc, cause.TaskEvent{Type: "Restart Signaled"})
+	r.truth = verdict.Restarted
+	n.end(r, verdict.New(verdict.Stopped, verdict.FromDriver, n.w.now, "Nomad stopped it"))
+	n.start(r.alloc)
+}
+
+func (n *node) end(r *runner, ending verdict.Verdict) {
+	r.State, r.Verdict, r.Settled = link.Ended, &ending, ending.Reason != verdict.Stopped
+	n.changed(r)
+}
+
+func (n *node) changed(r *runner) {
+	r.Revision++
+	n.w.logf("%s: runner %s in %s is %s %v", n.driverID, r.ID, r.JobID, r.State, r.Verdict)
+	report := r.Task
+	n.send(func(f *fleet.Fleet) { f.TaskReported(n.driverID, report) })
+	n.w.soon(n.sync)
+}
+
+func (n *node) send(report func(*fleet.Fleet)) {
+	l := n.link
+	if l == nil {
+		return
+	}
+	if arrival := n.w.now.Add(n.w.latency()); arrival.After(l.lastArrival) {
+		l.lastArrival = arrival
+	}
+	n.w.at(l.lastArrival, func() {
+		if n.link == l {
+			l.to.update(report)
+		}
+	})
+}
+
+func (n *node) dial() {
+	c := n.w.coordinator
+	if c == nil || n.link != nil || n.linkCut > 0 {
+		return
+	}
+	n.link = &connection{to: c}
+	var snapshot []link.Task
+	for _, r := range inOrder(n.journal) {
+		if !r.Settled || n.w.now.Sub(r.Verdict.Time) < 30*time.Second {
+			snapshot = append(snapshot, r.Task)
+		}
+	}
+	n.w.logf("%s links", n.driverID)
+	c.update(func(f *fleet.Fleet) { f.Linked(link.Peer{DriverID: n.driverID}, link.Node{}, snapshot) })
+}
+
+func (n *node) hangUp() {
+	if l := n.link; l != nil {
+		n.link, n.unlinked = nil, n.w.now
+		l.to.update(func(f *fleet.Fleet) { f.Unlinked(n.driverID) })
+	}
+}
+
+// serve carries out an operation as package link specifies it.
+func (n *node) serve(id string, request wire.Message) (link.Task, error) {
+	r := n.journal[id]
+	if r == nil {
+		return link.Task{}, wire.Failf(wire.Gone, "unknown")
+	}
+	switch request := request.(type) {
+	case link.Claim:
+		if r.State == link.Idle {
+			request.Lease.Granted = n.w.now
+			r.State, r.Lease = link.Claimed, &request.Lease
+			n.changed(r)
+		}
+	case link.Amend:
+		n.confirm(r)
+	case link.Retire:
+		if r.State == link.Idle || r.State == link.Starting {
+			n.end(r, request.Verdict)
+		}
+	case link.End:
+		if r.State == link.Ended {
+			return link.Task{}, wire.Failf(wire.Gone, "ended")
+		}
+		n.w.checkEnd(r, request.Verdict)
+		n.end(r, request.Verdict)
+	case link.Settle:
+		n.settle(r, request)
+	}
+	return r.Task, nil
+}
+
+func (n *node) confirm(r *runner) {
+	if r.State == link.Claimed && !r.Lease.Confirmed {
+		lease := *r.Lease
+		lease.Confirmed, r.Lease = true, &lease
+		n.changed(r)
+	}
+}
+
+func (n *node) settle(r *runner, request link.Settle) {
+	switch {
+	case r.State != link.Ended:
+	case request.Override:
+		n.end(r, request.Why)
+	case !r.Settled:
+		n.w.checkWhy(r, request.Why)
+		r.Verdict, r.Settled = new(r.Verdict.Refine(request.Why)), true
+		n.changed(r)
+	}
+}

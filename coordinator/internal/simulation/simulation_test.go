@@ -1,0 +1,52 @@
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"nereus/shared/verdict"
+)
+
+var (
+	oneSeed = flag.Uint64("seed", 0, "run only this seed, and print each step")
+	seeds   = flag.Uint64("seeds", 2000, "how many seeds to run")
+)
+
+func TestSeeds(t *testing.T) {
+	if *oneSeed != 0 {
+		_, err := simulate(*oneSeed, func(line string) { fmt.Println(line) })
+		require.NoError(t, err)
+		return
+	}
+	reasons, claims := map[verdict.Reason]int{}, 0
+	for seed := uint64(1); seed <= *seeds; seed++ {
+		history, err := simulate(seed, nil)
+		require.NoError(t, err, "replay with: go test ./coordinator/internal/simulation -run TestSeeds -v -seed %d", seed)
+		claims += len(history.delivered)
+		for _, reason := range history.announced {
+			reasons[reason]++
+		}
+	}
+	t.Logf("%d seeds, %d claims, verdicts %v", *seeds, claims, reasons)
+	for _, reason := range []verdict.Reason{
+		verdict.Released, verdict.Surplus, verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained,
+		verdict.Preempted, verdict.NodeLost, verdict.StartFailed,
+	} {
+		require.Positive(t, reasons[reason], "no run reached the verdict %s", reason)
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	record := func(seed uint64) (lines []string) {
+		_, err := simulate(seed, func(line string) { lines = append(lines, line) })
+		require.NoError(t, err)
+		return lines
+	}
+	for seed := uint64(1); seed <= 20; seed++ {
+		require.Equal(t, record(seed), record(seed), "seed %d", seed)
+	}
+	require.NotEqual(t, record(1), record(2))
+}

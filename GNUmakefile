@@ -52,7 +52,8 @@ lint: go
 test: test-unit test-e2e
 
 test-unit: test-packages build
-	go test -race $$(go list ./... | grep -v /e2e/)
+	go test -race $$(go list ./... | grep -v -e /e2e/ -e /simulation)
+	go test ./coordinator/internal/simulation # each run has one goroutine, so the race detector would only slow it
 
 test-e2e: test-packages build
 	$(E2E) -timeout 20m ./e2e/...

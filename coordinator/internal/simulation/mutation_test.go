@@ -39,7 +39,7 @@ func TestBugsAreCaught(t *testing.T) {
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
-			seeds := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay(t, bug.edits), "-run", "TestSeeds", ".")
+			seeds := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay(t, bug.edits), "-run", "TestSeeds", "-seeds", "100")
 			output, err := seeds.CombinedOutput()
 			require.Error(t, err, "the simulation passed")
 			require.Contains(t, string(output), bug.invariant+": at ")

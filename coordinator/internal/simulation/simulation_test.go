@@ -3,9 +3,12 @@ package simulation
 import (
 	"flag"
 	"fmt"
+	"runtime"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"nereus/shared/verdict"
 )
@@ -22,14 +25,25 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	reasons, claims := map[verdict.Reason]int{}, 0
-	for seed := uint64(1); seed <= *seeds; seed++ {
-		history, err := simulate(seed, nil)
-		require.NoError(t, err, "replay with: go test ./coordinator/internal/simulation -run TestSeeds -v -seed %d", seed)
-		claims += len(history.delivered)
-		for _, reason := range history.announced {
-			reasons[reason]++
-		}
+	var mu sync.Mutex
+	runs, ctx := errgroup.WithContext(t.Context())
+	runs.SetLimit(runtime.GOMAXPROCS(0))
+	for seed := uint64(1); seed <= *seeds && ctx.Err() == nil; seed++ {
+		runs.Go(func() error {
+			history, err := simulate(seed, nil)
+			if err != nil {
+				return fmt.Errorf("%w\nreplay with: go test ./coordinator/internal/simulation -run TestSeeds -v -seed %d", err, seed)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			claims += len(history.delivered)
+			for _, reason := range history.announced {
+				reasons[reason]++
+			}
+			return nil
+		})
 	}
+	require.NoError(t, runs.Wait())
 	t.Logf("%d seeds, %d claims, verdicts %v", *seeds, claims, reasons)
 	for _, reason := range []verdict.Reason{
 		verdict.Released, verdict.Surplus, verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained,

@@ -165,6 +165,7 @@ paths:
         "204": {description: Replaced; the pool follows afterwards}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         "413": {$ref: "#/components/responses/TooLarge"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -174,6 +175,7 @@ paths:
       responses:
         "204": {description: Deleted}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -192,6 +194,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Claim"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "422": {$ref: "#/components/responses/KeyReused"}
@@ -248,6 +251,7 @@ paths:
         "204": {description: Changed}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
     delete:
@@ -256,6 +260,7 @@ paths:
       responses:
         "204": {description: Released}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -278,6 +283,7 @@ paths:
         "204": {description: All changes were made}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -336,6 +342,7 @@ paths:
         "204": {description: The file was made}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -366,6 +373,7 @@ paths:
                   executionId: {type: string, description: Only of a detached execution}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "422": {$ref: "#/components/responses/KeyReused"}
@@ -417,6 +425,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Execution"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -468,6 +477,7 @@ paths:
         "204": {description: "Sent, or the program has ended"}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -485,6 +495,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/RunResult"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
@@ -518,6 +529,7 @@ components:
     ClientError:
       description: The message names the field or the id
       content: &clientError {application/json: {schema: {$ref: "#/components/schemas/ClientError"}}}
+    ForeignOrigin: {description: A page of another origin called a coordinator without a token, content: *clientError}
     Gone: {description: The runner is unknown or has ended; the message names the reason, content: *clientError}
     TooLarge: {description: The message names the limit, content: *clientError}
     TooMany: {description: The runner has too many executions; the message names the limit, content: *clientError}

@@ -1,0 +1,76 @@
+package api
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/shared/wire"
+)
+
+func requireClientsFault(t *testing.T, err error) {
+	if err != nil {
+		require.Contains(t, []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge}, refusalOf(err).Status, err)
+		require.Less(t, len(err.Error()), 2000, "a refusal does not repeat the request")
+	}
+}
+
+// No body, read as any of the requests, is a fault of the coordinator's.
+func FuzzRequests(f *testing.F) {
+	for _, seed := range []string{
+		``, `null`, `{`, `{"command": "true", "timeLimit": 1e-12, "environment": {"A": "b"}}`, `{"args": [""]}`,
+		`{"executionEnvironmentId": 1, "encoding": "base64", "steps": [{"args": ["a"], "stdin": "YQ=="}], "files": [{"path": "a", "content": "!"}]}`,
+		`{"image": "a:1", "prewarmingPoolSize": 1, "cpuLimit": 20, "memoryLimit": 256, "exposedPorts": [0]}`,
+		`{"executionEnvironmentId": 1, "inactivityTimeout": 99999999999999, "labels": {"": "\u0000"}}`,
+		`{"type": "signal", "signal": "kill"}`, `{"type": "resize", "rows": 70000}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		decodeThen(t, body, func(r client.ExecuteRequest) error { _, err := prepareOf("runner", "key", r); return err })
+		decodeThen(t, body, func(r client.RunRequest) error { _, err := planRun(r); return err })
+		decodeThen(t, body, func(r environmentRequest) error { _, err := r.environment(1); return err })
+		decodeThen(t, body, func(r claimRequest) error { _, err := r.claim("key"); return err })
+		_, _, err := parseControl(body)
+		requireClientsFault(t, err)
+	})
+}
+
+func decodeThen[Request any](t *testing.T, body []byte, check func(Request) error) {
+	var request Request
+	err := decodeBody(body, &request)
+	if err == nil {
+		err = check(request)
+	}
+	requireClientsFault(t, err)
+}
+
+func TestKeyNamesAnExecutionAndItsRequest(t *testing.T) {
+	prepare := func(runner, key, body string) wire.Prepare {
+		var request client.ExecuteRequest
+		require.NoError(t, decodeBody([]byte(body), &request))
+		prepared, err := prepareOf(runner, key, request)
+		require.NoError(t, err)
+		return prepared
+	}
+	const body = `{"command": "a", "environment": {"A": "1", "B": "2"}}`
+	first := prepare("r", "k", body)
+	require.Equal(t, first, prepare("r", "k", `{"environment":{"B":"2","A":"1"},"command":"a","timeLimit":0}`))
+
+	changed := prepare("r", "k", `{"command": "b"}`)
+	require.Equal(t, first.ID, changed.ID)
+	require.NotEqual(t, first.Digest, changed.Digest)
+
+	require.NotEqual(t, first.ID, prepare("r", "other", body).ID)
+	require.NotEqual(t, first.ID, prepare("other", "k", body).ID)
+	require.NotEqual(t, prepare("r", "", body).ID, prepare("r", "", body).ID)
+}
+
+func TestTinyLimitIsStillALimit(t *testing.T) {
+	limit, err := duration("timeLimit", 1e-12)
+	require.NoError(t, err)
+	require.Equal(t, time.Nanosecond, limit)
+}

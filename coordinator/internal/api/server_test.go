@@ -1,0 +1,99 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/execution"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/wire"
+)
+
+func TestOpenAPIDescribesEveryRoute(t *testing.T) {
+	document, err := openapi3.NewLoader().LoadFromData(openAPIDocument)
+	require.NoError(t, err)
+	require.NoError(t, document.Validate(t.Context()))
+
+	described := map[string]bool{}
+	for path, item := range document.Paths.Map() {
+		for method, operation := range item.Operations() {
+			described[method+" "+path] = operation.Security != nil && len(*operation.Security) == 0
+		}
+	}
+	open := map[string]bool{"GET /jobs/{id}": false} // it comes through Options.Routes
+	for _, route := range New(nil, Options{}).routes() {
+		open[route.method+" "+strings.ReplaceAll(route.path, "...", "")] = route.open
+	}
+	require.Equal(t, open, described)
+}
+
+func TestEveryClosedRouteNeedsTheToken(t *testing.T) {
+	server := New(nil, Options{Token: "secret", Routes: map[string]http.Handler{"GET /api/v1/extra": http.NotFoundHandler()}})
+	for _, route := range append(server.routes(), route{method: http.MethodGet, path: "/extra"}) {
+		if route.open {
+			continue
+		}
+		answer := httptest.NewRecorder()
+		server.ServeHTTP(answer, httptest.NewRequest(route.method, client.BasePath+route.path, nil))
+		require.Equal(t, http.StatusUnauthorized, answer.Code, route.path)
+	}
+}
+
+func TestBodyOfUnknownLengthIsBounded(t *testing.T) {
+	request := httptest.NewRequest(http.MethodPost, "/api/v1/runners", strings.NewReader(strings.Repeat(" ", maxRequestSize+1)))
+	request.ContentLength = -1
+	answer := httptest.NewRecorder()
+	New(nil, Options{}).ServeHTTP(answer, request)
+	require.Equal(t, http.StatusRequestEntityTooLarge, answer.Code)
+}
+
+func TestRefusals(t *testing.T) {
+	for _, tc := range []struct {
+		err    error
+		status int
+		code   client.ErrorCode
+	}{
+		{&control.GoneError{RunnerID: "r"}, http.StatusGone, ""},
+		{fleet.ErrNodeUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
+		{execution.ErrUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
+		{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
+		{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
+		{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
+		{wire.Failf(wire.BadPath, "missing"), http.StatusFailedDependency, ""},
+		{wire.Failf(wire.Gone, "a runner's own word is no knowledge"), http.StatusInternalServerError, client.Unknown},
+		{errors.New("other"), http.StatusInternalServerError, client.Unknown},
+	} {
+		err := fmt.Errorf("while testing: %w", tc.err)
+		require.Equal(t, client.Error{Status: tc.status, Message: err.Error(), Code: tc.code}, refusalOf(err))
+	}
+}
+
+func TestShutdownWaitsAndThenEndsWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life := newLifetime()
+		life.enter()
+		go func() {
+			<-life.working.Done()
+			time.Sleep(time.Second)
+			life.leave()
+		}()
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.ErrorIs(t, life.end(ctx), context.DeadlineExceeded)
+		require.Equal(t, time.Minute+time.Second, time.Since(began))
+		require.Error(t, life.tidying.Err())
+	})
+}

@@ -18,7 +18,7 @@ STAMP := -ldflags '-s -w -X nereus/shared/version.Commit=$(COMMIT)'
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
-.PHONY: build driver coordinator crashpoints demo-program demo dev lint test test-unit test-e2e test-faults test-versions soak \
+.PHONY: build driver coordinator crashpoints demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
 	go cluster-packages test-packages clean
 
 build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) coordinator
@@ -41,13 +41,16 @@ demo-program: go
 demo dev: cluster-packages build demo-program
 	@exec .cache/demo $(if $(filter dev,$@),-dev)
 
-lint: go
+lint: go lint-scripts
 	@e2e/scripts/packages shellcheck:shellcheck
 	@e2e/scripts/tool golangci-lint $(LINTER_VERSION) $(LINTER)
 	@unformatted=$$(gofmt -l coordinator driver e2e shared); [ -z "$$unformatted" ] || { echo "gofmt would change:" $$unformatted; exit 1; }
 	go vet ./...
 	$(LINTER)/bin/golangci-lint run --allow-serial-runners ./...
 	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(ba)?sh' --exclude-dir={.git,.cache,bin,dist} --exclude='*.go' --exclude='*.md' .)
+
+lint-scripts:
+	e2e/scripts/lint-scripts $(TOOLS)/npm
 
 test: test-unit test-e2e
 

@@ -15,11 +15,11 @@ let chosenReason = "";
 /** Follows the verdicts for as long as the page is open. */
 export async function followEndings() {
   find("reasons", HTMLElement).onclick = (event) => {
-    const reason = valueOf(event);
+    const reason = buttonValue(event);
     chosenReason = reason === chosenReason ? "" : reason;
     showEndings();
   };
-  find("endings", HTMLElement).onclick = (event) => openTimeline(endings.get(valueOf(event)));
+  find("endings", HTMLElement).onclick = (event) => openTimeline(endings.get(buttonValue(event)));
   showEndings();
   for (let after = "0"; ; await pause(1000)) {
     try {
@@ -35,7 +35,7 @@ export async function followEndings() {
 }
 
 /** @param {Event} event */
-const valueOf = ({ target }) => (target instanceof Element ? target.closest("button")?.value : "") ?? "";
+const buttonValue = ({ target }) => (target instanceof Element ? target.closest("button")?.value : "") ?? "";
 
 /** @param {Ending[]} batch */
 function remember(batch) {

@@ -46,12 +46,14 @@ function showStatus({ version, ready, nomad, executionEnvironments, nodes }) {
   showNodes(nodes ?? []);
 }
 
-/** @type {Promise<void> | undefined} */
-let following;
+let following = false;
 for (;;) {
   try {
     showStatus(await api.status());
-    following ??= followEndings();
+    if (!following) {
+      following = true;
+      void followEndings();
+    }
   } catch (error) {
     if (error instanceof api.Unauthorized) {
       await signIn();

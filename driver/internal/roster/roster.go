@@ -71,6 +71,9 @@ func (r *Roster) Add(task journal.Task) *Entry {
 	defer r.mu.Unlock()
 	r.entries[task.ID] = entry
 	r.publish(link.Report{Task: &task.Task})
+	if task.State == link.Ended {
+		r.retain(entry)
+	}
 	return entry
 }
 

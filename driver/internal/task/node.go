@@ -158,7 +158,9 @@ func (n *node) close() {
 func (n *node) Contents() journal.Contents { return n.roster.Contents() }
 
 // JournalChanged is for the journal.
-func (n *node) JournalChanged() { n.reportNode() }
+func (n *node) JournalChanged() {
+	n.changeCondition(func(c *condition) { c.breaker = breaker{} }) // what failed meanwhile has an explanation
+}
 
 // info returns what Docker last said of itself, if anything.
 func (n *node) info() engine.Info {

@@ -93,16 +93,15 @@ func (n *node) recoverUnrecorded(stored journal.Task) *task {
 		v.Inferred = true
 		return n.track(n.roster.Stray(stored, v))
 	}
-	t := n.track(n.roster.Add(stored))
-	t.resume()
-	if stored.Runner {
-		// It may have been claimed, and used.
+	if stored.Runner { // it may have been claimed, and used
 		cause := "the node's journal has no record of it, so its claim cannot be proved"
 		if damage := n.journal.Damage(); damage != nil {
 			cause += ": " + damage.Error()
 		}
-		t.launched.Store(true)
-		t.entry.End(ending.ByDriver(verdict.Failed, time.Now(), cause))
+		stored.State, stored.Verdict, stored.Settled = link.Ended, new(ending.ByDriver(verdict.Failed, time.Now(), cause)), true
+		return n.track(n.roster.Add(stored))
 	}
+	t := n.track(n.roster.Add(stored))
+	t.resume()
 	return t
 }

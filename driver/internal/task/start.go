@@ -192,6 +192,9 @@ func (t *task) place(ctx context.Context, request spec.Task) (place spec.Placeme
 		place.CgroupParent = ""
 	}
 	if record.Runner {
+		if err := t.node.journal.Problem(); err != nil { // it could not be claimed, nor outlive the driver
+			return place, fmt.Errorf("the journal cannot be written: %w", err)
+		}
 		place.SocketDir = t.node.socketDir(t.id)
 		if place.Supervisor, err = t.node.installedSupervisor(); err != nil {
 			return place, err

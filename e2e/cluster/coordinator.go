@@ -40,6 +40,8 @@ func (c *Cluster) configureCoordinator() error {
 	co.Process = c.newProcess("coordinator", co.ready, c.path("nereus"), "serve")
 	co.Env = append(co.Env, "NEREUS_LISTEN="+listen, "NEREUS_LINK_LISTEN="+co.LinkAddress, "NEREUS_LINK_SECRET="+LinkSecret, "NEREUS_TOKEN="+co.Token)
 	co.Env = append(co.Env, c.access.env(nomadAddress, "")...)
+	// The local images are in no registry, and a pull would ask a public one for their names.
+	co.Env = append(co.Env, "NEREUS_PULL_ON_PUT=false")
 	co.Env = append(co.Env, c.options.CoordinatorEnv...)
 	c.Coordinator = co
 

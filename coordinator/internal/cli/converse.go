@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +70,11 @@ func (a *app) converse(ctx context.Context, api *client.Client, runnerID string,
 		}
 	}
 
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	var relay sync.WaitGroup
 	defer relay.Wait()
-	defer cancel()
-	relay.Go(func() { relaySignals(ctx, stream, signals, screen) })
+	defer cancel(nil)
+	relay.Go(func() { relaySignals(ctx, cancel, stream, signals, screen) })
 	go relayInput(ctx, stream, a.stdin) // nothing interrupts a read of stdin, so this one ends with the process
 
 	last, err := stream.Copy(ctx, stdout, stderr)
@@ -81,7 +82,7 @@ func (a *app) converse(ctx context.Context, api *client.Client, runnerID string,
 		err = errors.New("the coordinator gave no verdict")
 	}
 	if err != nil {
-		return outcome{}, fmt.Errorf("runner %s: %w", runnerID, err)
+		return outcome{}, fmt.Errorf("runner %s: %w", runnerID, cmp.Or(context.Cause(ctx), err))
 	}
 	return outcome{runnerID, keptOut.String(), keptErr.String(), *last.Verdict, last.Usage}, nil
 }
@@ -103,7 +104,7 @@ func relayInput(ctx context.Context, stream *client.Stream, input io.Reader) {
 }
 
 // relaySignals passes on the first signal. After a second one it hangs up, which ends any program.
-func relaySignals(ctx context.Context, stream *client.Stream, signals <-chan os.Signal, screen terminal) {
+func relaySignals(ctx context.Context, hangUp context.CancelCauseFunc, stream *client.Stream, signals <-chan os.Signal, screen terminal) {
 	var sending sync.WaitGroup // a signal may queue behind input that the program does not read
 	defer sending.Wait()
 	for warned := false; ; {
@@ -118,7 +119,7 @@ func relaySignals(ctx context.Context, stream *client.Stream, signals <-chan os.
 					_ = stream.Resize(ctx, size)
 				}
 			case warned:
-				_ = stream.Close()
+				hangUp(errors.New("ended by a second signal"))
 			default:
 				warned = true
 				sending.Go(func() { _ = stream.Signal(ctx, unix.SignalName(number)) })

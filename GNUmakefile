@@ -5,6 +5,12 @@ LINTER_VERSION := 2.12.2
 NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
 SOAK ?= 15m
 
+PREFIX ?= /usr/local
+PLUGIN_DIR ?= $(PREFIX)/lib/nomad/plugins
+DIST ?= dist
+ARCHITECTURES ?= amd64 arm64
+VERSION ?= $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' shared/version/version.go)
+
 # Tools that the machine lacks are installed here, without root.
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nereus
 LINTER := $(TOOLS)/golangci-lint-$(LINTER_VERSION)
@@ -13,13 +19,13 @@ export GOTOOLCHAIN := auto
 
 COMMIT := $(shell git rev-parse --short HEAD 2>/dev/null || echo unknown)
 BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
-STAMP := -ldflags '-s -w -X nereus/shared/version.Commit=$(COMMIT)'
+STAMP := -ldflags '-s -w -X nereus/shared/version.Number=$(VERSION) -X nereus/shared/version.Commit=$(COMMIT)'
 
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
 .PHONY: build driver coordinator crashpoints demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
-	go cluster-packages test-packages clean
+	install dist test-install go cluster-packages test-packages clean
 
 build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) coordinator
 
@@ -73,6 +79,17 @@ test-versions: test-packages build
 
 soak: cluster-packages build
 	$(E2E) -timeout 0 -tags slow -v -run '^TestSoak$$' ./e2e/soak -duration $(SOAK) $(if $(SEED),-seed $(SEED))
+
+install: build
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PLUGIN_DIR='$(PLUGIN_DIR)' packaging/install bin
+
+# Static archives and Debian packages, with their checksums, in DIST.
+dist: go
+	BUILD='$(BUILD)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' packaging/dist '$(DIST)' $(ARCHITECTURES)
+
+# Installs from an archive and from a clone, and upgrades the driver under running runners.
+test-install: test-packages build
+	$(E2E) -timeout 40m -tags slow ./e2e/cli -run '^TestInstall'
 
 go:
 	@e2e/scripts/tool go $(GO_VERSION) $(TOOLS)/go

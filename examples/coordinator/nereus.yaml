@@ -1,0 +1,17 @@
+# A coordinator for production, as /etc/nereus/nereus.yaml. docs/configuration.md lists every setting.
+# Nomad's address and token are the usual NOMAD_* variables, which the systemd unit reads from /etc/nereus/nereus.env.
+
+listen: 0.0.0.0:7200
+token_file: /etc/nereus/token
+tls_cert: /etc/nereus/coordinator.pem
+tls_key: /etc/nereus/coordinator-key.pem
+
+link_listen: 0.0.0.0:7201
+link_secret_file: /etc/nereus/link-secret
+link_tls_cert: /etc/nereus/coordinator.pem
+link_tls_key: /etc/nereus/coordinator-key.pem
+
+log_format: json
+
+# Where runners may be placed:
+# job_template: /etc/nereus/runner-template.nomad.hcl

@@ -1,0 +1,22 @@
+# For job_template. Nereus takes from it where runners are placed, the priority, meta, and the task's variables and
+# driver fields. Image, resources, network, restarts and logs stay the environment's.
+job "template" {
+  priority = 70
+  # node_pool = "runners"
+
+  constraint {
+    attribute = "${meta.nereus}"
+    operator  = "!="
+    value     = "never"
+  }
+
+  group "runner" {
+    task "runner" {
+      driver = "nereus"
+
+      env {
+        LANG = "C.UTF-8"
+      }
+    }
+  }
+}

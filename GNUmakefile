@@ -24,8 +24,9 @@ STAMP := -ldflags '-s -w -X nereus/shared/version.Number=$(VERSION) -X nereus/sh
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
-.PHONY: build driver coordinator crashpoints demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
+.PHONY: build driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
 	install dist test-install go cluster-packages test-packages clean
+	go cluster-packages test-packages clean
 
 build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) coordinator
 
@@ -43,6 +44,11 @@ crashpoints: go
 
 demo-program: go
 	$(BUILD) -o .cache/demo ./e2e/cmd/demo
+
+# For the recovery tests: a driver to upgrade to, and a supervisor that breaks the protocol.
+stand-ins: driver
+	$(BUILD) -ldflags '-s -w -X nereus/shared/version.Number=99.0.0' -o .cache/next-driver ./driver/cmd/nomad-driver-nereus
+	$(BUILD) -o .cache/hostile-supervisor ./e2e/recovery/standin
 
 demo dev: cluster-packages build demo-program
 	@exec .cache/demo $(if $(filter dev,$@),-dev)

@@ -1,0 +1,125 @@
+package recovery_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
+	"nereus/shared/verdict"
+)
+
+func TestEndings(t *testing.T) {
+	play(t, cluster.Options{}, func(s scene) {
+		s.then("of a task's own", func(s scene) {
+			s.submit("clean", 1, shell("true"))
+			s.submit("three", 1, shell("exit 3"))
+			s.submit("pretender", 1, shell("exit 137"))
+			s.submit("survivor", 1, shell("tail /dev/zero; true"))
+			s.submit("missing", 1, map[string]any{"image": cluster.ImageBusybox, "command": "/absent"})
+			s.verdict("clean", verdict.Completed)
+			assert.Equal(s.t, "failed 3", s.verdict("three", verdict.Failed).String())
+			assert.Equal(s.t, "failed 137", s.verdict("pretender", verdict.Failed).String())
+			assert.Contains(s.t, fmt.Sprint(s.verdict("survivor", verdict.Completed).Evidence), "for lack of memory")
+			assert.Contains(s.t, s.verdict("missing", verdict.StartFailed).Cause, "/absent")
+		})
+
+		s.put(environment(0))
+		for name, command := range map[string][]string{"kill": {"kill"}, "rm": {"rm", "--force"}, "stop": {"stop"}} {
+			s.then("by docker "+name, func(s scene) {
+				container, runner := s.run(name, forever), s.claim()
+				conversation := s.talk(runner)
+				s.docker(append(command, container, s.containerOf(runner))...)
+				s.cutOff(conversation, verdict.KilledExternally)
+				assert.False(s.t, s.ends(runner, verdict.KilledExternally).Inferred)
+				s.verdict(name, verdict.KilledExternally)
+			})
+		}
+		s.then("by a kill from the host", func(s scene) {
+			runner := s.claim()
+			pid, err := strconv.Atoi(s.docker("inspect", "--format", "{{.State.Pid}}", s.containerOf(runner)))
+			s.must(err)
+			s.must(syscall.Kill(pid, syscall.SIGKILL))
+			assert.True(s.t, s.ends(runner, verdict.KilledExternally).Inferred)
+		})
+		s.awaitNothingLeft()
+	})
+}
+
+func TestTasksThatRunOutOfMemoryAtOnce(t *testing.T) { testOutOfMemoryAtOnce(t, 12) }
+
+func testOutOfMemoryAtOnce(t *testing.T, count int) {
+	play(t, cluster.Options{}, func(s scene) {
+		s.submit("hogs", count, shell(hog))
+		for _, v := range s.verdicts("hogs", count, verdict.OOMKilled) {
+			assert.Equal(t, "oom_killed: the memory limit of 20 MB was reached", v.String())
+			assert.Equal(t, verdict.FromKernel, v.Evidence[0].Source)
+		}
+	})
+}
+
+func TestKillsForMemoryInRunners(t *testing.T) {
+	play(t, cluster.Options{}, func(s scene) {
+		s.put(environment(0))
+		runner, neighbour := s.claim(), s.claim()
+		s.then("each program gets its own verdict", func(s scene) {
+			parent := s.exec(runner, "tail /dev/zero; true").Verdict
+			assert.Equal(s.t, "exited 0", parent.String())
+			assert.Contains(s.t, fmt.Sprint(parent.Evidence), "for lack of memory")
+
+			sleeper := s.begin(runner, client.Command("echo begun; read"))
+			assert.Equal(s.t, "oom_killed: the memory limit of 64 MB was reached", s.exec(runner, hog).Verdict.String())
+			s.must(sleeper.Send(s.ctx, []byte("\n")))
+			assert.Equal(s.t, "exited 0", s.finish(sleeper).Verdict.String())
+			assert.Equal(s.t, "signaled 9", s.exec(runner, "kill -9 $$").Verdict.String())
+		})
+		s.then("the node runs short", func(s scene) {
+			holder := s.begin(runner, client.Command(`exec python3 -c 'held = b"x" * (8 << 20); print("begun"); input()'`))
+			s.limitNode(48 << 20)
+			want := "oom_killed: the node ran short of memory; the limit of 64 MB was not reached"
+			assert.Equal(s.t, want, s.exec(neighbour, hog).Verdict.String())
+			s.must(holder.Close())
+		})
+		s.works(runner)
+		s.works(neighbour)
+	})
+}
+
+// limitNode puts a memory limit on the cgroup above all tasks.
+func (s scene) limitNode(bytes int) {
+	v1, _ := filepath.Glob("/sys/fs/cgroup/memory/nereus_*/memory.limit_in_bytes") // the patterns are valid
+	v2, _ := filepath.Glob("/sys/fs/cgroup/nereus_*/memory.max")
+	require.Len(s.t, append(v1, v2...), 1)
+	s.must(os.WriteFile(append(v1, v2...)[0], []byte(strconv.Itoa(bytes)), 0))
+}
+
+func TestDiskLimit(t *testing.T) {
+	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_DISK_LIMIT_MB=20"}}, func(s scene) {
+		s.put(environment(0))
+		runner, neighbour := s.claim(), s.claim()
+		const writer = "for i in $(seq 400); do head -c 1M /dev/zero >> big; sleep 0.02; done"
+		upload := func() error {
+			return s.api.UpdateFiles(s.ctx, runner, client.FileUpdate{Copy: []client.File{{Path: "more", Content: []byte("more")}}})
+		}
+
+		v := s.exec(runner, writer).Verdict
+		assert.Equal(t, verdict.Cancelled, v.Reason)
+		assert.False(t, v.Expected)
+		assert.Contains(t, v.Cause, "over its disk limit of 20 MB")
+		s.works(runner)
+		assert.ErrorContains(t, upload(), "disk limit")
+		s.exec(runner, "rm big")
+		s.eventually(func(t *assert.CollectT) { assert.NoError(t, upload()) })
+
+		s.exec(runner, "setsid -f bash -c '"+writer+"' </dev/null &>/dev/null; until [ -e big ]; do :; done")
+		assert.Contains(t, s.ends(runner, verdict.Failed).Cause, "over its disk limit")
+		s.works(neighbour)
+	})
+}

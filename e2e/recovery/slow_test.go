@@ -1,0 +1,34 @@
+//go:build slow
+
+package recovery_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
+)
+
+func TestHundredTasksThatRunOutOfMemoryAtOnce(t *testing.T) { testOutOfMemoryAtOnce(t, 100) }
+
+func TestEndingsWhileNoDriverRunsForHalfAMinute(t *testing.T) {
+	testEndingsWhileNoDriverRuns(t, 30*time.Second)
+}
+
+func TestEngineFrozenForAMinute(t *testing.T) { testFrozenEngine(t, time.Minute) }
+
+func TestRepairedNodeIsUsedAgain(t *testing.T) {
+	testNodeOnWhichEveryStartFails(t, func(s scene) {
+		s.awaitHealth(s.node, true, "")
+		spec := environment(12)
+		spec.Image = cluster.ImageBusybox
+		s.put(spec)
+		s.eventually(func(t *assert.CollectT) {
+			assert.True(t, slices.ContainsFunc(s.runners(t, client.Idle), func(r client.Runner) bool { return r.NodeID == s.node.ID }))
+		})
+	})
+}

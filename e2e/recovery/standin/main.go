@@ -1,0 +1,35 @@
+// Standin is a supervisor that breaks the protocol, in the way that the path of a listing names.
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"os"
+
+	"nereus/shared/wire"
+)
+
+// attacks are sent over and over.
+var attacks = map[string][]byte{
+	"garbage": []byte("\xf0\x00\x00\x00\x07garbage"),
+	"huge":    {byte(wire.KindEntries), 0xff, 0xff, 0xff, 0xff},
+	"endless": {byte(wire.KindEntries), 0, 0, 0, 2, '[', ']'},
+}
+
+func main() {
+	for {
+		socket, err := net.Dial("unix", os.Args[2])
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		conn := wire.NewConn(socket)
+		_ = conn.Send(wire.Hello{Version: wire.Version})
+		if list, err := wire.Expect[wire.List](conn); err == nil {
+			for err == nil {
+				_, err = socket.Write(bytes.Repeat(attacks[list.Path], 1000))
+			}
+		}
+	}
+}

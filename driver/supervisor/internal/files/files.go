@@ -7,9 +7,7 @@ package files
 
 import (
 	"errors"
-	"runtime"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -36,20 +34,7 @@ func New(workDir string, accounts *account.Database) *System {
 func (s *System) as(who account.Account, work func() error) error {
 	s.turns <- struct{}{}
 	defer func() { <-s.turns }()
-	if who.UID == 0 {
-		return work()
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer func() {
-		if err := setIdentity(account.Account{}); err != nil {
-			panic(err) // this thread would start programs with the wrong groups
-		}
-	}()
-	if err := setIdentity(who); err != nil {
-		return err
-	}
-	return work()
+	return who.Assume(work)
 }
 
 // asRoot runs work on descriptors that are already open.
@@ -97,20 +82,4 @@ func validatePath(path string) error {
 
 func badPath(path string, err error) error {
 	return wire.Failf(wire.BadPath, "%.300s: %v", path, err)
-}
-
-// setIdentity changes this thread alone. The saved ids stay root's, so the user can neither signal nor trace it, and
-// the capabilities are out of effect until the thread is root again. The file-system ids would do, but gVisor lacks them.
-func setIdentity(who account.Account) error {
-	const unchanged = ^uintptr(0)
-	_, _, regained := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
-	_, _, groups := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(who.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(who.Groups))), 0)
-	_, _, gid := unix.RawSyscall(unix.SYS_SETRESGID, unchanged, uintptr(who.GID), unchanged)
-	_, _, uid := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(who.UID), unchanged)
-	for _, errno := range []unix.Errno{regained, groups, gid, uid} {
-		if errno != 0 {
-			return errors.Join(errors.New("change the user"), errno)
-		}
-	}
-	return nil
 }

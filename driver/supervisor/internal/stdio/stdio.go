@@ -116,16 +116,21 @@ const readEnd, writeEnd = 0, 1
 
 func pipe(owner account.Account, ownEnd int) (own *fdio.File, child int, err error) {
 	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+	open := func() error { return unix.Pipe2(ends[:], unix.O_CLOEXEC) }
+	if err = open(); err == nil && handOver(ends[0], owner) != nil { // under gVisor a pipe stays its maker's
+		_, _ = unix.Close(ends[0]), unix.Close(ends[1])
+		err = owner.Assume(open)
+	}
+	if err != nil {
 		return nil, -1, err
 	}
-	handOver(ends[0], owner)
 	_, _ = unix.FcntlInt(uintptr(ends[ownEnd]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new pipe
 	return fdio.New(ends[ownEnd]), ends[1-ownEnd], nil
 }
 
-// handOver may fail, as under gVisor; the inherited descriptors work all the same.
-func handOver(fd int, owner account.Account) { _ = unix.Fchown(fd, int(owner.UID), int(owner.GID)) }
+func handOver(fd int, owner account.Account) error {
+	return unix.Fchown(fd, int(owner.UID), int(owner.GID))
+}
 
 type pipeInput struct{ file *fdio.File }
 

@@ -38,7 +38,7 @@ func (s *Streams) openTerminal(owner account.Account, size wire.Size) error {
 		return err
 	}
 	s.Child[0], s.Child[1] = slave, slave
-	handOver(slave, owner)
+	_ = handOver(slave, owner) // the inherited descriptor works all the same
 	if size == (wire.Size{}) {
 		return nil
 	}

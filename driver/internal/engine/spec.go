@@ -87,6 +87,7 @@ type Limits struct {
 	Cpuset              string
 	Pids                int64
 	ShmBytes            int64
+	ShmFiles            int64 // needs ShmBytes
 	Ulimits             []Ulimit
 }
 
@@ -132,6 +133,9 @@ func (s Spec) hostConfig() *container.HostConfig {
 
 		Privileged: s.Security.Privileged, CapAdd: s.Security.CapAdd, CapDrop: s.Security.CapDrop,
 		SecurityOpt: s.Security.Options, ReadonlyRootfs: s.Security.ReadonlyRoot, Sysctls: s.Security.Sysctls,
+	}
+	if l := s.Limits; l.ShmFiles > 0 {
+		host.Tmpfs = map[string]string{"/dev/shm": fmt.Sprintf("mode=1777,size=%d,nr_inodes=%d", l.ShmBytes, l.ShmFiles)}
 	}
 	if s.KeepLogs {
 		// Unlike json-file, this driver keeps bytes that are not text. The size is how far a task's output may run

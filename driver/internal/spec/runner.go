@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
@@ -15,6 +16,8 @@ const (
 	// Shared memory outlives its writer, so a full /dev/shm must leave the supervisor room to live.
 	shmFraction = 8
 	maxShmBytes = 64 << 20
+	// Even an empty file there holds about 1 KB of the kernel's memory.
+	shmBytesPerFile = 8 << 10
 )
 
 // asRunner passes on nothing of Nomad's: no variable, token or folder.
@@ -37,8 +40,9 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
 		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},
 	}
-	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, node.Config.Runners.PidsLimit)
+	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, pidsLimit(task.Config.Runtime, memory, node.Config.Runners.PidsLimit))
 	c.Limits.ShmBytes = min(memory/shmFraction, maxShmBytes)
+	c.Limits.ShmFiles = c.Limits.ShmBytes / shmBytesPerFile
 	if task.Config.Ulimit["core"] == "" {
 		c.Limits.Ulimits = append(c.Limits.Ulimits, engine.Ulimit{Name: "core"}) // a dump is slow and fills the disk
 	}
@@ -46,10 +50,20 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 		CapDrop: []string{config.AllCaps},
 		CapAdd:  payload.Capabilities(),
 		Options: []string{"no-new-privileges"},
-		// System V segments and queues would otherwise hold memory after their program has been killed for it.
-		Sysctls: map[string]string{"kernel.shm_rmid_forced": "1", "kernel.msgmni": "16"},
+		// System V segments, queues and semaphores would otherwise hold memory after their program has been killed for it.
+		Sysctls: map[string]string{"kernel.shm_rmid_forced": "1", "kernel.msgmni": "16", "kernel.sem": "250 4096 250 128"},
 	}
 	return c.setRunnerNetwork(task, node)
+}
+
+// pidsLimit is higher under gVisor. There it counts the sandbox's own threads, several for each process, and reaching
+// it crashes the sandbox with no word of why. So the memory limit is made to come first, which the kernel does report.
+func pidsLimit(runtime string, memory, configured int64) int64 {
+	const bytesPerThread, most = 64 << 10, 8192
+	if strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor") {
+		return max(configured, min(memory/bytesPerThread, most))
+	}
+	return configured
 }
 
 func (c *Container) setRunnerNetwork(task Task, node Node) error {

@@ -68,7 +68,7 @@ func TestRunnerGetsNothingOfNomads(t *testing.T) {
 	require.Equal(t, engine.Network{Mode: "none", Disabled: true, Hostname: "runner"}, c.Network)
 	require.Equal(t, engine.Limits{
 		CgroupParent: "/p", MemoryBytes: 128 << 20, ReservedMemoryBytes: 32 << 20, CPUShares: 20, Pids: 256, ShmBytes: 16 << 20,
-		Ulimits: []engine.Ulimit{{Name: "core"}},
+		ShmFiles: 2048, Ulimits: []engine.Ulimit{{Name: "core"}},
 	}, c.Limits)
 	require.Equal(t, payload.Capabilities(), c.Security.CapAdd)
 	require.Equal(t, []string{"no-new-privileges"}, c.Security.Options)

@@ -28,7 +28,7 @@ E2E := go test -count=1 -p 1 -parallel 4
 	install dist test-install go cluster-packages test-packages clean
 	go cluster-packages test-packages clean
 
-build: $(if $(wildcard driver/cmd/nomad-driver-nereus),driver) coordinator
+build: driver coordinator
 
 # The driver embeds the supervisor, so the order matters.
 driver: go

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -31,20 +32,31 @@ func (c *Client) Logs(ctx context.Context, id string, query LogQuery, handle fun
 	})
 	if err == nil {
 		defer body.Close()
-		records := recordWriter(handle)
+		records := &recordWriter{handle: handle}
 		_, err = stdcopy.StdCopy(records, records, body)
 	}
 	return classify("read the container's output", err)
 }
 
 // recordWriter relies on the engine sending each record as one frame, and on StdCopy writing each frame at once.
-type recordWriter func(LogRecord) error
+type recordWriter struct {
+	handle  func(LogRecord) error
+	midLine bool
+}
 
-func (handle recordWriter) Write(frame []byte) (int, error) {
+// pieceSize is where the engine cuts a long line.
+const pieceSize = 16 << 10
+
+func (w *recordWriter) Write(frame []byte) (int, error) {
 	stamp, data, _ := bytes.Cut(frame, []byte(" "))
 	at, err := time.Parse(time.RFC3339Nano, string(stamp))
 	if err != nil {
 		return 0, fmt.Errorf("a record has no time: %w", err)
 	}
-	return len(frame), handle(LogRecord{at, data})
+	open := !bytes.HasSuffix(data, []byte("\n"))
+	if open && w.midLine && len(data) < pieceSize {
+		data, open = append(slices.Clip(data), '\n'), false // older engines drop the newline that ends a long line
+	}
+	w.midLine = open
+	return len(frame), w.handle(LogRecord{at, data})
 }

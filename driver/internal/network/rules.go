@@ -25,18 +25,22 @@ table inet BRIDGE {
 	}
 	chain exceptions {
 EXCEPTIONS	}
+	chain refuse {
+		meta l4proto tcp reject with tcp reset
+		reject with icmpx type admin-prohibited
+	}
 	chain to_node {
 		ct direction reply accept
 		jump exceptions
-		reject with icmpx type admin-prohibited
+		goto refuse
 	}
 	chain beyond_node {
 		oifname "PREFIX*" drop
 		ct direction reply accept
 		jump exceptions
 		meta nfproto ipv6 drop
-		ct status dnat reject with icmpx type admin-prohibited
-		ip daddr { CLOSED } reject with icmpx type admin-prohibited
+		ct status dnat goto refuse
+		ip daddr { CLOSED } goto refuse
 	}
 }
 `

@@ -100,7 +100,7 @@ func (c *Container) hostPath(field, source string, task Task, consent config.Vol
 }
 
 // provide mounts a file that the driver writes, unless the task mounts its own there.
-func (c *Container) provide(task Task, target, content string) {
+func (c *Container) provide(task Task, target, content string, readOnly bool) {
 	taken := slices.ContainsFunc(c.Mounts, func(m engine.Mount) bool { return m.Target == target }) ||
 		slices.ContainsFunc(c.Binds, func(bind string) bool { return strings.Contains(bind+":", ":"+target+":") })
 	if taken {
@@ -108,5 +108,5 @@ func (c *Container) provide(task Task, target, content string) {
 	}
 	source := filepath.Join(task.Dir(), path.Base(target))
 	c.Files = append(c.Files, File{source, content})
-	c.Mounts = append(c.Mounts, engine.Mount{Type: "bind", Source: source, Target: target})
+	c.Mounts = append(c.Mounts, engine.Mount{Type: "bind", Source: source, Target: target, ReadOnly: readOnly})
 }

@@ -35,9 +35,9 @@ func (c *Container) joinSandbox(task Task, dns engine.DNS) error {
 		return errors.New("hostname: in bridge mode, set it in the group's network block")
 	}
 	c.Network = engine.Network{Mode: "container:" + task.Sandbox.Container}
-	c.provide(task, "/etc/hosts", hostsFile(*task.Sandbox, task.Config.ExtraHosts))
+	c.provide(task, "/etc/hosts", hostsFile(*task.Sandbox, task.Config.ExtraHosts), false)
 	if len(dns.Servers) > 0 {
-		c.provide(task, "/etc/resolv.conf", resolvConf(dns))
+		c.provide(task, "/etc/resolv.conf", resolvConf(dns), true)
 	}
 	return nil
 }

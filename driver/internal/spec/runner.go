@@ -72,8 +72,7 @@ func (c *Container) setRunnerNetwork(task Task, node Node) error {
 	}
 	if !task.Config.Runner.Network {
 		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
-		c.provide(task, "/etc/hosts", hostsFile(Sandbox{Hostname: runnerHostname, Address: "127.0.1.1"}, nil))
-		c.Mounts[len(c.Mounts)-1].ReadOnly = true // writes to it would escape the disk limit
+		c.provide(task, "/etc/hosts", hostsFile(Sandbox{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
 		return nil
 	}
 	ports, err := PublishedPorts(task)

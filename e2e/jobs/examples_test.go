@@ -1,0 +1,159 @@
+package jobs
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/e2e/cluster"
+)
+
+func runExample(t *testing.T, c *cluster.Cluster, name string, groups int) []*alloc {
+	t.Helper()
+	c.MustNomad(t, "job", "run", "-detach", examplePath(name))
+	return allocsOf(t, c, name, groups)
+}
+
+func showsInStatus(a *alloc, text string) {
+	a.t.Helper()
+	a.await("dead")
+	cluster.Eventually(a.t, func(collect *assert.CollectT) {
+		assert.Contains(collect, a.c.MustNomad(a.t, "alloc", "status", a.id), text)
+	})
+}
+
+func servesPage(t *testing.T, address, want string) {
+	t.Helper()
+	cluster.Eventually(t, func(collect *assert.CollectT) {
+		response, err := http.Get("http://" + address)
+		require.NoError(collect, err)
+		defer response.Body.Close()
+		page, err := io.ReadAll(response.Body)
+		require.NoError(collect, err)
+		assert.Equal(collect, want, string(page))
+	})
+}
+
+func TestHelloExample(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	a := runExample(t, c, "hello", 1)[0]
+	showsInStatus(a, "completed")
+	assert.Equal(t, "Hello from Nereus", c.MustNomad(t, "alloc", "logs", "-job", "hello"))
+	a.leavesNoContainer()
+}
+
+func TestOutOfMemoryExample(t *testing.T) {
+	t.Parallel()
+	for _, a := range runExample(t, shared(t), "out-of-memory", 2) {
+		showsInStatus(a, map[string]string{"hog": "oom_killed", "quitter": "failed 137"}[a.task])
+		assert.Contains(t, a.ending(), "Exit Code: 137")
+	}
+}
+
+func TestWebExample(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	a := runExample(t, c, "web", 1)[0].prints("ready")
+	assert.Equal(t, "Served by web", c.MustNomad(t, "alloc", "exec", "-i=false", a.id, "wget", "-qO-", "http://web:8080"))
+	servesPage(t, a.address(), "Served by web\n")
+	a.stop()
+	assert.Equal(t, "ready\nleaving", a.output())
+	showsInStatus(a, "stopped")
+	a.leavesNoContainer()
+}
+
+// TestExamplesRunAsUnderDockersDriver has each task of each example describe its surroundings first.
+func TestExamplesRunAsUnderDockersDriver(t *testing.T) {
+	t.Parallel()
+	paths, err := filepath.Glob(examplePath("*"))
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			c := shared(t)
+			ours, theirs := runDescribed(t, c, path, "nereus"), runDescribed(t, c, path, "docker")
+			for task := range ours {
+				want := outcomeOf(theirs[task])
+				require.Contains(t, strings.Join(want.Output, "\n"), "cgroup memory", "the description must show the limits")
+				assert.Equal(t, want, outcomeOf(ours[task]), task)
+			}
+		})
+	}
+}
+
+func runDescribed(t *testing.T, c *cluster.Cluster, path, driver string) map[string]*alloc {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	describe, err := os.ReadFile("testdata/describe.sh")
+	require.NoError(t, err)
+	parsed, err := c.API.Jobs().ParseHCL(string(text), false)
+	require.NoError(t, err)
+	id := *parsed.ID + "-under-" + driver
+	parsed.ID, parsed.Name = &id, &id
+	for _, group := range parsed.TaskGroups {
+		task := group.Tasks[0]
+		args := task.Config["args"].([]any)
+		task.Driver, args[len(args)-1] = driver, string(describe)+args[len(args)-1].(string)
+	}
+	_, _, err = c.API.Jobs().Register(parsed, nil)
+	require.NoError(t, err)
+	byTask := map[string]*alloc{}
+	for _, a := range allocsOf(t, c, id, len(parsed.TaskGroups)) {
+		byTask[a.task] = a
+	}
+	return byTask
+}
+
+type outcome struct {
+	Output   []string
+	ExitCode string
+}
+
+func outcomeOf(a *alloc) outcome {
+	a.t.Helper()
+	info := a.info()
+	if *info.Job.Type == nomad.JobTypeService {
+		a.await("running")
+		cluster.Eventually(a.t, func(collect *assert.CollectT) { assert.Contains(collect, a.read("alloc/data/output"), "ready") })
+		a.stop()
+	}
+	state := a.await("dead")
+	exit := slices.IndexFunc(state.Events, func(e *nomad.TaskEvent) bool { return e.Type == nomad.TaskTerminated })
+	require.GreaterOrEqual(a.t, exit, 0, eventsOf(state))
+
+	// What differs between any two allocations gets a fixed name.
+	own := []string{a.id, "ALLOC", a.id[:8], "ALLOC", a.jobID, "JOB"}
+	if len(info.AllocatedResources.Shared.Ports) > 0 {
+		_, port, _ := strings.Cut(a.address(), ":")
+		own = append(own, port, "PORT")
+	}
+	output := strings.NewReplacer(own...).Replace(a.read("alloc/data/output"))
+	return outcome{strings.Split(output, "\n"), state.Events[exit].Details["exit_code"]}
+}
+
+func TestAgentExampleIsAccepted(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	example := filepath.Join(cluster.Root(), "examples", "agent", "client.hcl")
+	assert.Contains(t, c.MustNomad(t, "config", "validate", example), "valid")
+
+	// The plugin's block is checked only by an agent that loads the plugin. With one wrong value added, that value must
+	// be the agent's only complaint, and the agent stops before it dials anything.
+	text, err := os.ReadFile(example)
+	require.NoError(t, err)
+	_, block, found := strings.Cut(string(text), "\nplugin ")
+	require.True(t, found)
+	said := refusalOfAgent(t, c, "plugin "+strings.Replace(block, "config {", "config {\nretention_count = 0", 1))
+	assert.Regexp(t, `desc = retention_count: 0 is below the minimum of 1\s*($|\n\s*\n|\n\s+\d)`, said)
+}

@@ -1,0 +1,84 @@
+package jobs
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/e2e/cluster"
+)
+
+func numbered(lines int) string {
+	var text strings.Builder
+	for n := range lines {
+		fmt.Fprintln(&text, n+1)
+	}
+	return text.String()
+}
+
+func requireSameText(t *testing.T, want, got string) {
+	t.Helper()
+	same := 0
+	for same < min(len(want), len(got)) && want[same] == got[same] {
+		same++
+	}
+	if want != got {
+		t.Fatalf("want %d bytes, got %d; from byte %d on, want %.40q, got %.40q", len(want), len(got), same, want[same:], got[same:])
+	}
+}
+
+func TestOutputArrivesExactly(t *testing.T) {
+	t.Parallel()
+	a := job{script: `seq 30000; head -c 100000 /dev/zero | tr '\0' x; echo; echo; printf '\377\0 no newline'; echo apart >&2`}.run(t, shared(t))
+	a.output()
+	requireSameText(t, numbered(30000)+strings.Repeat("x", 100000)+"\n\n\xff\x00 no newline", a.log("stdout"))
+	assert.Equal(t, "apart", a.c.MustNomad(t, "alloc", "logs", "-stderr", a.id))
+}
+
+func TestTaskWithLogsDisabled(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, job{task: "logs { disabled = true }", script: "seq 100000"}.run(t, shared(t)).output())
+}
+
+func TestEachLineOnceAcrossRestarts(t *testing.T) {
+	t.Parallel()
+	cluster.Run(t, cluster.Options{NoCoordinator: true, LiveRestore: true}, func(c *cluster.Cluster) {
+		node := c.Nodes[0]
+		a := job{
+			group:  `network { mode = "bridge" }`,
+			script: `n=0; until [ -e /local/end ]; do echo $((n += 1)); echo $n >&2; usleep 20000; done; echo $n >/local/end; echo last`,
+		}.run(t, c).prints("10\n")
+		flows := func() {
+			before := len(a.log("stdout"))
+			cluster.Eventually(t, func(collect *assert.CollectT) { assert.Greater(collect, len(a.log("stdout")), before+40) })
+		}
+		containers := a.containers()
+
+		driver, err := node.DriverPID()
+		require.NoError(t, err)
+		require.NoError(t, syscall.Kill(driver, syscall.SIGKILL))
+		flows()
+		require.NoError(t, node.Agent.Stop(syscall.SIGTERM))
+		flows()
+		require.NoError(t, node.Agent.Start())
+		require.NoError(t, c.Engine.Restart(syscall.SIGTERM))
+		flows()
+		assert.ElementsMatch(t, containers, a.containers(), "the task and its network are the same")
+
+		end := filepath.Join(c.Dir, node.Name, "alloc", a.id, "main", "local", "end")
+		require.NoError(t, os.WriteFile(end, nil, 0o666))
+		a.output()
+		var lines int
+		_, err = fmt.Sscan(c.MustNomad(t, "alloc", "fs", a.id, "main/local/end"), &lines)
+		require.NoError(t, err)
+		requireSameText(t, numbered(lines)+"last", c.MustNomad(t, "alloc", "logs", a.id))
+		requireSameText(t, numbered(lines), a.log("stderr"))
+		a.leavesNoContainer()
+	})
+}

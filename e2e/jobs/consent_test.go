@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"nereus/e2e/cluster"
 )
@@ -17,6 +18,7 @@ func TestPermissiveNode(t *testing.T) {
 		PluginConfig:  "allow_privileged = true\nallow_caps = [\"all\"]\nvolumes { enabled = true }",
 		NodeHCL:       `client { host_volume "images" { path = "/var/cache" } }`,
 	}, func(c *cluster.Cluster) {
+		t.Run("the first start removes a forgotten group network", func(t *testing.T) { testForgottenNetwork(t, c) })
 		t.Run("privileged", func(t *testing.T) {
 			a := job{config: "privileged = true", script: "mount -t tmpfs none /tmp && echo mounted"}.run(t, c)
 			if _, err := c.Docker("run", "--rm", "--privileged", cluster.ImageBusybox, "true"); err != nil {
@@ -56,4 +58,18 @@ func testVolumes(t *testing.T, c *cluster.Cluster) {
 	assert.FileExists(t, filepath.Join(host, "file"))
 	a.leavesNoContainer()
 	assert.FileExists(t, filepath.Join(c.MustDocker(t, "volume", "ls", "--filter", "label=owner=test", "--format", "{{.Mountpoint}}"), "file"))
+}
+
+func testForgottenNetwork(t *testing.T, c *cluster.Cluster) {
+	node, _, err := c.API.Nodes().Info(c.Nodes[0].ID, nil)
+	require.NoError(t, err)
+	holder := func(driverID string) string {
+		return c.MustDocker(t, "create", "--label", "nereus.network-of=gone", "--label", "nereus.network-on="+driverID, cluster.ImageBusybox)
+	}
+	forgotten, foreign := holder(node.Attributes["unique.nereus.id"]), holder("another")
+	a := job{group: `network { mode = "bridge" }`, script: idle}.run(t, c).prints("ready")
+	left := c.MustDocker(t, "ps", "--all", "--quiet", "--no-trunc")
+	assert.NotContains(t, left, forgotten)
+	assert.Contains(t, left, foreign)
+	assert.Len(t, a.containers(), 2)
 }

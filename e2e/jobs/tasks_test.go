@@ -134,3 +134,24 @@ func TestContainersBearNoMarkOfDockersDriver(t *testing.T) {
 		assert.NotContains(t, a.c.MustDocker(t, "inspect", "--format", "{{.Config.Labels}}", id), "com.hashicorp.nomad")
 	}
 }
+
+// TestScriptRunsInTheTask takes the path of script checks, which themselves need Consul.
+func TestScriptRunsInTheTask(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	const variable = "nomad/jobs/scripted"
+	c.MustNomad(t, "var", "put", "-force", variable, "value=one")
+	a := job{script: idle, task: `template {
+		destination = "local/value"
+		data        = "{{ with nomadVar \"` + variable + `\" }}{{ .value }}{{ end }}"
+		splay       = "0s"
+		change_mode = "script"
+		change_script {
+			command = "sh"
+			args    = ["-c", "cat /local/value >/proc/1/fd/1; echo >/proc/1/fd/1; exit 5"]
+			timeout = "2m"
+		}
+	}`}.runAs(t, c, "scripted").prints("ready")
+	c.MustNomad(t, "var", "put", "-force", variable, "value=two")
+	a.prints("two").reports("exited with code: 5")
+}

@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
@@ -14,8 +18,10 @@ import (
 
 const (
 	// pauseImage has no files. The supervisor is mounted into it, so no registry is needed.
-	pauseImage = "nereus-pause:1"
-	groupLabel = "nereus.network-of"
+	pauseImage    = "nereus-pause:1"
+	allocLabel    = "nereus.network-of"
+	nodeLabel     = "nereus.network-on"
+	sweepInterval = 10 * time.Minute
 )
 
 // Groups makes the network namespaces that the tasks of an allocation share. Docker can join only those of its own
@@ -24,8 +30,11 @@ type Groups struct {
 	Engine *engine.Client
 	// Supervisor returns the host path of the supervisor's file.
 	Supervisor func() (string, error)
+	// DriverID tells this node's containers from those of others on the same engine.
+	DriverID func() (string, error)
 
 	importing sync.Mutex
+	swept     atomic.Int64 // when, in seconds
 }
 
 // Create returns the container that holds an allocation's namespace, and whether it is new.
@@ -55,6 +64,26 @@ func (g *Groups) Destroy(ctx context.Context, allocID string) error {
 	return g.Engine.Remove(ctx, holderName(allocID))
 }
 
+// Sweep removes the namespaces that Nomad has forgotten: those of allocations with no folder in allocRoot. It does
+// nothing if it has run lately.
+func (g *Groups) Sweep(ctx context.Context, allocRoot string) error {
+	last, now := g.swept.Load(), time.Now()
+	if now.Sub(time.Unix(last, 0)) < sweepInterval || !g.swept.CompareAndSwap(last, now.Unix()) {
+		return nil
+	}
+	node, err := g.DriverID()
+	if err != nil {
+		return err
+	}
+	holders, err := g.Engine.List(ctx, nodeLabel, node)
+	for _, holder := range holders {
+		if _, missing := os.Stat(filepath.Join(allocRoot, holder.Labels[allocLabel])); errors.Is(missing, os.ErrNotExist) {
+			err = errors.Join(err, g.Engine.Remove(ctx, holder.ID))
+		}
+	}
+	return err
+}
+
 // holderName avoids the form of a UUID, by which Nomad's Docker driver recognises its own containers.
 func holderName(allocID string) string { return "nereus_net_" + strings.ReplaceAll(allocID, "-", "") }
 
@@ -63,11 +92,15 @@ func (g *Groups) start(ctx context.Context, allocID, hostname string) error {
 	if err != nil {
 		return err
 	}
+	node, err := g.DriverID()
+	if err != nil {
+		return err
+	}
 	if err := g.ensureImage(ctx); err != nil {
 		return err
 	}
 	id, err := g.Engine.Create(ctx, engine.Spec{
-		Name: holderName(allocID), Image: pauseImage, Labels: map[string]string{groupLabel: allocID},
+		Name: holderName(allocID), Image: pauseImage, Labels: map[string]string{allocLabel: allocID, nodeLabel: node},
 		Entrypoint: payload.PauseCommand(), User: payload.User,
 		Mounts:   []engine.Mount{{Type: "bind", Source: supervisor, Target: payload.BinaryPath, ReadOnly: true}},
 		Network:  engine.Network{Mode: "none", Hostname: hostname},

@@ -116,7 +116,7 @@ func (r *Runners) filter(ctx context.Context) (err error) {
 		r.watching, err = watchFirewall(func() { r.repair(ctx) })
 	}
 	if err == nil {
-		err = r.apply(ctx, rules(r.name, r.policy.AllowRanges, r.resolvers()))
+		err = r.apply(ctx, rules(r.name, r.policy.AllowRanges, r.Resolvers()))
 	}
 	if err != nil {
 		err = fmt.Errorf("runner.network: set up the firewall, which needs root and the program nft: %w", err)
@@ -143,8 +143,8 @@ func (r *Runners) apply(ctx context.Context, wanted string) error {
 	return err
 }
 
-// resolvers returns the servers that Docker passes a runner's queries to.
-func (r *Runners) resolvers() []netip.Addr {
+// Resolvers returns the servers that Docker passes a runner's queries to.
+func (r *Runners) Resolvers() []netip.Addr {
 	if len(r.policy.DNSServers) > 0 {
 		return r.policy.DNSServers
 	}

@@ -83,7 +83,7 @@ func (s *server) SetConfig(_ context.Context, request *pb.SetConfigRequest) (*em
 	tasks := task.New(cfg, s.log)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.node = &node{cfg, tasks, client, &network.Groups{Engine: client, Supervisor: tasks.Supervisor}}
+	s.node = &node{cfg, tasks, client, &network.Groups{Engine: client, Supervisor: tasks.Supervisor, DriverID: tasks.DriverID}}
 	return &emptypb.Empty{}, nil
 }
 

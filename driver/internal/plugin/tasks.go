@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"path/filepath"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -31,6 +32,10 @@ func (s *server) StartTask(ctx context.Context, request *pb.StartRequest) (*pb.S
 		return nil, startFailure(err)
 	}
 	started := s.hold(n, t)
+	// Only a task tells the driver where Nomad keeps its allocations.
+	if err := n.groups.Sweep(ctx, filepath.Dir(t.AllocDir)); err != nil {
+		s.log.Warn("cannot remove forgotten group networks", "error", err)
+	}
 	response := &pb.StartResponse{Handle: &pb.Handle{
 		Version: int32(handle.Version), Task: request.Task, State: pb.TaskState_TASK_STATE_RUNNING, DriverState: handle.State,
 	}}

@@ -47,11 +47,15 @@ func (p *Preparer) Close(ctx context.Context) { p.Network.Close(ctx) }
 // Prepare returns what to create, and the image that it is of. It may take as long as a pull, and tells progress in a
 // few lines for users. engine.Retryable tells a passing error from a lasting one.
 func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (engine.Spec, engine.Image, error) {
-	container, err := spec.Build(task, at, p.node)
+	node, networked := p.node, task.Config.Runner != nil && task.Config.Runner.Network
+	if networked {
+		node.Resolvers = p.Network.Resolvers()
+	}
+	container, err := spec.Build(task, at, node)
 	if err == nil {
 		err = prepareFiles(task, &container)
 	}
-	if runner := task.Config.Runner; err == nil && runner != nil && runner.Network {
+	if err == nil && networked {
 		err = p.Network.Ensure(ctx)
 	}
 	if err != nil {

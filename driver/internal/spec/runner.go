@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"nereus/driver/internal/config"
@@ -79,6 +81,11 @@ func (c *Container) setRunnerNetwork(task Task, node Node) error {
 	c.Network = engine.Network{
 		Mode: node.RunnerNetwork, Hostname: runnerHostname, Ports: ports,
 		DNS: engine.DNS{Servers: addressTexts(node.Config.Runners.DNSServers)},
+	}
+	// gVisor has a network stack of its own, in which Docker's resolver on the container's loopback does not exist.
+	direct := slices.DeleteFunc(slices.Clone(node.Resolvers), netip.Addr.IsLoopback)
+	if strings.Contains(c.Runtime, "runsc") && len(direct) > 0 {
+		c.provide(task, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
 	}
 	return err
 }

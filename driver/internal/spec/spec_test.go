@@ -81,6 +81,9 @@ func TestRunnerGetsNothingOfNomads(t *testing.T) {
 	require.Equal(t, engine.Network{
 		Mode: "filtered", Hostname: "runner", Ports: []engine.Port{{HostIP: "192.0.2.1", HostPort: 20000, Container: 80}},
 	}, build(t, task, node).Network)
+
+	task.Config.Runtime, node.Resolvers = "runsc", []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("10.0.0.2")}
+	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 10.0.0.2\n"}}, build(t, task, node).Files)
 }
 
 func TestBridgeModeCarriesNamesInFiles(t *testing.T) {

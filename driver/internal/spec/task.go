@@ -2,6 +2,7 @@
 package spec
 
 import (
+	"net/netip"
 	"path/filepath"
 
 	"nereus/driver/internal/config"
@@ -85,6 +86,8 @@ type Node struct {
 	Cores  int
 	// RunnerNetwork is the engine's network for runners that have one.
 	RunnerNetwork string
+	// Resolvers are those that such runners may reach.
+	Resolvers []netip.Addr
 }
 
 // Container is the result of a translation.

@@ -2,6 +2,7 @@ SHELL := /bin/bash
 
 GO_VERSION := 1.26.8
 LINTER_VERSION := 2.12.2
+BUF_VERSION := 1.66.0
 NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
 SOAK ?= 15m
 
@@ -14,6 +15,7 @@ VERSION ?= $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' shared/version/version.go
 # Tools that the machine lacks are installed here, without root.
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nereus
 LINTER := $(TOOLS)/golangci-lint-$(LINTER_VERSION)
+BUF := $(TOOLS)/buf-$(BUF_VERSION)
 export PATH := $(TOOLS)/go/bin:$(PATH)
 export GOTOOLCHAIN := auto
 
@@ -24,7 +26,7 @@ STAMP := -ldflags '-s -w -X nereus/shared/version.Number=$(VERSION) -X nereus/sh
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
-.PHONY: build driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
+.PHONY: build generate driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
 	install dist test-install go cluster-packages test-packages clean
 	go cluster-packages test-packages clean
 
@@ -37,6 +39,11 @@ driver: go
 
 coordinator: go
 	$(BUILD) $(STAMP) -o bin/nereus ./coordinator/cmd/nereus
+
+# The code for Nomad's plugin protocol, which is committed.
+generate: go
+	@e2e/scripts/tool buf $(BUF_VERSION) $(BUF)
+	PATH="$(BUF)/bin:$$PATH" go generate ./driver/internal/nomadproto
 
 # A coordinator for fault tests, which kills itself at the point named in NEREUS_CRASH_AT.
 crashpoints: go
@@ -75,7 +82,7 @@ test-e2e: test-packages build
 
 # With the fault tests that are too slow for `make test`.
 test-faults: test-packages build
-	$(E2E) -timeout 60m -tags slow ./e2e/faults $(wildcard ./e2e/recovery)
+	$(E2E) -timeout 60m -tags slow ./e2e/jobs ./e2e/faults $(wildcard ./e2e/recovery)
 
 test-versions: test-packages build
 	for version in $(NOMAD_VERSIONS); do \

@@ -46,6 +46,7 @@ func TestPlanSlot(t *testing.T) {
 		{"keeps a claimed runner out of reach", slotFacts{Occupant: claimedRunner, Reach: away}, slotPlan{Phase: used}},
 		{"ends runners with their environment", slotFacts{Occupant: claimedRunner, Deleted: true}, slotPlan{End: true}},
 		{"purges a spent slot", slotFacts{Unwanted: verdict.Surplus}, slotPlan{Purge: true}},
+		{"leaves a spent slot for the drainer to see", slotFacts{Unwanted: verdict.Surplus, Draining: true}, slotPlan{}},
 		{"stores the verdict first", slotFacts{Ending: true, Held: true}, slotPlan{}},
 		{"replaces a stalled slot", slotFacts{Overdue: true}, slotPlan{Purge: true}},
 		{"spares a slot that it cannot see into", slotFacts{Overdue: true, Hidden: true}, slotPlan{}},

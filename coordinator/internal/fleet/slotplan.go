@@ -56,6 +56,9 @@ type slotFacts struct {
 	Overdue bool
 	// Ending says that Nomad is stopping it, or has.
 	Ending bool
+	// Draining says that its node drains. Nomad's drainer forgets a purged job without counting its allocation as
+	// gone, so a purge now would make the drain last until its deadline.
+	Draining bool
 	// Deleted says that its environment no longer exists.
 	Deleted bool
 	// Unwanted is the reason for which a runner that is not claimed must go.
@@ -107,7 +110,7 @@ func planVacant(s slotFacts) slotPlan {
 	case s.Held:
 		return slotPlan{}
 	case over:
-		return slotPlan{Purge: !s.Hidden}
+		return slotPlan{Purge: !s.Hidden && !s.Draining}
 	case s.Reach == brieflyAway:
 		return slotPlan{Phase: standby}
 	case s.Placed:

@@ -51,7 +51,7 @@ func (f *Fleet) survey(s *slot) survey {
 		v.Ending = v.Placed && !slices.ContainsFunc(s.allocs, allocation.Live)
 	}
 	v.Ending = (v.Ending || s.gone || s.job != nil && s.job.Over) && s.dismissed == nil
-	v.Deleted = f.orphaned(s)
+	v.Deleted, v.Draining = f.orphaned(s), f.drainingNode(s) != nil
 	if why := f.unwanted(s, v); why != nil {
 		v.Unwanted, v.unwanted = why.Reason, *why
 	}
@@ -186,9 +186,17 @@ func (f *Fleet) unwanted(s *slot, v survey) *verdict.Verdict {
 	case definition != nil && s.job != nil && s.job.Revision != definition.Revision:
 		return f.outdated(s)
 	}
-	if v.Placed {
+	if n := f.drainingNode(s); n != nil {
+		return new(f.because(verdict.Drained, "it was idle on a draining node").With(n.DrainEvidence()))
+	}
+	return nil
+}
+
+// drainingNode returns the node on which the slot was placed, if that drains.
+func (f *Fleet) drainingNode(s *slot) *node {
+	if len(s.allocs) > 0 {
 		if n := f.nodes[s.allocs[0].NodeID]; n != nil && n.Draining() {
-			return new(f.because(verdict.Drained, "it was idle on a draining node").With(n.DrainEvidence()))
+			return n
 		}
 	}
 	return nil

@@ -106,7 +106,7 @@ func (c *Cluster) configureNode(index int) error {
 	}
 	var servers []string
 	for _, s := range c.Servers {
-		servers = append(servers, strconv.Quote(s.clientRPC))
+		servers = append(servers, strconv.Quote(s.rpc))
 	}
 	httpPort, firstPort := c.freePort(4656), 22000+1000*index
 	local, err := c.access.client(loopback(httpPort))

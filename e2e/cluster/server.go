@@ -18,8 +18,7 @@ type Server struct {
 	HTTP string        // host and port
 	API  *nomad.Client // speaks to this server, with every right
 
-	rpc       string // where servers reach it
-	clientRPC string // where clients reach it
+	rpc string // as advertised
 }
 
 const agentConfig = `name       = %q
@@ -61,18 +60,18 @@ func (c *Cluster) configureServers() error {
 	var peers []string
 	for i := range c.options.Servers {
 		httpPort, rpcPort, serfPort := c.freePort(4646), c.freePort(4646), c.freePort(4646)
-		s := &Server{HTTP: loopback(httpPort), rpc: loopback(rpcPort), clientRPC: loopback(rpcPort)}
+		s := &Server{HTTP: loopback(httpPort), rpc: loopback(rpcPort)}
 		var err error
 		if c.options.Cuttable {
 			// Clients learn this address from heartbeats, so all share it, and the proxy tells them apart.
-			if s.clientRPC, err = c.newProxy(c.rpcGate, s.rpc); err != nil {
+			if s.rpc, err = c.newProxy(c.rpcGate, s.rpc); err != nil {
 				return err
 			}
 		}
 		if s.API, err = c.access.client(s.HTTP); err != nil {
 			return err
 		}
-		config := fmt.Sprintf(serverConfig, httpPort, rpcPort, serfPort, s.clientRPC, c.options.Servers, strings.Join(peers, ", "))
+		config := fmt.Sprintf(serverConfig, httpPort, rpcPort, serfPort, s.rpc, c.options.Servers, strings.Join(peers, ", "))
 		s.Process, err = c.newAgent(fmt.Sprint("server", i+1), s.ready, config+c.access.agentConfig("server"), c.options.ServerHCL)
 		if err != nil {
 			return err

@@ -1,0 +1,94 @@
+package faults_test
+
+import (
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/assert"
+
+	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
+	"nereus/shared/verdict"
+)
+
+func TestLinkCut(t *testing.T) {
+	// A stalled link is the harder case: nobody is told, and the coordinator must notice by itself.
+	for name, cut := range map[string]func(*cluster.Gate){"closed": (*cluster.Gate).Cut, "stalled": (*cluster.Gate).Stall} {
+		t.Run(name, func(t *testing.T) {
+			play(t, cluster.Options{}, func(s scene) {
+				node, held := s.crowd()
+				conversation := s.talk(held)
+
+				cut(node.Link)
+				s.claimsAvoid(node)
+				s.awaitLinked(node, false)
+				assert.Equal(s.t, client.Claimed, s.runner(held.ID).State)
+
+				node.Link.Heal()
+				s.intact(conversation)
+				s.rest(held)
+			})
+		})
+	}
+}
+
+func TestNodeCutFromNomad(t *testing.T) {
+	play(t, cluster.Options{ServerHCL: quickHeartbeats}, func(s scene) {
+		node, held := s.crowd()
+		conversation := s.talk(held)
+
+		node.RPC.Cut()
+		s.awaitStatus(node, nomad.NodeStatusDisconnected)
+		s.works(held)
+		s.must(conversation.Flowing())
+		r := s.claim(1)
+		s.works(r)
+		s.release(r)
+
+		s.then("and from the coordinator, then healed", func(s scene) {
+			node.Link.Cut()
+			s.claimsAvoid(node)
+			node.RPC.Heal()
+			node.Link.Heal()
+			s.intact(conversation)
+			s.rest(held)
+		})
+	})
+}
+
+var shortGrace = cluster.Options{ServerHCL: quickHeartbeats, CoordinatorEnv: []string{"NEREUS_NODE_GRACE=12s"}}
+
+func TestNodeLost(t *testing.T) {
+	for name, fromNomad := range map[string]bool{"its link alone": false, "Nomad's connection too": true} {
+		t.Run(name, func(t *testing.T) {
+			play(t, shortGrace, func(s scene) {
+				node, held := s.crowd()
+				conversation := s.talk(held)
+				expiring := s.claimWith(client.ClaimRequest{EnvironmentID: 1, InactivityTimeout: 6})
+
+				node.Link.Cut()
+				if fromNomad {
+					node.RPC.Cut()
+				}
+				s.cutOff(conversation, verdict.NodeLost)
+				lost := s.awaitEnd(held, verdict.NodeLost)
+				assert.False(s.t, lost.Expected)
+				s.ends(expiring, verdict.NodeLost)
+				s.claimsAvoid(node)
+
+				s.restartCoordinator()
+				s.ends(held, verdict.NodeLost)
+
+				// The driver has meanwhile ended one of them as inactive, and clients have heard otherwise.
+				node.RPC.Heal()
+				node.Link.Heal()
+				s.awaitAllLinked()
+				s.rest()
+				s.restartCoordinator()
+				s.awaitAllLinked()
+				s.ends(held, verdict.NodeLost)
+				s.ends(expiring, verdict.NodeLost)
+			})
+		})
+	}
+}

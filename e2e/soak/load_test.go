@@ -1,0 +1,147 @@
+//go:build slow
+
+package soak
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"nereus/coordinator/client"
+	"nereus/e2e/internal/talk"
+)
+
+// stuck bounds each step of a client. No fault lasts nearly as long.
+const stuck = 3 * time.Minute
+
+type program struct {
+	command, stdout, want string
+	timeLimit             float64
+}
+
+var programs = []program{
+	{command: "seq 100000", stdout: sequence(100000), want: "exited 0"},
+	{command: "echo failing; exit 137", stdout: "failing\n", want: "exited 137"},
+	{command: "kill -SEGV $$", want: "signaled 11"},
+	{command: `python3 -SI -c 'b"x" * 500_000_000'`, want: "oom_killed"},
+	{command: "sleep 1000", want: "timed_out", timeLimit: 1},
+}
+
+func sequence(last int) string {
+	var lines strings.Builder
+	for n := 1; n <= last; n++ {
+		fmt.Fprintln(&lines, n)
+	}
+	return lines.String()
+}
+
+// user is a well-behaved client: it repeats what got no answer or a 5xx, and takes a 410 as final.
+type user struct {
+	api    *client.Client
+	random *rand.Rand
+}
+
+func persist(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stuck)
+	defer cancel()
+	for {
+		err := call(ctx)
+		if status := client.StatusOf(err); err == nil || status >= 400 && status < 500 || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+// session claims a runner, uses it and releases it. An error is an answer that no fault excuses.
+func (u user) session(ctx context.Context) (s Session, err error) {
+	request := client.ClaimRequest{EnvironmentID: 1 + u.random.IntN(len(poolSizes)), IdempotencyKey: uuid.NewString()}
+	err = persist(ctx, func(ctx context.Context) error {
+		claim, err := u.api.Claim(ctx, request)
+		s.RunnerID = claim.RunnerID
+		return err
+	})
+	if err != nil {
+		return s, fmt.Errorf("claim: %w", err)
+	}
+	if err = u.use(ctx, &s); err == nil {
+		s.Released = true
+		err = persist(ctx, func(ctx context.Context) error { return u.api.Release(ctx, s.RunnerID) })
+	}
+	if err != nil && client.StatusOf(err) != http.StatusGone {
+		return s, fmt.Errorf("runner %s: %w", s.RunnerID, err)
+	}
+	return s, persist(ctx, func(ctx context.Context) error {
+		runner, err := u.api.Runner(ctx, s.RunnerID)
+		s.NodeID, s.Early = runner.NodeID, runner.Verdict
+		return err
+	})
+}
+
+func (u user) use(ctx context.Context, s *Session) error {
+	var files []client.FileEntry
+	list := func(ctx context.Context) (err error) {
+		files, err = u.api.ListFiles(ctx, s.RunnerID, client.ListRequest{})
+		return err
+	}
+	if err := persist(ctx, list); err != nil {
+		return err
+	}
+	s.Used = len(files) > 0
+	mark := client.FileUpdate{Copy: []client.File{{Path: "mine"}}}
+	if err := persist(ctx, func(ctx context.Context) error { return u.api.UpdateFiles(ctx, s.RunnerID, mark) }); err != nil {
+		return err
+	}
+	for range 2 + u.random.IntN(6) {
+		e := Execution{Began: time.Now()}
+		if err := persist(ctx, func(ctx context.Context) error { return u.execute(ctx, s.RunnerID, &e) }); err != nil {
+			return err
+		}
+		e.Ended = time.Now()
+		s.Executions = append(s.Executions, e)
+		if err := persist(ctx, list); err != nil {
+			return err
+		}
+		if s.Swapped = len(files) == 0; s.Swapped || e.Got == nil {
+			break
+		}
+	}
+	return nil
+}
+
+// execute returns an error only if the program was not started.
+func (u user) execute(ctx context.Context, runnerID string, e *Execution) error {
+	pick := u.random.IntN(len(programs) + 2)
+	if pick >= len(programs) {
+		conversation, err := talk.Start(ctx, u.api, runnerID)
+		if err != nil {
+			return err
+		}
+		time.Sleep(time.Duration(u.random.IntN(3000)) * time.Millisecond)
+		outcome := conversation.Finish()
+		e.Want, e.Got, e.LostBytes, e.Error = "exited 0", outcome.Last.Verdict, outcome.Lost, message(outcome.Err)
+		return nil
+	}
+	p := programs[pick]
+	request := client.ExecuteRequest{Program: client.Program{Command: p.command, TimeLimit: p.timeLimit}, Pipes: true}
+	stream, err := u.api.Open(ctx, runnerID, request, client.AttachOptions{Verdict: true})
+	if err != nil {
+		return err
+	}
+	result, err := stream.Wait(ctx)
+	e.Want, e.Got, e.Error = p.want, result.Last.Verdict, message(err)
+	e.LostBytes = talk.Lost(p.stdout, result.Stdout, result.Last.Type == client.Exit)
+	return nil
+}
+
+func message(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -2,9 +2,11 @@ package client
 
 import (
 	"bytes"
+	"encoding/json"
 	"io"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/stretchr/testify/require"
 )
@@ -67,5 +69,42 @@ func FuzzEvents(f *testing.F) {
 			return true
 		})
 		require.Error(t, last)
+	})
+}
+
+func BenchmarkTextOutput(b *testing.B) {
+	output := bytes.Repeat([]byte(strings.Repeat("x", 62)+"\r\n"), 1024)
+	frame, err := Message{Type: Stdout, Data: output}.MarshalJSON()
+	require.NoError(b, err)
+	b.Run("write", func(b *testing.B) {
+		b.SetBytes(int64(len(output)))
+		for b.Loop() {
+			_, _ = Message{Type: Stdout, Data: output}.MarshalJSON()
+		}
+	})
+	b.Run("read", func(b *testing.B) {
+		b.SetBytes(int64(len(output)))
+		for b.Loop() {
+			_ = new(Message).UnmarshalJSON(frame)
+		}
+	})
+}
+
+func FuzzPlainOutputReadsAsJSON(f *testing.F) {
+	for _, inside := range []string{``, `a\r\n\"\\€\u003c\ufffd`, `\ud83d\ude00`, `\/`, `a","next":1,"x":"`, `\`, `\u12`, "\xff"} {
+		f.Add(inside)
+	}
+	f.Fuzz(func(t *testing.T, inside string) {
+		frame := []byte(`{"type":"stdout","data":"` + inside + `"}`)
+		var want messageJSON[string]
+		if got, ok := decodePlainOutput(frame); ok && !strings.ContainsFunc(inside, unicode.IsControl) {
+			require.NoError(t, json.Unmarshal(frame, &want))
+			require.Equal(t, want, messageJSON[string]{Type: got.Type, Data: new(string(got.Data))})
+		}
+		written, err := Message{Type: Stderr, Data: []byte(inside)}.MarshalJSON()
+		require.NoError(t, err)
+		got, ok := decodePlainOutput(written)
+		require.True(t, ok, "it reads all that the coordinator writes")
+		require.Equal(t, string([]rune(inside)), string(got.Data))
 	})
 }

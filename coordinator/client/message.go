@@ -80,6 +80,10 @@ func (m Message) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads a text frame.
 func (m *Message) UnmarshalJSON(frame []byte) error {
+	if output, ok := decodePlainOutput(frame); ok {
+		*m = output
+		return nil
+	}
 	var raw messageJSON[json.RawMessage]
 	if err := json.Unmarshal(frame, &raw); err != nil {
 		return err

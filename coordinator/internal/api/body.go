@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -11,7 +12,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 )
 
@@ -25,13 +25,20 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, limit int64, t
 	}
 	// The announced length alone must not make the coordinator allocate much.
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxRequestSize)+bytes.MinRead))
-	if _, err := body.ReadFrom(io.LimitReader(s.timed(w, r), limit+1)); err != nil {
-		return err
+	for {
+		n, err := body.ReadFrom(io.LimitReader(s.timed(w, r), maxRequestSize+1))
+		switch {
+		case err != nil:
+			return err
+		case int64(body.Len()) > limit:
+			return tooLarge()
+		case n <= maxRequestSize:
+			return decodeBody(body.Bytes(), target)
+		case !s.bodies.TryAcquire(maxRequestSize):
+			return refuse(http.StatusTooManyRequests, "the large requests under way have reached the limit of %d MiB", maxHeldBodies>>20)
+		}
+		context.AfterFunc(r.Context(), func() { s.bodies.Release(maxRequestSize) })
 	}
-	if int64(body.Len()) > limit {
-		return tooLarge()
-	}
-	return decodeBody(body.Bytes(), target)
 }
 
 func decodeBody(body []byte, target any) error {
@@ -95,31 +102,4 @@ func badContent(body []byte) string {
 		}
 	}
 	return "content"
-}
-
-// transfer is a request's body and its answer's, either of which fails when the client stalls it for too long.
-type transfer struct {
-	body       io.Reader
-	answer     http.ResponseWriter
-	connection *http.ResponseController
-	timeout    time.Duration
-}
-
-func (s *Server) timed(w http.ResponseWriter, r *http.Request) transfer {
-	return transfer{r.Body, w, http.NewResponseController(w), s.options.ClientTimeout}
-}
-
-func (t transfer) Read(p []byte) (int, error) {
-	_ = t.connection.SetReadDeadline(time.Now().Add(t.timeout))
-	n, err := t.body.Read(p)
-	if err == nil || err == io.EOF { //nolint:errorlint // only the bare value is a reader's end
-		_ = t.connection.SetReadDeadline(time.Time{})
-		return n, err
-	}
-	return n, badRequest("the body broke off: %v", err)
-}
-
-func (t transfer) Write(p []byte) (int, error) {
-	_ = t.connection.SetWriteDeadline(time.Now().Add(t.timeout))
-	return t.answer.Write(p)
 }

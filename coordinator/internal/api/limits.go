@@ -6,7 +6,9 @@ import "time"
 const (
 	maxRequestSize = 1 << 20  // of a JSON body without files
 	maxFilesSize   = 96 << 20 // of one with files, which holds 64 MiB in base64 with room to spare
-	maxFiles       = 10_000   // in one list of a request
+	// maxHeldBodies bounds the bodies of all requests under way, of each what is past maxRequestSize.
+	maxHeldBodies = 1 << 30
+	maxFiles      = 10_000 // in one list of a request
 
 	// maxArgumentSize is what the kernel passes to a program as one argument or variable.
 	maxArgumentSize = 128<<10 - 1

@@ -286,6 +286,7 @@ paths:
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     get:
       operationId: listFiles
@@ -499,6 +500,7 @@ paths:
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
 components:
@@ -532,7 +534,7 @@ components:
     ForeignOrigin: {description: A page of another origin called a coordinator without a token, content: *clientError}
     Gone: {description: The runner is unknown or has ended; the message names the reason, content: *clientError}
     TooLarge: {description: The message names the limit, content: *clientError}
-    TooMany: {description: The runner has too many executions; the message names the limit, content: *clientError}
+    TooMany: {description: Too many executions or large requests at once; the message names the limit, content: *clientError}
     KeyReused: {description: The Idempotency-Key was used for another request, content: *clientError}
     BadPath: {description: "The path is missing, closed or of the wrong type", content: *clientError}
     ServerError:

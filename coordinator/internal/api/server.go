@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
@@ -36,6 +37,7 @@ type Server struct {
 	log         hclog.Logger
 	mux         *http.ServeMux
 	lifetime    *lifetime
+	bodies      *semaphore.Weighted // bytes
 }
 
 // handler serves a route. It returns an error only before it has begun its answer.
@@ -44,9 +46,9 @@ type handler func(http.ResponseWriter, *http.Request) error
 // New returns the API of a coordinator.
 func New(coordinator *control.Coordinator, options Options) *Server {
 	options.ClientTimeout = cmp.Or(options.ClientTimeout, defaultClientTimeout)
-	s := &Server{coordinator: coordinator, options: options, log: options.Logger, mux: http.NewServeMux(), lifetime: newLifetime()}
-	if s.log == nil {
-		s.log = hclog.NewNullLogger()
+	s := &Server{
+		coordinator: coordinator, options: options, log: cmp.Or(options.Logger, hclog.NewNullLogger()),
+		mux: http.NewServeMux(), lifetime: newLifetime(), bodies: semaphore.NewWeighted(maxHeldBodies),
 	}
 	door := newDoor(options.Token)
 	for _, route := range s.routes() {

@@ -26,7 +26,7 @@ type EnvironmentSpec struct {
 type Environment struct {
 	ID int `json:"id"`
 	EnvironmentSpec
-	// Pool comes only with the parameter pool=true, which Client always sends.
+	// Pool comes when it has a Problem, and with the parameter pool=true, which Client always sends.
 	Pool Pool `json:"pool"`
 }
 

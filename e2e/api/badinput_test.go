@@ -55,6 +55,7 @@ func TestBadInput(t *testing.T) {
 		{put, environment(`"memoryLimit": 1e30`), 400, "memoryLimit"},
 		{put, environment(`"networkAccess": "yes"`), 400, "networkAccess"},
 		{put, environment(`"exposedPorts": [70000]`), 400, "exposedPorts[0]"},
+		{put, environment(`"exposedPorts": [80, 80]`), 400, "exposedPorts[1]"},
 		{put, environment(`"runtime": "${x}"`), 400, "runtime"},
 		{get("/execution-environments?fetch=maybe"), "", 400, "fetch"},
 

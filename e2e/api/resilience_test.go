@@ -107,6 +107,7 @@ func TestStrictSettings(t *testing.T) {
 				require.NoError(t, err)
 				require.Contains(t, stored.Pool.Problem, image)
 			})
+			require.Contains(t, r.call("GET", fmt.Sprint("/execution-environments/", broken), "").body, `"problem":`, "also unasked")
 			var refusal *client.Error
 			_, err := r.Claim(r.ctx, client.ClaimRequest{EnvironmentID: broken})
 			require.ErrorAs(t, err, &refusal)

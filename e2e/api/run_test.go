@@ -68,7 +68,7 @@ func TestRunGivesExactBytesWithinItsBudget(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, binary, result.Steps[0].Stdout)
 	require.True(t, result.Files[0].Truncated)
-	require.Equal(t, 32<<20-5, len(result.Files[0].Content)) //nolint:testifylint // Len would print it all
+	require.Equal(t, 32<<20-5, len(result.Files[0].Content)) // Len would print it all
 }
 
 func TestRunLeaksNoRunner(t *testing.T) {

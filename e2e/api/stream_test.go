@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/stretchr/testify/require"
@@ -116,4 +117,14 @@ func TestMemoryVerdicts(t *testing.T) {
 
 	require.Equal(t, "signaled 9", r.exec(piped("kill -9 $$")).Verdict.String())
 	require.Equal(t, "exited 137", r.exec(piped("exit 137")).Verdict.String())
+}
+
+func TestLateReaderGetsTheTail(t *testing.T) {
+	r := connect(t).runner()
+	prepared := r.prepare(client.Command("seq 40000"))
+	late := r.dial(prepared.WebSocketURL, "PoseidonMessage")
+	r.awaitVerdict(prepared.ExecutionID)
+	// Longer than a closing WebSocket waits for its peer. A frame to a socket that has closed would reset the connection.
+	time.Sleep(7 * time.Second)
+	requireSame(t, numbered(40_000, "\r\n"), late.send("typed late\n").finish().stdout.String())
 }

@@ -70,7 +70,7 @@ func (s *Server) converse(stage context.Context, w http.ResponseWriter, r *http.
 		OnPongReceived:     func(context.Context, []byte) { heart.beat() },
 	})
 	if err != nil {
-		return nil //nolint:nilerr // Accept has told the client
+		return nil // Accept has told the client
 	}
 	present, left := context.WithCancel(s.lifetime.tidying)
 	following, stop := until(present, stage)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/distribution/reference"
@@ -41,7 +42,7 @@ func withoutBody(err error) error {
 	return err
 }
 
-// environmentAnswer is Poseidon's unless the client asks for the pool.
+// environmentAnswer is Poseidon's unless the client asks for the pool, or the pool cannot fill.
 type environmentAnswer struct {
 	client.Environment
 	Pool *client.Pool `json:"pool,omitempty"`
@@ -53,7 +54,7 @@ func environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environ
 	fetch, withPool := q.flag("fetch", false), q.flag("pool", false)
 	return fetch, func(pool fleet.Pool) environmentAnswer {
 		answer := environmentAnswer{Environment: environmentOf(pool)}
-		if withPool {
+		if withPool || pool.Problem != "" {
 			answer.Pool = &answer.Environment.Pool
 		}
 		return answer
@@ -135,17 +136,25 @@ func (r environmentRequest) environment(id int) (fleet.Environment, error) {
 	if !runtimeName.MatchString(e.Runtime) {
 		return e, badRequest("runtime: %.40q is not the name of a runtime", e.Runtime)
 	}
-	err := cmp.Or(
+	return e, cmp.Or(
 		checkRange("prewarmingPoolSize", e.PoolSize, 0, maxPoolSize),
 		checkRange("maxPoolSize", cmp.Or(e.MaxPoolSize, e.PoolSize), e.PoolSize, maxPoolSize),
 		checkRange("cpuLimit", e.CPUMHz, 1, maxCPUMHz),
 		checkRange("memoryLimit", e.MemoryMB, fleet.MinMemoryMB, maxMemoryMB),
-		checkCount("exposedPorts", len(e.Ports), maxPorts),
+		checkPorts(e.Ports),
 	)
-	for i := 0; err == nil && i < len(e.Ports); i++ {
-		err = checkRange(fmt.Sprintf("exposedPorts[%d]", i), e.Ports[i], 1, math.MaxUint16)
+}
+
+func checkPorts(ports []int) error {
+	err := checkCount("exposedPorts", len(ports), maxPorts)
+	for i := 0; err == nil && i < len(ports); i++ {
+		field := fmt.Sprintf("exposedPorts[%d]", i)
+		if slices.Contains(ports[:i], ports[i]) {
+			return badRequest("%s: %d is listed twice", field, ports[i])
+		}
+		err = checkRange(field, ports[i], 1, math.MaxUint16)
 	}
-	return e, err
+	return err
 }
 
 // checkImage also keeps out "${…}", which Nomad would interpolate.

@@ -92,7 +92,7 @@ func (g *grading) follow(ctx context.Context, step step, sink execution.Sink) (l
 	if err != nil {
 		return link.Execution{}, err
 	}
-	defer program.Close(ctx) //nolint:errcheck // the runner's release ends what a failed cancel leaves
+	defer program.Close(ctx) // the runner's release ends what a failed cancel leaves
 	var feeder sync.WaitGroup
 	defer feeder.Wait()
 	feeder.Go(func() {

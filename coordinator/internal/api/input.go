@@ -56,7 +56,7 @@ func (in *inputReader) forward(frame io.Reader) error {
 		n, err := frame.Read(in.buffer)
 		in.program.Write(in.buffer[:n])
 		in.heard()
-		if err == io.EOF { //nolint:errorlint // only the bare value is a frame's end
+		if err == io.EOF {
 			return nil
 		}
 		if err != nil {

@@ -512,7 +512,7 @@ components:
     runnerId: {name: runnerId, in: path, required: true, schema: {type: string}}
     executionId: {name: executionId, in: path, required: true, schema: {type: string}}
     fetch: {name: fetch, in: query, schema: {type: boolean}, description: Rereads from Nomad first}
-    pool: {name: pool, in: query, schema: {type: boolean}, description: Adds the pool's state}
+    pool: {name: pool, in: query, schema: {type: boolean}, description: "Adds the pool's state, which otherwise comes only when it has a problem"}
     privilegedExecution: {name: privilegedExecution, in: query, schema: {type: boolean}, description: Reads as root}
     stdoutOffset: {name: stdoutOffset, in: query, schema: {type: integer, minimum: 0}}
     stderrOffset: {name: stderrOffset, in: query, schema: {type: integer, minimum: 0}}
@@ -570,7 +570,7 @@ components:
         cpuLimit: {type: integer, minimum: 1, description: MHz; a weight}
         memoryLimit: {type: integer, minimum: 1, description: MB; a ceiling}
         networkAccess: {type: boolean}
-        exposedPorts: {type: array, nullable: true, items: {type: integer, minimum: 1, maximum: 65535}}
+        exposedPorts: {type: array, nullable: true, uniqueItems: true, items: {type: integer, minimum: 1, maximum: 65535}}
         maxPoolSize: {type: integer, minimum: 0, description: The pool grows toward it while claims outrun refills}
         runtime: {type: string, description: "One of the Docker engine's, such as runsc"}
     Environment:

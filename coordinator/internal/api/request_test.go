@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -67,6 +68,11 @@ func TestKeyNamesAnExecutionAndItsRequest(t *testing.T) {
 	require.NotEqual(t, first.ID, prepare("r", "other", body).ID)
 	require.NotEqual(t, first.ID, prepare("other", "k", body).ID)
 	require.NotEqual(t, prepare("r", "", body).ID, prepare("r", "", body).ID)
+}
+
+func TestWebSocketURLFollowsTheRequest(t *testing.T) {
+	request := httptest.NewRequest(http.MethodPost, "https://nereus.invalid:7200/", nil)
+	require.Equal(t, "wss://nereus.invalid:7200/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
 }
 
 func TestTinyLimitIsStillALimit(t *testing.T) {

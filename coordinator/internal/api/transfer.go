@@ -21,7 +21,7 @@ func (s *Server) timed(w http.ResponseWriter, r *http.Request) transfer {
 func (t transfer) Read(p []byte) (int, error) {
 	_ = t.connection.SetReadDeadline(time.Now().Add(t.timeout))
 	n, err := t.body.Read(p)
-	if err == nil || err == io.EOF { //nolint:errorlint // only the bare value is a reader's end
+	if err == nil || err == io.EOF {
 		_ = t.connection.SetReadDeadline(time.Time{})
 		return n, err
 	}

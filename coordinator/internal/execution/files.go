@@ -62,7 +62,7 @@ func (r Runner) Upload(ctx context.Context, path string, content io.Reader) (wir
 			consumed = consumed || n > 0
 			conn.QueueData(buffer[:n])
 			switch {
-			case err == io.EOF: //nolint:errorlint // only the bare value is a reader's end
+			case err == io.EOF:
 				return nil
 			case err != nil:
 				return callersError{err}

@@ -84,6 +84,7 @@ func TestStrictSettings(t *testing.T) {
 	const clientTimeout = 3 * time.Second
 	cluster.Run(t, cluster.Options{NoOversubscription: true, CoordinatorEnv: []string{
 		fmt.Sprint("NEREUS_CLIENT_TIMEOUT=", clientTimeout), "NEREUS_POOL_THRESHOLD=0.5", "NEREUS_CLAIM_WAIT=1s",
+		"NEREUS_DISK_LIMIT_MB=16",
 	}}, func(c *cluster.Cluster) {
 		u := connectTo(t, c)
 		require.JSONEq(t, `{"executionEnvironments": null}`, u.call("GET", "/execution-environments", "").body)
@@ -119,6 +120,10 @@ func TestStrictSettings(t *testing.T) {
 		r.test("without a token, pages of other origins are refused", func(t *testing.T, r runner) {
 			foreign := r.call("POST", r.path()+"/execute", `{"command": "true"}`, "Sec-Fetch-Site", "cross-site")
 			require.Equal(t, http.StatusForbidden, foreign.status)
+		})
+		r.test("an upload past the disk limit is refused and not made", func(t *testing.T, r runner) {
+			requireRefusal(t, r.Upload(r.ctx, r.id, "large", noise(16<<20+1)), http.StatusRequestEntityTooLarge, "16 MB")
+			require.Empty(t, r.names(client.ListRequest{}))
 		})
 		r.test("pings keep a quiet client and find a dead one", func(t *testing.T, r runner) {
 			prepared := r.prepare(client.Command("sleep 600"))

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -70,7 +71,7 @@ func (s *Server) readAllocations(ctx context.Context, records []control.Record) 
 		if err != nil {
 			return allocations, err
 		}
-		if allocation != nil {
+		if allocation = cmp.Or(allocation, record.Purged); allocation != nil {
 			allocations = append(allocations, *allocation)
 		}
 	}

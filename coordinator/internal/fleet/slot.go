@@ -76,6 +76,11 @@ func (f *Fleet) dropSlot(s *slot) {
 	for _, alloc := range s.allocs {
 		f.slotsByNode.remove(alloc.NodeID, s.id)
 	}
+	for _, id := range f.tasksByJob.ids(s.id) {
+		if t := f.tasks[id]; !t.routine() && s.allocation(t.AllocID) != nil {
+			t.purged = new(s.allocation(t.AllocID).Allocation)
+		}
+	}
 	f.agenda.remove(s)
 	delete(f.slots, s.id)
 	delete(s.pool.slots, s.id)

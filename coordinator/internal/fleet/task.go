@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"time"
 
 	"nereus/coordinator/internal/cause"
@@ -39,6 +40,8 @@ type task struct {
 	inquiries int
 	loss      *loss
 	announced verdict.Reason
+	// purged is the last that was seen of its allocation, which Nomad forgets with the slot.
+	purged *cause.Allocation
 }
 
 type rival struct {
@@ -102,6 +105,11 @@ func (f *Fleet) reviewTaskAndSlot(t *task) {
 	if s := f.slots[t.JobID]; s != nil {
 		f.agenda.add(s)
 	}
+}
+
+// routine tells the endings that Nereus itself brought about, of which Nomad has nothing to tell.
+func (t *task) routine() bool {
+	return t.Verdict != nil && slices.Contains([]verdict.Reason{verdict.Released, verdict.Inactive, verdict.Surplus, verdict.Outdated}, t.Verdict.Reason)
 }
 
 func (t *task) linked() bool { return t.driver != nil && t.driver.linked }

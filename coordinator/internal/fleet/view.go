@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"nereus/coordinator/internal/cause"
 	"nereus/shared/link"
 )
 
@@ -73,10 +74,12 @@ type Runner struct {
 	DriverID string
 	// Linked says that its driver can be asked.
 	Linked bool
+	// Purged is its allocation as last seen, once its slot is gone, unless Nereus itself ended it.
+	Purged *cause.Allocation
 }
 
 func (f *Fleet) view(t *task) Runner {
-	view := Runner{Task: f.merged(t), Linked: t.linked()}
+	view := Runner{Task: f.merged(t), Linked: t.linked(), Purged: t.purged}
 	if t.driver != nil {
 		view.DriverID = t.driver.id
 	}

@@ -33,7 +33,7 @@ func parseFile(name string, content []byte) ([]assignment, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return reader.leaves, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("%s: %w%s", name, err, invisibleCause(content))
 		}
 		for _, root := range document.Content {
 			if err := reader.readRoot(root); err != nil {
@@ -41,6 +41,19 @@ func parseFile(name string, content []byte) ([]assignment, error) {
 			}
 		}
 	}
+}
+
+// invisibleCause names what a paste leaves in a file, and what neither an editor nor the parser's message shows.
+func invisibleCause(content []byte) string {
+	for i, line := range strings.Split(string(content), "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML wants spaces", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("; line %d has a no-break space", i+1)
+		}
+	}
+	return ""
 }
 
 type fileReader struct {

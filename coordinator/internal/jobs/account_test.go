@@ -64,6 +64,8 @@ func TestCountsAndPlacement(t *testing.T) {
 	stopped.Stop = true
 	periodic := job("batch", 1)
 	periodic.Periodic = &struct{}{}
+	blocked := evaluated("system", 2, 0, exhausted)
+	blocked.Status = "blocked"
 	child := evaluated("batch", 1, 1, exhausted)
 	child.JobID = "j/periodic-1"
 
@@ -85,7 +87,7 @@ func TestCountsAndPlacement(t *testing.T) {
 		},
 		{
 			"exhausted nodes are",
-			Facts{Job: job("system", 1), Evaluations: evals{evaluated("system", 1, 0, exhausted)}},
+			Facts{Job: job("system", 1), Evaluations: evals{evaluated("system", 1, 2, exhausted), blocked}},
 			false, client.JobGroup{Unplaced: 2, Problem: "memory exhausted on 2 nodes"},
 		},
 		{

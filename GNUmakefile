@@ -28,7 +28,6 @@ E2E := go test -count=1 -p 1 -parallel 4
 
 .PHONY: build generate driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
 	install dist test-install go cluster-packages test-packages clean
-	go cluster-packages test-packages clean
 
 build: driver coordinator
 

@@ -35,8 +35,7 @@ func TestAllAgentsRestart(t *testing.T) {
 		s.fill(1, 3)
 		s.fill(2, 1)
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-			s.must(cluster.StopAll(signal, s.Agents()...))
-			s.must(cluster.StartAll(s.Agents()...))
+			s.restartAgents(signal)
 			s.release(s.claim(1))
 			s.rest(held...)
 		}
@@ -57,8 +56,7 @@ func TestAllAgentsDrainOnShutdown(t *testing.T) {
 		s.fill(1, 3)
 		s.fill(2, 1)
 
-		s.must(cluster.StopAll(syscall.SIGTERM, s.Agents()...))
-		s.must(cluster.StartAll(s.Agents()...))
+		s.restartAgents(syscall.SIGTERM)
 		for _, node := range s.Nodes {
 			s.awaitDrained(node)
 		}

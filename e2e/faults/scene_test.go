@@ -250,6 +250,12 @@ func (s scene) restartCoordinator(env ...string) {
 	s.must(s.Coordinator.Restart(syscall.SIGKILL))
 }
 
+func (s scene) restartAgents(signal syscall.Signal) {
+	s.t.Helper()
+	s.must(cluster.StopAll(signal, s.Agents()...))
+	s.must(cluster.StartAll(s.Agents()...))
+}
+
 func (s scene) awaitLinked(node *cluster.Node, linked bool) {
 	s.t.Helper()
 	s.awaitNode(node, func(t *assert.CollectT, n client.Node) { assert.Equal(t, linked, n.Linked) })

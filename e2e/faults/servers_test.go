@@ -100,8 +100,7 @@ func TestServerLosesItsData(t *testing.T) {
 		s.works(forgotten)
 
 		// Clients take no orders from a server whose indexes are behind theirs, until they restart.
-		s.must(cluster.StopAll(syscall.SIGTERM, s.Agents()...))
-		s.must(cluster.StartAll(s.Agents()...))
+		s.restartAgents(syscall.SIGTERM)
 		s.ends(forgotten, verdict.Stopped)
 		s.fill(1, 2)
 		s.rest(s.claim(1))

@@ -71,7 +71,9 @@ func jobsAndAllocations(c *cluster.Cluster) (ids []string, err error) {
 		ids = append(ids, job.ID)
 	}
 	for _, a := range allocations {
-		if slices.Contains([]string{"pending", "running", "unknown"}, a.ClientStatus) {
+		// One that is told to stop shows by its container. Its status proves nothing: a restored snapshot can leave it
+		// "running" for ever, since a client reports each end only once.
+		if a.DesiredStatus == "run" && slices.Contains([]string{"pending", "running", "unknown"}, a.ClientStatus) {
 			ids = append(ids, a.ID)
 		}
 	}

@@ -29,7 +29,7 @@ type Session struct {
 
 // Connect is the driver's side of the handshake. It owns conn, also when it fails.
 func Connect(conn net.Conn, secret string, self Identity) (*Session, Welcome, error) {
-	mux, err := yamux.Client(conn, muxConfig())
+	mux, err := yamux.Client(&gatherer{Conn: conn}, muxConfig())
 	if err != nil {
 		_ = conn.Close()
 		return nil, Welcome{}, err
@@ -43,7 +43,7 @@ func Connect(conn net.Conn, secret string, self Identity) (*Session, Welcome, er
 
 // Admit is the coordinator's side of the handshake. It owns conn, also when it fails.
 func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
-	mux, err := yamux.Server(conn, muxConfig())
+	mux, err := yamux.Server(&gatherer{Conn: conn}, muxConfig())
 	if err != nil {
 		_ = conn.Close()
 		return nil, Peer{}, err

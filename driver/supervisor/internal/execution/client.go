@@ -7,8 +7,14 @@ import (
 	"nereus/shared/wire"
 )
 
-// farewell is how long a client that was replaced has to take notice.
-const farewell = 5 * time.Second
+const (
+	// farewell is how long a client that was replaced has to take notice.
+	farewell = 5 * time.Second
+	// After a frame of bulkSize, more is likely to follow, and output waits up to gatherTime for a full frame. A terminal
+	// yields small pieces, and each frame wakes three more processes. An echo on its own does not wait.
+	bulkSize   = 1 << 10
+	gatherTime = 2 * time.Millisecond
+)
 
 // client is one connection's hold on an execution. It is guarded by the registry's mu.
 type client struct {
@@ -16,8 +22,9 @@ type client struct {
 	socket     *fdio.File
 	sent       [2]int64
 	ackedInput int64
-	lost       bool  // the connection has ended
-	failure    error // to end the connection with
+	gathering  *time.Timer // nil unless output is waiting for more
+	lost       bool        // the connection has ended
+	failure    error       // to end the connection with
 }
 
 func (c *client) active() bool { return !c.lost && c.failure == nil }
@@ -195,11 +202,26 @@ func (e *execution) send(c *client) {
 }
 
 func (e *execution) due(c *client) bool {
-	return !c.active() || e.ended() || e.unsent(c) || e.input.ring.Start()-c.ackedInput >= ackAfter
+	unsent := e.unsent(c)
+	return !c.active() || e.ended() || unsent >= wire.MaxData || unsent > 0 && c.gathering == nil ||
+		e.input.ring.Start()-c.ackedInput >= ackAfter
 }
 
-func (e *execution) unsent(c *client) bool {
-	return c.sent[0] < e.outputs[0].ring.End() || c.sent[1] < e.outputs[1].ring.End()
+func (e *execution) unsent(c *client) int64 {
+	return e.outputs[0].ring.End() - c.sent[0] + e.outputs[1].ring.End() - c.sent[1]
+}
+
+func (e *execution) gather(c *client) {
+	if c.gathering != nil {
+		c.gathering.Reset(gatherTime)
+		return
+	}
+	c.gathering = time.AfterFunc(gatherTime, func() {
+		e.registry.mu.Lock()
+		defer e.registry.mu.Unlock()
+		c.gathering = nil
+		e.changed.Broadcast()
+	})
 }
 
 // queueNext reports whether it queued the connection's last frame. The messages here always fit a frame.
@@ -207,6 +229,9 @@ func (e *execution) queueNext(c *client) (last bool) {
 	if c.failure != nil {
 		_ = c.conn.Queue(wire.AsFailure(c.failure))
 		return true
+	}
+	if e.unsent(c) >= bulkSize && !e.ended() {
+		e.gather(c)
 	}
 	for i := range e.outputs {
 		o := &e.outputs[i]
@@ -216,7 +241,7 @@ func (e *execution) queueNext(c *client) (last bool) {
 		c.ackedInput = consumed
 		_ = c.conn.Queue(wire.Ack{Stdin: consumed})
 	}
-	if !e.ended() || e.unsent(c) {
+	if !e.ended() || e.unsent(c) > 0 {
 		return false
 	}
 	e.delivered = !e.status.Detached

@@ -24,6 +24,7 @@ import (
 	"nereus/driver/supervisor/internal/process"
 	"nereus/driver/supervisor/internal/server"
 	"nereus/driver/supervisor/internal/threads"
+	"nereus/shared/slack"
 )
 
 const (
@@ -75,6 +76,7 @@ func serve(args []string) error {
 	handleSignals()
 	launcher := process.NewLauncher()
 	threads.Reserve(reservedThreads)
+	slack.Allow()
 
 	accounts := account.NewDatabase("/etc")
 	server.Server{

@@ -39,6 +39,7 @@ func TestPrograms(t *testing.T) {
 			{"arguments", wire.Spec{Args: []string{"printf", "%s|", "$A", "'"}}, outcome{stdout: "$A|'|"}},
 			{"a directory", wire.Spec{Args: []string{"pwd"}, Dir: "/usr"}, outcome{stdout: "/usr\r\n"}},
 			{"first to be killed", wire.Spec{Command: "cat /proc/self/oom_score_adj"}, outcome{stdout: "1000\r\n"}},
+			{"punctual timers", wire.Spec{Command: "cat /proc/self/timerslack_ns"}, outcome{stdout: "50000\r\n"}},
 			{"no descriptor leaks", wire.Spec{Command: "ls -m /proc/$$/fd; :"}, outcome{stdout: "0, 1, 2\r\n"}},
 			{
 				"no signal is blocked or ignored", wire.Spec{Args: []string{"grep", "-cE", `^Sig(Blk|Ign):\s0{16}`, "/proc/self/status"}},

@@ -23,6 +23,7 @@ import (
 	"nereus/coordinator/internal/metrics"
 	"nereus/coordinator/internal/nomad"
 	"nereus/coordinator/internal/statuspage"
+	"nereus/shared/slack"
 	"nereus/shared/version"
 )
 
@@ -43,6 +44,7 @@ type service struct {
 
 // Run serves until the context ends, and then lets the executions under way finish.
 func Run(ctx context.Context, c config.Config, log hclog.Logger) error {
+	slack.Allow()
 	s, err := newService(c, log)
 	if err != nil {
 		return err

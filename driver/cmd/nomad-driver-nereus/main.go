@@ -7,6 +7,7 @@ import (
 
 	"nereus/driver/internal/logs"
 	"nereus/driver/internal/plugin"
+	"nereus/shared/slack"
 	"nereus/shared/version"
 )
 
@@ -24,6 +25,7 @@ func main() {
 			os.Exit(1)
 		}
 	default:
+		slack.Allow()
 		plugin.Serve()
 	}
 }

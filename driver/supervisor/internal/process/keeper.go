@@ -14,6 +14,7 @@ import (
 	"nereus/driver/supervisor/internal/fdio"
 	"nereus/driver/supervisor/internal/procfs"
 	"nereus/driver/supervisor/internal/threads"
+	"nereus/shared/slack"
 )
 
 // KeeperCommand is the argument on which the supervisor's file must call Keep.
@@ -83,7 +84,9 @@ type keeper struct {
 }
 
 func startKeeper(program Program) (*keeper, leader, error) {
-	k, err := forkKeeper(program.Stdio)
+	var k *keeper
+	var err error
+	slack.Without(func() { k, err = forkKeeper(program.Stdio) })
 	if err != nil {
 		return nil, leader{}, fmt.Errorf("start %s: %w", program.Path, err)
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nereus/driver/supervisor/internal/procfs"
+	"nereus/shared/slack"
 )
 
 // Launcher is the one reaper of PID 1's children.
@@ -65,7 +66,7 @@ func (l *Launcher) Start(program Program) (*Family, error) {
 	var err error
 	f.started = time.Now()
 	if f.heir || !l.subreapers {
-		f.leader, err = spawn(l.self, program, l.subreapers)
+		slack.Without(func() { f.leader, err = spawn(l.self, program, l.subreapers) })
 	} else {
 		f.keeper, f.leader, err = startKeeper(program)
 		f.started, f.leader.Borrowed = time.Now(), false

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 )
@@ -79,7 +80,7 @@ func BenchmarkTextOutput(b *testing.B) {
 	b.Run("write", func(b *testing.B) {
 		b.SetBytes(int64(len(output)))
 		for b.Loop() {
-			_, _ = Message{Type: Stdout, Data: output}.MarshalJSON()
+			frame, _ = Message{Type: Stdout, Data: output}.AppendJSON(frame[:0])
 		}
 	})
 	b.Run("read", func(b *testing.B) {
@@ -101,10 +102,25 @@ func FuzzPlainOutputReadsAsJSON(f *testing.F) {
 			require.NoError(t, json.Unmarshal(frame, &want))
 			require.Equal(t, want, messageJSON[string]{Type: got.Type, Data: new(string(got.Data))})
 		}
-		written, err := Message{Type: Stderr, Data: []byte(inside)}.MarshalJSON()
+		written, err := Message{Type: Stderr, Data: []byte(inside)}.AppendJSON(nil)
 		require.NoError(t, err)
 		got, ok := decodePlainOutput(written)
 		require.True(t, ok, "it reads all that the coordinator writes")
 		require.Equal(t, string([]rune(inside)), string(got.Data))
+	})
+}
+
+func FuzzPlainOutputIsWrittenAsJSON(f *testing.F) {
+	for char := range 256 {
+		f.Add(append([]byte("eleven here"), byte(char), 'a', 'n', 'd', ' ', 'o', 'n', byte(char)))
+	}
+	f.Add([]byte("€ and \xe2\x82 and \u2028"))
+	f.Fuzz(func(t *testing.T, output []byte) {
+		frame, err := Message{Type: Stdout, Data: append([]byte{}, output...)}.AppendJSON(nil)
+		require.NoError(t, err)
+		require.True(t, utf8.Valid(frame))
+		var got messageJSON[string]
+		require.NoError(t, json.Unmarshal(frame, &got))
+		require.Equal(t, messageJSON[string]{Type: Stdout, Data: new(string([]rune(string(output))))}, got)
 	})
 }

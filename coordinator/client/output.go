@@ -2,6 +2,8 @@ package client
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -51,4 +53,52 @@ func unquote(quoted []byte) ([]byte, bool) {
 			return nil, false
 		}
 	}
+}
+
+var escapes = [utf8.RuneSelf]byte{'"': '"', '\\': '\\', '\n': 'n', '\r': 'r', '\t': 't'}
+
+// AppendJSON appends the message as a text frame holds it. Plain output goes without encoding/json, for speed.
+func (m Message) AppendJSON(frame []byte) ([]byte, error) {
+	if prefix := outputPrefixes[m.Type]; prefix != nil && m.Data != nil && m.Next == 0 {
+		return append(appendQuoted(append(frame, prefix...), m.Data), `"}`...), nil
+	}
+	encoded, err := m.MarshalJSON()
+	return append(frame, encoded...), err
+}
+
+// appendQuoted appends the inside of a JSON string. A byte that is not UTF-8 becomes U+FFFD.
+func appendQuoted(quoted, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	for {
+		plain := plainPrefix(text)
+		if quoted, text = append(quoted, text[:plain]...), text[plain:]; len(text) == 0 {
+			return quoted
+		}
+		char, size := utf8.DecodeRune(text)
+		switch {
+		case char >= utf8.RuneSelf:
+			quoted = utf8.AppendRune(quoted, char)
+		case escapes[char] != 0:
+			quoted = append(quoted, '\\', escapes[char])
+		default:
+			quoted = append(quoted, '\\', 'u', '0', '0', hex[char>>4], hex[char&0xf])
+		}
+		text = text[size:]
+	}
+}
+
+// plainPrefix counts the leading bytes that are ASCII and need no escape, eight at a time where it can.
+func plainPrefix(text []byte) (n int) {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(text); n += 8 {
+		word := binary.LittleEndian.Uint64(text[n:])
+		// Each subtraction sets the high bit of the first byte that is a control character, a quote or a backslash.
+		if found := (word | (word - ' '*ones) | ((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones)) & highBits; found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
+	}
+	for n < len(text) && text[n] >= ' ' && text[n] < utf8.RuneSelf && escapes[text[n]] == 0 {
+		n++
+	}
+	return n
 }

@@ -63,7 +63,7 @@ func (o *outputWriter) sendText(stream wire.Stream, text []byte) {
 }
 
 func (o *outputWriter) send(message client.Message) {
-	o.frame, _ = message.MarshalJSON()
+	o.frame, _ = message.AppendJSON(o.frame[:0])
 	o.write(websocket.MessageText)
 }
 

@@ -26,7 +26,7 @@ STAMP := -ldflags '-s -w -X nereus/shared/version.Number=$(VERSION) -X nereus/sh
 # One package at a time, since each starts clusters. Tests of one package mostly wait, so several run at once.
 E2E := go test -count=1 -p 1 -parallel 4
 
-.PHONY: build generate driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak \
+.PHONY: build generate driver coordinator crashpoints stand-ins demo-program demo dev lint lint-scripts test test-unit test-e2e test-faults test-versions soak bench \
 	install dist test-install go cluster-packages test-packages clean
 
 build: driver coordinator
@@ -102,6 +102,11 @@ dist: go
 # Installs from an archive and from a clone, and upgrades the driver under running runners.
 test-install: test-packages build
 	$(E2E) -timeout 40m -tags slow ./e2e/cli -run '^TestInstall'
+
+# ROWS=true,echo selects rows.
+bench: cluster-packages build
+	$(BUILD) -o .cache/bench ./e2e/bench
+	@exec .cache/bench $(if $(ROWS),-rows $(ROWS))
 
 go:
 	@e2e/scripts/tool go $(GO_VERSION) $(TOOLS)/go

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"nereus/e2e/bench/internal/machine"
+)
+
+func measureStarts(b bench) {
+	const refills, poolSize, length = 9, 60, 10 * time.Second
+	b.resize(1)
+	var refill, single samples
+	for range refills {
+		machine.Settle()
+		refill = append(refill, timed(func() { b.claim(); b.awaitIdle(1) }))
+		machine.Settle()
+		single = append(single, timed(func() { b.dockerRun() }))
+	}
+	printTimes("Refill after a claim, median", refill.median(), "`docker run -d`", single.median(), atMost(1.5))
+
+	var fill, many time.Duration
+	machine.Settle()
+	profile("container of `docker run -d`", func() int {
+		var group errgroup.Group
+		group.SetLimit(workers)
+		many = timed(func() {
+			for range poolSize {
+				group.Go(func() error { b.dockerRun(); return nil })
+			}
+			check(group.Wait())
+		})
+		return poolSize
+	})
+	machine.Settle()
+	profile("runner started", func() int {
+		fill = timed(func() { b.resize(1 + poolSize) })
+		return poolSize
+	})
+	printTimes("Filling a pool of 60", fill, "`docker run -d`, 8 at a time", many, atMost(1.5))
+
+	// From an empty pool, each runner that is counted was also started in that time.
+	b.resize(0)
+	machine.Settle()
+	var fresh float64
+	profile("runner started and removed", func() int {
+		fresh = rate(2*workers, length, func(int) { check(b.api.Release(b.ctx, b.claim())) })
+		return int(fresh * length.Seconds())
+	})
+	machine.Settle()
+	plain := rate(workers, length, func(int) { must(b.Docker("rm", "-f", b.dockerRun())) })
+	printAmounts("Fresh runners, claimed and released without pause", "/s", fresh, "`docker run -d` and `rm -f`", plain, target{})
+}

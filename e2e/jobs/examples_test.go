@@ -63,7 +63,7 @@ func TestWebExample(t *testing.T) {
 	t.Parallel()
 	c := shared(t)
 	a := runExample(t, c, "web", 1)[0].prints("ready")
-	assert.Equal(t, "Served by web", c.MustNomad(t, "alloc", "exec", "-i=false", a.id, "wget", "-qO-", "http://web:8080"))
+	assert.Equal(t, "Served by web", c.MustNomad(t, "alloc", "exec", "-i=false", a.id, "sh", "-c", "wget -qO- http://$(hostname):8080"))
 	servesPage(t, a.address(), "Served by web\n")
 	a.stop()
 	assert.Equal(t, "ready\nleaving", a.output())

@@ -161,7 +161,8 @@ func (r runner) serve(page string) {
 func TestPuttingAnEnvironmentAgainPicksUpAMovedTag(t *testing.T) {
 	t.Parallel()
 	const credentials = "/run/docker/credentials.json" // in a folder of the sandbox's own
-	cluster.Run(t, cluster.Options{PluginConfig: `auth { config = "` + credentials + `" }`}, func(c *cluster.Cluster) {
+	options := cluster.Options{PluginConfig: `auth { config = "` + credentials + `" }`, CoordinatorEnv: []string{"NEREUS_PULL_ON_PUT=true"}}
+	cluster.Run(t, options, func(c *cluster.Cluster) {
 		registry := startRegistry(t, c)
 		require.NoError(t, os.Symlink(registry.clientDir+"/config.json", credentials))
 		api := client.New(c.Coordinator.URL, "")

@@ -153,5 +153,15 @@ func TestScriptRunsInTheTask(t *testing.T) {
 		}
 	}`}.runAs(t, c, "scripted").prints("ready")
 	c.MustNomad(t, "var", "put", "-force", variable, "value=two")
-	a.prints("two").reports("exited with code: 5")
+	a.prints("two").reports("code: 5")
+}
+
+func TestHostnameOfAGroup(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	want := `^box$`
+	if strings.HasPrefix(c.MustNomad(t, "version"), "Nomad v1.6.") {
+		want = `^[0-9a-f]{12}$` // it passes the name only to built-in drivers
+	}
+	assert.Regexp(t, want, job{group: "network {\nmode = \"bridge\"\nhostname = \"box\"\n}", script: "hostname"}.run(t, c).output())
 }

@@ -8,8 +8,7 @@ variable "image" {
 job "web" {
   group "web" {
     network {
-      mode     = "bridge"
-      hostname = "web"
+      mode = "bridge"
 
       dns {
         servers  = ["192.0.2.53"]

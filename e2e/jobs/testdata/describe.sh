@@ -11,7 +11,7 @@ exec >/alloc/data/output 2>&1
   awk '$2 == "/" { print "root", substr($4, 1, 2) }' /proc/mounts
   grep -e ^Cap -e ^NoNewPrivs -e ^Seccomp: /proc/self/status
   cat /proc/self/limits /proc/sys/net/core/somaxconn
-  grep -e ^nameserver -e ^search /etc/resolv.conf
+  grep -e ^nameserver -e ^search /etc/resolv.conf | sort
   grep -w db /etc/hosts | tr -s '\t' ' '
   ls /sys/class/net
   for file in memory/memory.limit_in_bytes memory/memory.soft_limit_in_bytes memory/memory.memsw.limit_in_bytes \

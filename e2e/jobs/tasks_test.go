@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -160,8 +161,8 @@ func TestHostnameOfAGroup(t *testing.T) {
 	t.Parallel()
 	c := shared(t)
 	want := `^box$`
-	if strings.HasPrefix(c.MustNomad(t, "version"), "Nomad v1.6.") {
-		want = `^[0-9a-f]{12}$` // it passes the name only to built-in drivers
+	if regexp.MustCompile(`^Nomad v1\.([6-9]|10)\.`).MatchString(c.MustNomad(t, "version")) {
+		want = `^[0-9a-f]{12}$` // these pass the name only to built-in drivers
 	}
 	assert.Regexp(t, want, job{group: "network {\nmode = \"bridge\"\nhostname = \"box\"\n}", script: "hostname"}.run(t, c).output())
 }

@@ -2,6 +2,7 @@ package cause
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +27,7 @@ func OfStop(alloc Allocation, node *Node, run Run) (verdict.Verdict, bool) {
 		return because(verdict.Restarted, event.Evidence()), true
 	}
 	if alloc.Stopping() || alloc.ClientStatus == "lost" {
-		return ofServerStop(alloc, node, run.Ended), true
+		return ofServerStop(alloc, node, stopBegan(state, run)), true
 	}
 	if state.State != "dead" && !alloc.Finished() {
 		return verdict.Verdict{}, false
@@ -37,6 +38,14 @@ func OfStop(alloc Allocation, node *Node, run Run) (verdict.Verdict, bool) {
 		why = why.With(event.Evidence())
 	}
 	return why, true
+}
+
+// stopBegan is earlier than the run's end by up to its kill timeout, within which a drain may have been cancelled.
+func stopBegan(state TaskState, run Run) time.Time {
+	if event, ok := lastEvent(state, "Killing"); ok && event.At().After(run.Started) && event.At().Before(run.Ended) {
+		return event.At()
+	}
+	return run.Ended
 }
 
 func restartOf(state TaskState, run Run) (TaskEvent, bool) {
@@ -117,6 +126,9 @@ func OfFailedStart(alloc Allocation, task string) (verdict.Verdict, bool) {
 	return event.FailedStart()
 }
 
+// rpcPrefix is what the plugin protocol puts before a driver's own words.
+var rpcPrefix = regexp.MustCompile(`^rpc error: code = \w+ desc = `)
+
 var startFailures = []string{"Failed Validation", "Driver Failure", "Setup Failure", "Task hook failed", "Failed Artifact Download"}
 
 // FailedStart returns the verdict of an event that tells of a failed start.
@@ -125,6 +137,6 @@ func (e TaskEvent) FailedStart() (verdict.Verdict, bool) {
 		return verdict.Verdict{}, false
 	}
 	why := because(verdict.StartFailed, e.Evidence())
-	why.Cause = e.Text()
+	why.Cause = rpcPrefix.ReplaceAllString(e.Text(), "")
 	return why, true
 }

@@ -92,7 +92,7 @@ func allEnded(runs []client.Task) (over, expected bool) {
 	}
 	expected = true
 	for _, run := range newest {
-		if run.Verdict == nil || run.Verdict.Cause == UnknownHow {
+		if run.Verdict == nil || run.Verdict.Cause == UnknownHow || run.Verdict.Cause == neverStarted {
 			return false, false
 		}
 		expected = expected && run.Verdict.Expected

@@ -136,6 +136,14 @@ func TestCountsAndPlacement(t *testing.T) {
 	}
 }
 
+func TestADrainCancelledWhileATaskShutsDownStillEndedIt(t *testing.T) {
+	slow := alloc("stop", "complete", started, killing, exit(137, "stopped"))
+	slow.DesiredTransition.Migrate = true
+	slow.TaskStates["t"].Events[2].Time = second(30).UnixNano()
+	node := &cause.Node{LastDrain: &cause.Drain{StartedAt: second(1), UpdatedAt: second(3), Status: "canceled"}}
+	require.Equal(t, "drained", Course(Runs(slow, node, nil)[0]))
+}
+
 func TestRuns(t *testing.T) {
 	oom := exit(137, "")
 	oom.Details.OOMKilled = "true"

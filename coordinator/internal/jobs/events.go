@@ -14,6 +14,8 @@ import (
 // UnknownHow is the cause of a stop whose end nobody has reported.
 const UnknownHow = "how it ended is unknown"
 
+const neverStarted = "no start is on record"
+
 // fromEvents reads the starts and ends in Nomad's task events. It returns at least one run.
 func (t task) fromEvents() (runs []client.Task) {
 	state := t.alloc.TaskStates[t.name]
@@ -106,7 +108,7 @@ func (t task) unfinished(run client.Task) client.Task {
 		return run
 	}
 	if why.Cause = UnknownHow; run.State == client.Starting {
-		why.Cause = "no start is on record"
+		why.Cause = neverStarted
 	}
 	return ended(run, why)
 }

@@ -1,4 +1,4 @@
-# For job_template. Nereus takes from it where runners are placed, the priority, meta, and the task's variables and
+# For job_template. Nereus takes from it where runners are placed, the priority, meta, and the task's
 # driver fields. Image, resources, network, restarts and logs stay the environment's.
 job "template" {
   priority = 70
@@ -14,8 +14,8 @@ job "template" {
     task "runner" {
       driver = "nereus"
 
-      env {
-        LANG = "C.UTF-8"
+      config {
+        pids_limit = 128
       }
     }
   }

@@ -14,7 +14,7 @@ const poseidonConfigGroup = "config"
 // ownFields are the task fields that an environment and its supervisor decide, whatever a template says.
 var ownFields = []string{"image", "command", "args", "entrypoint", "ports", "network_mode", "force_pull", "runner"}
 
-// applyTemplate takes over where an operator's job is placed, its meta, and its task's variables and driver fields.
+// applyTemplate takes over where an operator's job is placed, its meta, and its task's driver fields.
 func applyTemplate(job, template *api.Job) {
 	if len(template.Datacenters) > 0 {
 		job.Datacenters = template.Datacenters
@@ -37,7 +37,7 @@ func applyTemplate(job, template *api.Job) {
 }
 
 func applyTaskTemplate(task, template *api.Task) {
-	task.Constraints, task.Affinities, task.Env = template.Constraints, template.Affinities, template.Env
+	task.Constraints, task.Affinities = template.Constraints, template.Affinities
 	for field, value := range template.Config {
 		if _, set := task.Config[field]; !set && !slices.Contains(ownFields, field) {
 			task.Config[field] = value

@@ -66,10 +66,15 @@ func decode[T any](kind string, object []byte, add func(T)) error {
 	return nil
 }
 
+type jobEvent struct {
+	Index   uint64
+	Payload struct{ Job cause.Job }
+}
+
 // addDeregistered marks the job itself: after a purge, the event carries it as it was before.
-func (s *Set) addDeregistered(event struct{ Payload struct{ Job cause.Job } }) {
+func (s *Set) addDeregistered(event jobEvent) {
 	if job := event.Payload.Job; job.ID != "" {
-		job.Stop = true
+		job.Stop, job.ModifyIndex = true, max(job.ModifyIndex, event.Index)
 		s.Jobs = append(s.Jobs, job)
 	}
 }

@@ -138,3 +138,22 @@ func TestSummariesProveNothing(t *testing.T) {
 	require.Equal(t, []client.JobGroup{{Complete: 1}}, e.Jobs[0].Groups)
 	require.Contains(t, fmt.Sprint(e.Unknown), "Job summaries were ignored")
 }
+
+func TestFilteredNodesAreNoFailureOfASystemJob(t *testing.T) {
+	first := cause.Evaluation{ID: "first", JobID: "agent", Type: "system", Status: "complete", CreateIndex: 1}
+	again := first
+	again.ID, again.CreateIndex = "again", 2
+	again.FailedTGAllocs = map[string]cause.Shortfall{"main": {NodesEvaluated: 5, NodesFiltered: 5}}
+	job := Explain(&record.Set{Evaluations: []cause.Evaluation{again, first}}, "").Jobs[0]
+	require.True(t, job.Placed)
+	require.Equal(t, []Evaluation{
+		{ID: "first", Result: "succeeded"},
+		{ID: "again", Result: "succeeded: Nomad lists a failed placement, but nodes were only filtered (5), none exhausted"},
+	}, job.Evaluations)
+}
+
+func TestAPurgeEndsAllocationsWithoutAnEvent(t *testing.T) {
+	h := &history{Set: record.Set{Jobs: []cause.Job{{ID: "web", Stop: true, ModifyIndex: 9}, {ID: "web", ModifyIndex: 1}}}}
+	h.running("web", "w-1")
+	require.Equal(t, []Outcome{{"stopped: how it ended is unknown", 1}}, Explain(&h.Set, "").Outcomes)
+}

@@ -66,6 +66,9 @@ func byJob(set *record.Set) []*jobs.Facts {
 	nodes := latest(set.Nodes, func(n cause.Node) (string, uint64) { return n.ID, n.ModifyIndex })
 	for _, alloc := range inOrder(latestAllocations(set.Allocations)) {
 		facts := factsOf(alloc.Namespace, alloc.JobID)
+		if facts.Job.Stop && alloc.Live() { // a purge removes allocations without an event
+			alloc.DesiredStatus, alloc.DesiredDescription = "stop", "its job was deregistered"
+		}
 		facts.Allocations = append(facts.Allocations, alloc)
 		// A record from before the allocation cannot show that no drain followed.
 		if node, ok := nodes[alloc.NodeID]; ok && (node.ModifyIndex >= alloc.CreateIndex || node.Draining()) {

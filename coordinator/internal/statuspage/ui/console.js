@@ -10,7 +10,7 @@ const output = find("output", HTMLPreElement);
 export function offerEnvironments(environments) {
   const chosen = choice.value;
   show("environment", ...environments.map(({ id, image }) => new Option(`${id}: ${image}`, String(id))));
-  if (environments.some(({ id }) => String(id) === chosen)) choice.value = chosen;
+  choice.selectedIndex = Math.max(0, environments.findIndex(({ id }) => String(id) === chosen));
 }
 
 find("console", HTMLFormElement).onsubmit = async (event) => {
@@ -33,7 +33,7 @@ find("console", HTMLFormElement).onsubmit = async (event) => {
 function showStep({ stdout, stderr, stdoutTruncated, stderrTruncated, verdict, usage }) {
   const remarks = [
     verdict.cause,
-    usage && `${Math.round(usage.wallMs)} ms, ${(usage.peakMemoryBytes / 2 ** 20).toFixed(1)} MiB`,
+    usage && `${Math.round(usage.wallMs)}\u00a0ms, ${(usage.peakMemoryBytes / 2 ** 20).toFixed(1)}\u00a0MiB`,
     (stdoutTruncated || stderrTruncated) && "output cut short",
   ];
   show("result", badge(api.headline(verdict), verdict.expected), element("span", "dim", ` ${remarks.filter(Boolean).join(" · ")}`));

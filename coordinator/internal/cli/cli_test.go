@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/config"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func nereus(t *testing.T, stdin string, args ...string) (stdout, stderr string, code int) {
+	t.Helper()
+	var out, errs strings.Builder
+	code = Main(t.Context(), args, strings.NewReader(stdin), &out, &errs)
+	return out.String(), errs.String(), code
+}
+
+func recordings(t *testing.T) []string {
+	t.Helper()
+	paths, err := filepath.Glob("testdata/*.jsonl")
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	return paths
+}
+
+func TestReplay(t *testing.T) {
+	for _, path := range recordings(t) {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			got, stderr, code := nereus(t, "", "why", "--timeline", "-f", path)
+			require.Equal(t, []any{"", 0}, []any{stderr, code})
+			golden := strings.TrimSuffix(path, ".jsonl") + ".golden"
+			if *update {
+				require.NoError(t, os.WriteFile(golden, []byte(got), 0o644))
+			}
+			want, err := os.ReadFile(golden)
+			require.NoError(t, err)
+			require.Equal(t, string(want), got)
+
+			stream, err := os.ReadFile(path)
+			require.NoError(t, err)
+			lines := strings.Split(string(stream), "\n")
+			slices.Reverse(lines)
+			got, stderr, _ = nereus(t, "{\"cut\": \"off\n"+strings.Join(slices.Repeat(lines, 2), "\r\n"), "why", "--timeline", "-f", "-")
+			require.Equal(t, string(want), got, "reversed, repeated and after a damaged line")
+			require.Regexp(t, `^nereus: stdin:1: the record is damaged.*\n$`, stderr)
+		})
+	}
+}
+
+func TestReplayOfAFolder(t *testing.T) {
+	folder := t.TempDir()
+	stream, err := os.ReadFile("testdata/endings.jsonl")
+	require.NoError(t, err)
+	for i, line := range strings.Split(string(stream), "\n") {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, strconv.Itoa(i)), []byte(line), 0o600))
+	}
+	got, _, _ := nereus(t, "", "why", "--json", "-f", folder, "hog")
+	var explanation struct{ Jobs []client.Job }
+	require.NoError(t, json.Unmarshal([]byte(got), &explanation))
+	require.Len(t, explanation.Jobs, 1)
+	require.EqualValues(t, "oom_killed", explanation.Jobs[0].Tasks[0].Verdict.Reason)
+}
+
+func TestMistakes(t *testing.T) {
+	for _, tc := range []struct {
+		args string
+		code int
+		want string
+	}{
+		{"stauts", 2, "Did you mean this?"},
+		{"env lsit", 2, `unknown command "lsit"`},
+		{"run -- true", 2, `"environment" not set`},
+		{"run -e 1", 2, "no command"},
+		{"run -e 1 main.py -- true", 2, `"main.py" stands before --`},
+		{"run -e 1 -t soon -- true", 2, "expected seconds"},
+		{"run -e 1 --var NAME -- true", 125, `"NAME" is not NAME=VALUE`},
+		{"env apply first", 1, `"first" is no environment's id`},
+		{"events --all --after 1", 2, "none of the others"},
+		{"status --ca-cert cli_test.go", 1, "holds no PEM certificate"},
+		{"why", 2, "expected an id, or -f FILE"},
+		{"why -f -", 1, "no allocation or evaluation in -"},
+		{"why -f absent.json", 1, "absent.json: no such file"},
+		{"why -f testdata/endings.jsonl other", 1, `no record of a job, allocation, evaluation or runner "other"`},
+		{"-config absent.yaml", 1, "absent.yaml: no such file"},
+	} {
+		t.Run(tc.args, func(t *testing.T) {
+			stdout, stderr, code := nereus(t, "", strings.Fields(tc.args)...)
+			require.Equal(t, []any{"", tc.code}, []any{stdout, code})
+			require.Contains(t, stderr, tc.want)
+		})
+	}
+}
+
+func TestPoseidonsFlag(t *testing.T) {
+	for given, want := range map[string]string{
+		"-config a.yaml":           "serve --config a.yaml",
+		"-config=a.yaml serve":     "serve --config=a.yaml",
+		"serve -config a.yaml":     "serve --config a.yaml",
+		"run -e 1 -- tool -config": "run -e 1 -- tool -config",
+	} {
+		require.Equal(t, strings.Fields(want), fromPoseidon(strings.Fields(given)))
+	}
+}
+
+func TestEverySettingIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/configuration.md")
+	require.NoError(t, err)
+	for _, setting := range new(config.Config).Describe() {
+		require.Contains(t, string(page), "`"+setting.Key+"`")
+	}
+}
+
+func TestCheckReadsTheExampleAndHidesSecrets(t *testing.T) {
+	stdout, stderr, code := nereus(t, "", "-config", "../../../examples/coordinator/nereus.yaml", "--check", "--token=s3cret", "--link-secret=s3cret")
+	require.Equal(t, []any{"", 0}, []any{stderr, code})
+	require.Regexp(t, `(?m)^link_listen +0\.0\.0\.0:7201$`, stdout)
+	require.NotContains(t, stdout, "s3cret")
+}
+
+func TestTextCannotDriveATerminal(t *testing.T) {
+	var out text
+	out.row("a\tb", "\x1b[2J\n\u009b\u202e é")
+	require.Equal(t, `a\tb  \x1b[2J\n\u009b\u202e é`+"\n", string(out.bytes()))
+}
+
+func TestUploadsKeepLocalPathsAndRefuseClashes(t *testing.T) {
+	root := t.TempDir()
+	for _, path := range []string{"work/src/a.c", "work/b.c", "b.c"} {
+		require.NoError(t, os.MkdirAll(filepath.Join(root, filepath.Dir(path)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(root, path), nil, 0o600))
+	}
+	t.Chdir(filepath.Join(root, "work"))
+
+	got, err := findUploads([]string{"./src/", "../b.c", "src/a.c"})
+	require.NoError(t, err)
+	require.Equal(t, uploads{[]client.File{{Path: "src/"}}, map[string]string{"src/a.c": "src/a.c", "b.c": "../b.c"}}, got)
+	_, err = findUploads([]string{".", "../b.c"})
+	require.EqualError(t, err, "--file: b.c and ../b.c would both be copied to b.c")
+}

@@ -1,0 +1,141 @@
+package cli_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/e2e/cluster"
+)
+
+var screenshot = flag.Bool("screenshot", false, "write docs/status-page.png")
+
+// page is a tab of a real Chromium.
+type page struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openPage(t *testing.T, address string) page {
+	t.Helper()
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.WSURLReadTimeout(2*time.Minute))
+	ctx, stopWaiting := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, options...)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	t.Cleanup(func() { closeTab(); stopBrowser(); stopWaiting() })
+	p := page{t, ctx}
+	p.do(chromedp.EmulateViewport(1280, 860), chromedp.Navigate(address))
+	return p
+}
+
+func (p page) do(steps ...chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	require.NoError(p.t, chromedp.Do(p.ctx, steps...))
+}
+
+func evaluate[T any](p page, format string, args ...any) T {
+	p.t.Helper()
+	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](fmt.Sprintf(format, args...)))
+	require.NoError(p.t, err)
+	return value
+}
+
+func (p page) text(selector string) string {
+	return evaluate[string](p, `(e => e.checkVisibility() ? e.innerText : "")(document.querySelector(%q))`, selector)
+}
+
+func (p page) shows(selector, pattern string) {
+	p.t.Helper()
+	cluster.Eventually(p.t, func(t *assert.CollectT) { assert.Regexp(t, pattern, p.text(selector)) })
+}
+
+// click finds and clicks in one step, since the page may replace an element at any time.
+func (p page) click(selector string) {
+	p.t.Helper()
+	require.True(p.t, evaluate[bool](p, `(e => (e?.click(), e !== null))(document.querySelector(%q))`, selector), selector)
+}
+
+func (p page) enter(selector, text string) {
+	p.t.Helper()
+	evaluate[string](p, `document.querySelector(%q).value = ""`, selector)
+	p.do(chromedp.SendKeys(chromedp.CSS(selector), text+"\r"))
+}
+
+func TestStatusPage(t *testing.T) {
+	o := shared(t)
+	status, body := fetch(t, o.Coordinator.URL+"/", "")
+	require.Equal(t, http.StatusOK, status)
+	require.NotContains(t, body, cluster.ImageDebian)
+
+	p := openPage(t, o.Coordinator.URL)
+	p.shows("#sign-in", "API token")
+	p.enter("#token", "wrong")
+	p.shows("#sign-in", "refused")
+	require.Empty(t, p.text("#dashboard"))
+	p.enter("#token", token)
+	p.shows("#pools", `(?s)Environment 1.*`+cluster.ImageDebian+`.*3\s*idle\s*0\s*used`)
+	p.shows("#nodes", `(?s)node1\s+ready\s+up.*node2\s+ready\s+up`)
+
+	runner := o.claim(nil)
+	p.shows("#pools", `1\s*used`)
+	require.Regexp(t, `,100 .*,\d\d\.\d+$`, evaluate[string](p, `document.querySelector("polyline.used").getAttribute("points")`))
+	o.must("runner", "rm", runner.ID)
+
+	const markup = `<img src=x onerror=document.title=1>`
+	p.enter("#command", "echo '"+markup+"'; kill -BUS $$")
+	p.shows("#result", "signaled 7")
+	require.Equal(t, markup+"\n", p.text("#output"))
+
+	p.shows("#reasons", `(?s)released · \d+.*signaled · \d+`)
+	p.click(`#reasons [value=signaled]`)
+	p.shows("#endings", `^\S+\s+signaled 7\s+execution\s+echo '<img`)
+	require.NotContains(t, p.text("#endings"), "released")
+	p.click(".ending")
+	p.shows("#timeline", `(?s)signaled 7.*was claimed.*<img src=x`)
+
+	require.Equal(t, 1, evaluate[int](p, `document.images.length`), "users' text became markup")
+	require.Empty(t, evaluate[[]string](p, `performance.getEntriesByType("resource").map(r => r.name).filter(n => !n.startsWith(location.origin) || n.includes(%q))`, token))
+
+	p.click("#sign-out")
+	p.do(chromedp.WaitVisible(chromedp.CSS("#sign-in")))
+	if *screenshot {
+		takeScreenshot(o, p)
+	}
+}
+
+// takeScreenshot gives the page something to show first.
+func takeScreenshot(o operator, p page) {
+	require.NoError(o.t, o.ConfigureScheduler(func(c *nomad.SchedulerConfiguration) { c.SchedulerAlgorithm = nomad.SchedulerAlgorithmSpread }))
+	o.must("env", "apply", "2", "--image", cluster.ImageBusybox, "--pool", "2", "--max-pool", "8", "--memory", "64")
+	o.must("env", "apply", "3", "--image", cluster.ImageDebian, "--pool", "1", "--memory", "512", "--network")
+	defer o.must("env", "rm", "2", "3")
+	p.enter("#token", token)
+	for _, command := range []string{"sleep 600", "make test", "python3 -c 'print(6 * 7)'", hog} {
+		var others []*running
+		for range 3 {
+			others = append(others, start(o.t, o.command("run", "-e", "2", "--", "sleep 2")))
+		}
+		o.try("run", "-e", "3", "--", "sleep 1")
+		for _, other := range others {
+			other.wait()
+		}
+		o.try("run", "-e", debian, "-t", "3", "--", command)
+	}
+	defer o.must("runner", "rm", o.claim(nil).ID)
+	p.enter("#command", "echo grading; "+hog)
+	p.shows("#result", "oom_killed")
+	p.shows("#pools", `3\s*idle\s*1\s*used`)
+	image, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
+	require.NoError(o.t, err)
+	require.NoError(o.t, os.WriteFile(filepath.Join(cluster.Root(), "docs", "status-page.png"), image, 0o644))
+}

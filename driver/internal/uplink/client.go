@@ -75,7 +75,7 @@ func (c *Client) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // only spreads the nodes' attempts
+		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }

@@ -34,7 +34,7 @@ func (c *Client) serveStream(ctx context.Context, stream *wire.Conn) {
 }
 
 func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Frame) error {
-	switch frame.Kind { //nolint:exhaustive // the other kinds begin no operation
+	switch frame.Kind {
 	case link.KindClaim:
 		return change(stream, frame, c.claim)
 	case link.KindAmend:

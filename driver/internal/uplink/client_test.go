@@ -1,0 +1,150 @@
+package uplink
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/pem"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/require"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/journal"
+	"nereus/driver/internal/roster"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+// bareNode has records and no containers.
+type bareNode struct{ *roster.Roster }
+
+func (bareNode) JournalChanged()                                       {}
+func (bareNode) Linked()                                               {}
+func (bareNode) Offerable(*roster.Entry) error                         { return nil }
+func (bareNode) Leased(*roster.Entry)                                  {}
+func (bareNode) Relay(*roster.Entry, *wire.Conn) error                 { return nil }
+func (bareNode) RefreshImage(context.Context, link.RefreshImage) error { return nil }
+
+func listen(t *testing.T) net.Listener {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+// start runs a client whose node has the idle runner "a".
+func start(t *testing.T, listener net.Listener, caFile string) *Client {
+	store, contents := journal.Open(t.TempDir(), hclog.NewNullLogger())
+	node := bareNode{roster.New(store, contents, roster.Retention{Age: time.Hour, Count: 10})}
+	store.Start(node)
+	node.Add(journal.Task{Task: link.Task{ID: "a", AllocID: "alloc", State: link.Idle, Runner: true}})
+	coordinator := config.Coordinator{Address: listener.Addr().String(), Secret: "secret", CAFile: caFile}
+	client := New(coordinator, link.Identity{Token: "token"}, node.Roster, node, hclog.NewNullLogger())
+	var running sync.WaitGroup
+	running.Go(func() { client.Run(t.Context()) })
+	t.Cleanup(func() { running.Wait(); store.Close() })
+	return client
+}
+
+func admit(t *testing.T, listener net.Listener, secret string) (*link.Session, error) {
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	session, _, err := link.Admit(conn, secret, link.Welcome{Coordinator: "first"})
+	t.Cleanup(session.Close)
+	return session, err
+}
+
+func ask(t *testing.T, session *link.Session, request wire.Message) (link.Task, wire.Code) {
+	stream, err := session.Open()
+	require.NoError(t, err)
+	defer stream.Close()
+	require.NoError(t, stream.Send(request))
+	task, err := wire.Expect[link.Task](stream)
+	return task, wire.CodeOf(err)
+}
+
+func TestEachLinkOpensWithASnapshot(t *testing.T) {
+	listener := listen(t)
+	start(t, listener, "")
+	for _, want := range []link.State{link.Idle, link.Claimed} {
+		session, err := admit(t, listener, "secret")
+		require.NoError(t, err)
+		var reports [3]link.Report
+		for i := range reports {
+			reports[i], err = wire.Expect[link.Report](session.Reports)
+			require.NoError(t, err)
+			require.EqualValues(t, i+1, reports[i].Number)
+		}
+		require.NotNil(t, reports[0].Node)
+		require.Equal(t, want, reports[1].Task.State)
+		require.True(t, reports[2].Synced)
+		ask(t, session, link.Claim{RunnerID: "a", Lease: link.Lease{ClaimID: "claim"}})
+		session.Close()
+	}
+}
+
+func TestOperations(t *testing.T) {
+	listener := listen(t)
+	start(t, listener, "")
+	session, err := admit(t, listener, "secret")
+	require.NoError(t, err)
+	released := verdict.New(verdict.Released, verdict.FromCoordinator, time.Now(), "asked")
+	for _, step := range []struct {
+		request wire.Message
+		state   link.State
+		code    wire.Code
+	}{
+		{link.Claim{RunnerID: "b", Lease: link.Lease{ClaimID: "first"}}, "", wire.Gone},
+		{link.Claim{RunnerID: "a"}, "", wire.Invalid},
+		{link.Claim{RunnerID: "a", Lease: link.Lease{ClaimID: "first"}}, link.Claimed, ""},
+		{link.Claim{RunnerID: "a", Lease: link.Lease{ClaimID: "second"}}, link.Claimed, ""},
+		{link.Retire{RunnerID: "a", Verdict: released}, link.Claimed, ""},
+		{link.End{RunnerID: "a"}, "", wire.Invalid},
+		{link.End{RunnerID: "a", Verdict: released}, link.Ended, ""},
+		{link.End{RunnerID: "a", Verdict: released}, "", wire.Gone},
+		{link.Amend{RunnerID: "a"}, link.Ended, ""},
+		{link.Describe{ID: "alloc"}, link.Ended, ""},
+		{wire.Watch{}, "", wire.Unsupported},
+	} {
+		task, code := ask(t, session, step.request)
+		require.Equal(t, step.code, code, "%+v", step.request)
+		require.Equal(t, step.state, task.State, "%+v", step.request)
+		if code == "" {
+			require.Equal(t, "first", task.Lease.ClaimID)
+		}
+	}
+}
+
+func awaitProblem(t *testing.T, client *Client, words string) {
+	require.Eventually(t, func() bool { return client.State().Problem != "" }, time.Minute, time.Millisecond)
+	require.Contains(t, client.State().Problem, words)
+}
+
+func TestNamesAWrongSecret(t *testing.T) {
+	listener := listen(t)
+	client := start(t, listener, "")
+	_, err := admit(t, listener, "another")
+	require.Error(t, err)
+	awaitProblem(t, client, link.ErrSecret.Error())
+}
+
+func TestUsesTLSWithAnAuthority(t *testing.T) {
+	server := httptest.NewTLSServer(nil) // only for its certificate
+	server.Close()
+	caFile := filepath.Join(t.TempDir(), "ca.pem")
+	require.NoError(t, os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	listener := tls.NewListener(listen(t), &tls.Config{Certificates: server.TLS.Certificates})
+	start(t, listener, caFile)
+	_, err := admit(t, listener, "secret")
+	require.NoError(t, err)
+
+	awaitProblem(t, start(t, listen(t), caFile+".absent"), "coordinator.ca_file")
+}

@@ -63,13 +63,11 @@ func TestOrphansOfThisNodeAloneAreRemoved(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
 		var self string
 		s.awaitDriver(s.node, func(_ *assert.CollectT, driver *nomad.DriverInfo) { self = driver.Attributes[link.DriverIDAttribute] })
-		plant := func(node, task, name string) string {
-			return s.docker("run", "--detach", "--network=none", "--label=nereus.node="+node, "--label=nereus.task="+task, "--name="+name,
-				cluster.ImageBusybox, "sleep", "1000")
+		plant := func(node string) string {
+			return s.docker("run", "--detach", "--network=none", "--label=nereus.node="+node, cluster.ImageBusybox, "sleep", "1000")
 		}
-		const id, name = "00000000-0000-0000-0000-000000000000", "nereus_00000000_0000_0000_0000_000000000000"
-		plant(self, id, name)
-		foreign := plant("another", id, "foreign")
+		plant(self)
+		foreign := plant("another")
 		s.run("forgotten", forever)
 		s.whileAgentIsDown(func() {
 			s.purge("forgotten")

@@ -10,7 +10,6 @@ import (
 	"time"
 )
 
-// measureTimeout keeps one runner's million files from holding up the watch on the others for long.
 const measureTimeout = 30 * time.Second
 
 // Measure returns the bytes that the files under these folders take on the disk. The folders are hostile, so it leaves
@@ -18,7 +17,7 @@ const measureTimeout = 30 * time.Second
 func Measure(ctx context.Context, dirs []string) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "du", append([]string{"-s", "-x", "-k", "-c"}, dirs...)...).Output() //nolint:gosec // Docker's paths
+	output, err := exec.CommandContext(ctx, "du", append([]string{"-s", "-x", "-k", "-c"}, dirs...)...).Output()
 	lines := bytes.Split(bytes.TrimSpace(output), []byte("\n"))
 	total, _, _ := bytes.Cut(lines[len(lines)-1], []byte("\t"))
 	// It fails for each file that vanishes under it, and still gives the total.

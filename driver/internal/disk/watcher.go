@@ -10,14 +10,19 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
 // Deletions elsewhere can hide a runner's writes, so one runner per stalePause is measured for being stale alone.
 const staleAfter, stalePause = 30 * time.Second, 2 * time.Second
+
+// concurrentMeasurements keeps one runner with a million files from holding up the watch on the others.
+const concurrentMeasurements = 4
 
 // Runner is a runner under watch.
 type Runner interface {
@@ -32,6 +37,7 @@ type Runner interface {
 type watched struct {
 	runner Runner
 	life   context.Context
+	busy   atomic.Bool // while set, usage belongs to the measurement
 	usage  usage
 	// measured and written are the time and the watcher's count at the last measurement.
 	measured time.Time
@@ -44,6 +50,9 @@ type Watcher struct {
 	interval time.Duration
 	log      hclog.Logger
 	wake     chan struct{}
+
+	measuring errgroup.Group
+	lastStale time.Time
 
 	mu      sync.Mutex
 	runners map[Runner]*watched
@@ -65,44 +74,61 @@ func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh 
 	}
 	if len(w.runners) == 0 {
 		w.sample()
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
 	}
 	entry := &watched{runner: runner, life: life, usage: usage{limit: limit, ceiling: limit}, measured: time.Now(), written: w.written}
 	if !fresh {
 		entry.usage.size = limit
 	}
 	w.runners[runner] = entry
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
 }
 
 // Run watches until ctx ends. It sleeps while there is no runner.
 func (w *Watcher) Run(ctx context.Context) {
-	var lastStale time.Time
+	w.measuring.SetLimit(concurrentMeasurements)
+	defer func() { _ = w.measuring.Wait() }()
 	for {
 		runners, written := w.poll()
-		next := w.wake
+		for _, entry := range runners {
+			w.measureIfDue(ctx, entry, written)
+		}
 		var tick <-chan time.Time
 		if len(runners) > 0 {
-			next, tick = nil, time.After(w.interval)
-		}
-		for _, entry := range runners {
-			stale := time.Since(entry.measured) > staleAfter && time.Since(lastStale) > stalePause
-			if stale {
-				lastStale = time.Now()
-			}
-			if stale || written-entry.written >= entry.usage.ceiling-entry.usage.size {
-				entry.measured, entry.written = time.Now(), written
-				w.enforce(ctx, entry)
-			}
+			tick = time.After(w.interval)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-next:
+		case <-w.wake:
 		case <-tick:
 		}
+	}
+}
+
+func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int64) {
+	if entry.busy.Load() {
+		return
+	}
+	stale := time.Since(entry.measured) > staleAfter && time.Since(w.lastStale) > stalePause
+	if !stale && written-entry.written < entry.usage.ceiling-entry.usage.size {
+		return
+	}
+	entry.busy.Store(true)
+	begun := w.measuring.TryGo(func() error {
+		defer entry.busy.Store(false)
+		w.enforce(ctx, entry)
+		return nil
+	})
+	if !begun {
+		entry.busy.Store(false)
+		return
+	}
+	entry.measured, entry.written = time.Now(), written
+	if stale {
+		w.lastStale = entry.measured
 	}
 }
 
@@ -120,7 +146,7 @@ func (w *Watcher) sample() {
 	if unix.Statfs(w.dir(), &disk) != nil {
 		return
 	}
-	free := int64(disk.Bfree) * disk.Bsize //nolint:gosec // far below 2^63
+	free := int64(disk.Bfree) * disk.Bsize
 	w.written += max(w.free-free, 0)
 	w.free = free
 }

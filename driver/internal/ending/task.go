@@ -32,9 +32,9 @@ type Task struct {
 	// Kills are the signals that Docker was asked to send, by anyone, oldest first.
 	Kills []Kill
 
-	// StopAsked and Signalled are what Nomad asked of the driver.
-	StopAsked time.Time
-	Signalled []int
+	// These are what Nomad asked of the driver. A stop explains an exit between the two times.
+	StopAsked, StopLapses time.Time
+	Signalled             []int
 
 	Rebooted bool
 	// EngineDown is when the engine was seen to shut down, or else started anew, after the container's start. It is zero
@@ -119,7 +119,7 @@ func Stopped(asked time.Time) verdict.Verdict {
 }
 
 func stopped(t Task) (verdict.Verdict, bool) {
-	return Stopped(t.StopAsked), !t.StopAsked.IsZero() && !t.time().Before(t.StopAsked)
+	return Stopped(t.StopAsked), !t.time().Before(t.StopAsked) && t.time().Before(t.StopLapses)
 }
 
 func rebooted(t Task) (verdict.Verdict, bool) {

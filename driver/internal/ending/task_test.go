@@ -39,8 +39,9 @@ func TestOfTask(t *testing.T) {
 		{"Docker's flag where the counter is lost", Task{Exit: flagged}, "oom_killed"},
 		{"the counter overrules Docker's flag", Task{Exit: flagged, Memory: cgroup.Memory{Complete: true}}, "failed 137"},
 
-		{"a stop", Task{Exit: exit(137), StopAsked: before(time.Second), Memory: oneKill}, "stopped"},
-		{"a stop that came too late", Task{Exit: exit(3), StopAsked: noon.Add(time.Second)}, "failed 3"},
+		{"a stop", Task{Exit: exit(137), StopAsked: before(time.Second), StopLapses: noon.Add(time.Minute), Memory: oneKill}, "stopped"},
+		{"a stop that came too late", Task{Exit: exit(3), StopAsked: noon.Add(time.Second), StopLapses: noon.Add(time.Minute)}, "failed 3"},
+		{"a stop that was never carried out", Task{Exit: exit(3), StopAsked: before(time.Hour), StopLapses: before(time.Minute)}, "failed 3"},
 		{"Nomad's own signal", Task{Exit: exit(137), Kills: []Kill{{9, noon}}, Signalled: []int{9}}, "failed 137"},
 
 		{"docker kill", Task{Exit: exit(137), Kills: []Kill{{9, noon}}}, "killed_externally"},

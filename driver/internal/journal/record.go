@@ -25,7 +25,9 @@ type Task struct {
 	JudgedKills uint64 `json:"judgedKills,omitempty"`
 	// StopAsked and Signalled are intents, written before the signal is sent.
 	StopAsked time.Time `json:"stopAsked,omitzero"`
-	Signalled []int     `json:"signalled,omitempty"`
+	// StopLapses is when a stop that a crash cut off, and that Nomad did not repeat, no longer explains an exit.
+	StopLapses time.Time `json:"stopLapses,omitzero"`
+	Signalled  []int     `json:"signalled,omitempty"`
 }
 
 // Execution is all that the driver must remember of one command in a runner.

@@ -21,7 +21,7 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 	case task.State != link.Claimed || r == nil:
 		return wire.Failf(wire.Conflict, "runner %s is %s, not claimed", task.ID, task.State)
 	}
-	switch frame.Kind { //nolint:exhaustive // the other kinds begin no operation
+	switch frame.Kind {
 	case wire.KindPrepare:
 		return serve(r, client, frame, r.prepare)
 	case wire.KindAttach:
@@ -101,7 +101,7 @@ func (r *Runner) transfer(client *wire.Conn, request wire.Message, allow func(wi
 func (r *Runner) allowChanges() func(wire.Frame) error {
 	limit, size := r.Entry.Task().DiskLimit, int64(0)
 	return func(frame wire.Frame) error {
-		switch frame.Kind { //nolint:exhaustive // all others are refused
+		switch frame.Kind {
 		case wire.KindData:
 			if size += int64(len(frame.Payload)); limit > 0 && (size > limit || r.diskFull.Load()) {
 				return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", limit>>20)

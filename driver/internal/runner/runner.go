@@ -85,6 +85,17 @@ func (r *Runner) release(listener net.Listener) {
 // Greeted is closed once the supervisor has dialled.
 func (r *Runner) Greeted() <-chan struct{} { return r.greeted }
 
+// Reachable reports whether the supervisor has dialled this driver. After a restart it waits briefly for that.
+func (r *Runner) Reachable() bool {
+	select {
+	case <-r.greeted:
+		return true
+	case <-r.ctx.Done():
+	case <-time.After(verdictWait):
+	}
+	return false
+}
+
 // Leased starts what a claimed runner needs. Call it whenever the lease was granted, amended or loaded.
 func (r *Runner) Leased() {
 	r.watching.Do(func() { go r.watch() })

@@ -18,7 +18,7 @@ func (u diskUser) Measure(ctx context.Context) (int64, error) {
 			return size, nil
 		}
 	}
-	return u.node.docker.WrittenBytes(ctx, u.container)
+	return u.node.docker.WrittenBytes(ctx, u.container())
 }
 
 func (u diskUser) SetOverLimit(over bool) { u.runner.Load().SetOverDiskLimit(over) }

@@ -31,7 +31,7 @@ func (n *node) followEngine() {
 
 func (n *node) dispatch(event engine.Event) {
 	t := n.tasks.byID(event.Attributes[taskLabel])
-	if t == nil {
+	if t == nil || !t.owns(event.Container) {
 		if event.Action == engine.ActionStart { // a start that was given up has completed
 			n.askForSweep()
 		}

@@ -26,7 +26,7 @@ func exitOf(task journal.Task) Exit {
 	} else if !v.Expected {
 		exit.Code = unseenCode
 	}
-	if !v.Expected || !task.StopAsked.IsZero() {
+	if !v.Expected || !task.StopAsked.IsZero() && v.Reason != verdict.Completed {
 		exit.Message = v.String()
 	}
 	return exit

@@ -35,12 +35,18 @@ func (n *node) Linked() {
 	}
 }
 
-// Offerable refuses a runner whose network is not filtered.
+// Offerable refuses an idle runner whose network is not filtered, or that may have died while Docker cannot tell.
 func (n *node) Offerable(entry *roster.Entry) error {
-	if task := entry.Task(); task.Networked && task.State == link.Idle {
-		if err := n.preparer.Network.Problem(); err != nil {
-			return wire.Failf(wire.Unavailable, "%v", err)
-		}
+	record := entry.Task()
+	t := n.tasks.byID(record.ID)
+	if record.State != link.Idle || t == nil {
+		return nil
+	}
+	if err := n.preparer.Network.Problem(); err != nil && record.Networked {
+		return wire.Failf(wire.Unavailable, "%v", err)
+	}
+	if served := t.runner.Load(); (served == nil || !served.Reachable() || t.witness.sawExit()) && !t.ended() {
+		return wire.Failf(wire.Unavailable, "the supervisor of runner %s is out of reach", t.id)
 	}
 	return nil
 }

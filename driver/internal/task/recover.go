@@ -30,7 +30,7 @@ func (t *task) resume() {
 	record := t.entry.Task()
 	t.launched.Store(record.State != link.Starting)
 	if record.BootID != t.node.bootID {
-		t.entry.End(ending.OfTask(ending.Task{Now: time.Now(), Runner: record.Runner, Rebooted: true, StopAsked: record.StopAsked}))
+		t.entry.End(ending.OfTask(ending.Task{Now: time.Now(), Runner: record.Runner, Rebooted: true}))
 		return
 	}
 	if t.launched.Load() {

@@ -135,7 +135,7 @@ func (t *task) failStart(err error) error {
 		t.node.startFailed(err)
 	}
 	if !errors.Is(err, engine.ErrUnavailable) { // the sweep removes what a stalled engine makes late
-		t.node.remove(t.id, t.entry.Task().Slice)
+		t.node.remove(t.id, t.container(), t.entry.Task().Slice)
 	}
 	t.node.tasks.remove(t)
 	return &StartError{err, fault || engine.Retryable(err)}
@@ -185,7 +185,7 @@ func (t *task) place(ctx context.Context, request spec.Task) (place spec.Placeme
 	}
 	t.entry.Note(roster.Lazy, func(record *journal.Task) { record.Slice = usesSlices(info) })
 	record, group := t.entry.Task(), t.group()
-	place = spec.Placement{Name: t.container, Labels: containerLabels(t.node.id, record), CgroupParent: group.Parent()}
+	place = spec.Placement{Name: containerName(t.id), Labels: containerLabels(t.node.id, record), CgroupParent: group.Parent()}
 	limits := cgroup.Limits{Memory: record.MemoryLimit, CPUShares: request.Resources.CPUShares}
 	if err := group.Create(ctx, limits); err != nil {
 		t.log.Warn("starting without a cgroup of its own, so kills for memory may go unnoticed", "error", err)
@@ -217,16 +217,16 @@ func (t *task) runContainer(ctx context.Context, wanted engine.Spec) (container 
 	if err != nil || !container.Started.IsZero() {
 		return container, err
 	}
-	if err := docker.Start(ctx, t.container); err != nil {
+	if err := docker.Start(ctx, t.container()); err != nil {
 		return container, err
 	}
-	return docker.Inspect(ctx, t.container)
+	return docker.Inspect(ctx, t.container())
 }
 
 // awaitCreation inspects a container whose name is taken. Docker reserves the name first.
 func (t *task) awaitCreation(ctx context.Context) (engine.Container, error) {
 	for deadline := time.Now().Add(t.node.config.EngineTimeout); ; {
-		container, err := t.node.docker.Inspect(ctx, t.container)
+		container, err := t.node.docker.Inspect(ctx, t.container())
 		if !errors.Is(err, engine.ErrNotFound) || time.Now().After(deadline) || !t.node.pause(50*time.Millisecond) {
 			return container, err
 		}

@@ -22,7 +22,7 @@ func (t *task) stop(ctx context.Context, timeout time.Duration, signal string) e
 		return t.stopRunner(ctx)
 	}
 	if !t.ended() {
-		t.entry.Note(roster.Attempted, noteStop)
+		t.noteStop(roster.Attempted, timeout)
 	}
 	for _, step := range []struct {
 		signal string
@@ -42,10 +42,14 @@ func (t *task) stop(ctx context.Context, timeout time.Duration, signal string) e
 	return fmt.Errorf("the container still runs %s after SIGKILL", t.node.config.EngineTimeout)
 }
 
-func noteStop(record *journal.Task) {
-	if record.StopAsked.IsZero() {
-		record.StopAsked = time.Now()
-	}
+func (t *task) noteStop(durability roster.Durability, timeout time.Duration) {
+	t.entry.Note(durability, func(record *journal.Task) {
+		now := time.Now()
+		if now.After(record.StopLapses) {
+			record.StopAsked = now
+		}
+		record.StopLapses = now.Add(timeout + 2*t.node.config.EngineTimeout)
+	})
 }
 
 // stopRunner gives no time to shut down: the clients of its programs are better served by the reason at once.
@@ -54,7 +58,7 @@ func (t *task) stopRunner(ctx context.Context) error {
 		t.check() // it may have ended by itself, while no driver ran
 	}
 	if !t.ended() {
-		t.entry.Note(roster.Lazy, noteStop)
+		t.noteStop(roster.Lazy, 0)
 		t.entry.End(ending.Stopped(t.entry.Task().StopAsked))
 	}
 	select {
@@ -71,10 +75,10 @@ func (t *task) kill(ctx context.Context, signal string) error {
 		return nil
 	}
 	if signal == "" {
-		container, _ := t.node.docker.Inspect(ctx, t.container) // a failure shows again below
+		container, _ := t.node.docker.Inspect(ctx, t.container()) // a failure shows again below
 		signal = cmp.Or(container.StopSignal, "SIGTERM")
 	}
-	err := t.node.docker.Kill(ctx, t.container, signal)
+	err := t.node.docker.Kill(ctx, t.container(), signal)
 	if notRunning(err) {
 		t.check()
 		return nil
@@ -90,5 +94,5 @@ func (t *task) signal(ctx context.Context, name string) error {
 	if !slices.Contains(t.entry.Task().Signalled, number) {
 		t.entry.Note(roster.Attempted, func(record *journal.Task) { record.Signalled = slices.Concat(record.Signalled, []int{number}) })
 	}
-	return t.node.docker.Kill(ctx, t.container, strconv.Itoa(number))
+	return t.node.docker.Kill(ctx, t.container(), strconv.Itoa(number))
 }

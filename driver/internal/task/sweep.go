@@ -98,13 +98,18 @@ func (n *node) sweep(thorough bool) {
 	if n.setEngineProblem(err); err != nil {
 		return
 	}
-	running := map[string]bool{} // has every container
+	running := map[string]bool{}
+	var strays []engine.Summary
 	for _, container := range containers {
-		running[container.Labels[taskLabel]] = container.Running
+		if t := n.tasks.byID(container.Labels[taskLabel]); t != nil && t.owns(container.ID) {
+			running[t.id] = container.Running
+		} else {
+			strays = append(strays, container)
+		}
 	}
 	n.checkTasks(running, listed, thorough)
 	n.lookedOnce()
-	n.removeOrphans(running)
+	n.removeOrphans(strays)
 }
 
 func (n *node) checkTasks(running map[string]bool, listed time.Time, thorough bool) {
@@ -113,7 +118,7 @@ func (n *node) checkTasks(running map[string]bool, listed time.Time, thorough bo
 	for _, t := range n.tasks.all() {
 		switch {
 		case t.ended() && running[t.id]: // the kill that followed its ending failed, or is under way
-			checks.Go(func() error { return n.docker.Kill(n.ctx, t.container, "SIGKILL") })
+			checks.Go(func() error { return n.docker.Kill(n.ctx, t.container(), "SIGKILL") })
 		case thorough || !running[t.id]:
 			checks.Go(func() error { t.check(); return nil })
 		default:
@@ -124,18 +129,23 @@ func (n *node) checkTasks(running map[string]bool, listed time.Time, thorough bo
 }
 
 // removeOrphans removes the tasks that Nomad does not know, and whatever belongs to no task.
-func (n *node) removeOrphans(containers map[string]bool) {
-	var removing sync.WaitGroup
-	defer removing.Wait()
+func (n *node) removeOrphans(strays []engine.Summary) {
 	namedAll, slice := n.agent.namedAll(), usesSlices(n.info())
+	var removing sync.WaitGroup
 	for _, t := range n.tasks.all() {
 		if namedAll && t.unheld.Load() {
 			removing.Go(t.abandon)
 		}
 	}
-	for _, id := range n.leftovers(containers, slice) {
+	for _, container := range strays {
+		if namedAll || spent(n.roster.Entry(container.Labels[taskLabel])) {
+			removing.Go(func() { n.remove("", container.ID, slice) })
+		}
+	}
+	removing.Wait()
+	for _, id := range n.leftovers(slice) {
 		if n.tasks.byID(id) == nil && (namedAll || spent(n.roster.Entry(id))) {
-			removing.Go(func() { n.remove(id, slice) })
+			n.remove(id, containerName(id), slice)
 		}
 	}
 }
@@ -149,12 +159,9 @@ func spent(entry *roster.Entry) bool {
 	return task.State == link.Ended && (task.Runner || slices.Contains([]verdict.Reason{verdict.StartFailed, verdict.NodeRebooted}, task.Verdict.Reason))
 }
 
-// leftovers returns the ids of all tasks that have a container, a cgroup or a socket.
-func (n *node) leftovers(containers map[string]bool, slice bool) []string {
+// leftovers returns the ids of all tasks that have a cgroup or a socket.
+func (n *node) leftovers(slice bool) []string {
 	ids := n.tree(slice).Tasks()
-	for id := range containers {
-		ids = append(ids, id)
-	}
 	sockets, _ := os.ReadDir(filepath.Join(n.config.DataDir, socketsDir)) // missing until the first runner
 	for _, socket := range sockets {
 		ids = append(ids, socket.Name())

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -24,12 +25,11 @@ const reasonAnnotation = "reason"
 // task is a task that Nomad has not yet destroyed. Its record is in the roster, and anyone may end it there: the task
 // then kills its container and lets Wait return.
 type task struct {
-	node      *node
-	entry     *roster.Entry
-	log       hclog.Logger
-	id        string
-	nomadID   string
-	container string // its name, which is known before it exists
+	node    *node
+	entry   *roster.Entry
+	log     hclog.Logger
+	id      string
+	nomadID string
 
 	// starting is held during a start, and while cleaning up after the end.
 	starting sync.Mutex
@@ -52,7 +52,7 @@ type task struct {
 func (n *node) track(entry *roster.Entry) *task {
 	record := entry.Task()
 	t := &task{
-		node: n, entry: entry, id: record.ID, nomadID: record.NomadID, container: containerName(record.ID),
+		node: n, entry: entry, id: record.ID, nomadID: record.NomadID,
 		log: n.log.With("task", record.ID, "alloc_id", record.AllocID), done: make(chan struct{}),
 	}
 	n.tasks.add(t)
@@ -65,6 +65,14 @@ func (n *node) track(entry *roster.Entry) *task {
 }
 
 func (t *task) ended() bool { return t.entry.Life().Err() != nil }
+
+// container returns the container's id, or its name until that is known.
+func (t *task) container() string { return cmp.Or(t.entry.Task().ContainerID, containerName(t.id)) }
+
+// owns tells the task's container from one that only has its labels, as after `docker commit`.
+func (t *task) owns(containerID string) bool {
+	return cmp.Or(t.entry.Task().ContainerID, containerID) == containerID
+}
 
 func (t *task) group() *cgroup.Group { return t.node.tree(t.entry.Task().Slice).Group(t.id) }
 
@@ -111,7 +119,7 @@ func (t *task) finish() {
 		t.tell("Ended: "+record.Verdict.String(), map[string]string{reasonAnnotation: string(record.Verdict.Reason)})
 	}
 	if !t.exited.Load() {
-		if err := t.node.docker.Kill(t.node.ctx, t.container, "SIGKILL"); err != nil && !notRunning(err) {
+		if err := t.node.docker.Kill(t.node.ctx, t.container(), "SIGKILL"); err != nil && !notRunning(err) {
 			t.log.Warn("cannot kill the container yet", "error", err)
 		}
 	}
@@ -170,20 +178,20 @@ func (t *task) destroy(cause string) {
 		t.entry.End(v)
 	}
 	<-t.done
-	t.node.remove(t.id, t.entry.Task().Slice)
+	t.node.remove(t.id, t.container(), t.entry.Task().Slice)
 	t.node.tasks.remove(t)
 }
 
-// remove removes a task's container, cgroup and socket. What fails is left to the sweep.
-func (n *node) remove(taskID string, slice bool) {
+// remove removes a task's container, cgroup and socket; without an id, only the container. What fails is left to the sweep.
+func (n *node) remove(taskID, container string, slice bool) {
 	if n.removals.Acquire(n.ctx, 1) != nil {
 		return
 	}
 	defer n.removals.Release(1)
 	ctx, cancel := context.WithTimeout(n.ctx, n.config.EngineTimeout)
 	defer cancel()
-	err := n.docker.Remove(ctx, containerName(taskID))
-	if err == nil {
+	err := n.docker.Remove(ctx, container)
+	if err == nil && taskID != "" {
 		err = errors.Join(n.tree(slice).Group(taskID).Remove(ctx), os.RemoveAll(n.socketDir(taskID)))
 	}
 	if err != nil && n.ctx.Err() == nil && !errors.Is(err, engine.ErrConflict) { // else someone is removing it

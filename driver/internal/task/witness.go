@@ -92,7 +92,7 @@ func (t *task) check() {
 // gather returns the facts of the container's end, if it has ended.
 func (t *task) gather(ctx context.Context) (facts ending.Task, stopped bool) {
 	asked := time.Now()
-	container, err := t.node.docker.Inspect(ctx, t.container)
+	container, err := t.node.docker.Inspect(ctx, t.container())
 	removed := errors.Is(err, engine.ErrNotFound)
 	switch {
 	case t.witness.sawExit():
@@ -100,7 +100,7 @@ func (t *task) gather(ctx context.Context) (facts ending.Task, stopped bool) {
 		t.running(container, asked)
 		return facts, false
 	case err == nil || removed:
-		history, _ := t.node.docker.History(ctx, t.container, t.entry.Task().Created) // evidence is welcome, not needed
+		history, _ := t.node.docker.History(ctx, t.container(), t.entry.Task().Created) // evidence is welcome, not needed
 		for _, event := range history {
 			t.witness.note(event)
 		}
@@ -109,7 +109,8 @@ func (t *task) gather(ctx context.Context) (facts ending.Task, stopped bool) {
 	}
 	record := t.entry.Task()
 	facts = ending.Task{
-		Now: time.Now(), Runner: record.Runner, Removed: removed, StopAsked: record.StopAsked, Signalled: record.Signalled,
+		Now: time.Now(), Runner: record.Runner, Removed: removed,
+		StopAsked: record.StopAsked, StopLapses: record.StopLapses, Signalled: record.Signalled,
 		Memory: t.meter.Load().Read(), MemoryLimit: record.MemoryLimit, JudgedKills: record.JudgedKills,
 	}
 	var running time.Time
@@ -117,7 +118,7 @@ func (t *task) gather(ctx context.Context) (facts ending.Task, stopped bool) {
 	if err == nil && !container.Running {
 		facts.Exit = &ending.Exit{Code: container.ExitCode, Time: container.Finished, OOMFlag: container.OOMKilled}
 	}
-	if record.StopAsked.IsZero() {
+	if facts.Now.After(record.StopLapses) {
 		facts.EngineDown = t.node.engineDown(ctx, facts.Kills, slices.MaxFunc([]time.Time{running, record.Started}, time.Time.Compare))
 	}
 	return facts, true

@@ -27,6 +27,11 @@ type System struct {
 
 // New returns the file system in which relative paths start at workDir.
 func New(workDir string, accounts *account.Database) *System {
+	// Any change makes the overlay copy the directory up from the image, which the first copy would otherwise wait for.
+	var stat unix.Stat_t
+	if unix.Stat(workDir, &stat) == nil {
+		_ = unix.Chmod(workDir, stat.Mode)
+	}
 	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent)}
 }
 

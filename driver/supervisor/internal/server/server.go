@@ -2,7 +2,9 @@
 package server
 
 import (
+	"encoding/json"
 	"io"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +30,7 @@ type Server struct {
 
 // Serve keeps one unused connection to the socket, for ever.
 func (s Server) Serve(path string) {
+	rehearse()
 	for pause := firstPause; ; {
 		if s.accept(path) {
 			pause = firstPause
@@ -35,6 +38,15 @@ func (s Server) Serve(path string) {
 		}
 		time.Sleep(pause)
 		pause = min(2*pause, longestPause)
+	}
+}
+
+// rehearse has encoding/json study the messages while nobody waits. Most runners serve only a few operations.
+func rehearse() {
+	for _, message := range []wire.Message{
+		wire.Attach{}, wire.Attached{}, wire.Status{}, wire.InputEnd{}, wire.Done{}, wire.Delete{}, wire.Copy{}, wire.Updated{},
+	} {
+		_, _ = json.Marshal(message)
 	}
 }
 
@@ -59,6 +71,7 @@ func (s Server) accept(path string) bool {
 			refuse(conn, socket, err)
 		}
 	}()
+	runtime.Gosched() // the operation is more urgent than the next connection
 	return true
 }
 

@@ -77,7 +77,8 @@ func TestSnapshotRestored(t *testing.T) {
 
 		s.nomad("operator", "snapshot", "restore", snapshot)
 		s.awaitPool(1, func(t *assert.CollectT, pool client.Pool) { assert.Equal(t, 1, pool.Target) })
-		s.fill(2, 3) // news after the restore counts, though its indexes may be lower
+		s.fill(2, 3)                     // news after the restore counts, though its indexes may be lower
+		s.restartAgents(syscall.SIGTERM) // only then is a client sure to heed the older state
 		s.ends(forgotten, verdict.Stopped)
 		s.rest(remembered)
 	})
@@ -89,7 +90,7 @@ func TestServerLosesItsData(t *testing.T) {
 		forgotten := s.claim(1)
 		s.rest(forgotten)
 
-		server := s.Servers[0]
+		server, idle := s.Servers[0], s.runners(client.Idle)
 		s.must(server.Stop(syscall.SIGKILL))
 		s.must(os.RemoveAll(filepath.Join(s.Dir, server.Name)))
 		s.must(server.Start())
@@ -97,7 +98,9 @@ func TestServerLosesItsData(t *testing.T) {
 			_, err := s.api.Environment(s.ctx, 1)
 			require.Equal(t, http.StatusNotFound, client.StatusOf(err), "%v", err)
 		})
-		s.works(forgotten)
+		for _, r := range idle {
+			s.awaitEnd(r, verdict.Stopped)
+		}
 
 		// Clients take no orders from a server whose indexes are behind theirs, until they restart.
 		s.restartAgents(syscall.SIGTERM)

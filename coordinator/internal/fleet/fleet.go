@@ -20,6 +20,8 @@ const (
 	// maxLinkPatience is how long runners on an unlinked node still count toward their pool. Longer spares a restart
 	// more churn; shorter refills sooner after a real loss.
 	maxLinkPatience = 15 * time.Second
+	// stopPatience is how long Nomad's client gets to stop the runner of a slot that Nomad no longer has.
+	stopPatience = 10 * time.Second
 	// maxEndings bounds the endings held in memory. Drivers answer for older ones.
 	maxEndings = 20_000
 )

@@ -16,11 +16,13 @@ type slot struct {
 	id   string
 	pool *pool
 
-	job    *Job
-	gone   bool // Nomad has no such job
-	learnt Mark
-	origin origin
-	allocs []allocation
+	job  *Job
+	gone bool // Nomad has no such job
+	// goneSince is when a review first found it gone.
+	goneSince time.Time
+	learnt    Mark
+	origin    origin
+	allocs    []allocation
 	// unplaced is why the scheduler found no room for it.
 	unplaced string
 
@@ -97,6 +99,7 @@ func (s *slot) allocation(id string) *allocation {
 }
 
 func (s *slot) review(f *Fleet) {
+	f.dismissIfForgotten(s)
 	survey := f.survey(s)
 	if s.gone && survey.Occupant == nobody {
 		f.dropSlot(s)
@@ -140,6 +143,21 @@ func (f *Fleet) dismiss(s *slot, fact string) {
 		s.dismissed = new(f.because(verdict.Surplus, fact))
 		f.enter(s, leaving)
 		f.agenda.add(s)
+	}
+}
+
+// dismissIfForgotten gives up waiting for Nomad's stop. After a restore a client may never hear of it, because it ignores
+// a server whose indexes are behind its own.
+func (f *Fleet) dismissIfForgotten(s *slot) {
+	switch {
+	case !s.gone:
+		s.goneSince = time.Time{}
+		return
+	case s.goneSince.IsZero():
+		s.goneSince = f.now
+	}
+	if s.dismissed == nil && f.due(s, s.goneSince.Add(stopPatience)) {
+		s.dismissed = new(f.because(verdict.Stopped, "Nomad no longer has its slot"))
 	}
 }
 

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
@@ -67,7 +68,8 @@ func (w *world) checkPurge(slot string) {
 }
 
 func (w *world) checkWhy(r *runner, why verdict.Verdict) {
-	w.require(why.Reason == r.truth || r.alloc.ambiguous, oneTrueVerdict, "runner %s was %s, and got %s", r.ID, r.truth, why.Reason)
+	truth := cmp.Or(r.truth, r.alloc.truth) // the coordinator carries out a stop that the client has not heard of
+	w.require(why.Reason == truth || r.alloc.ambiguous, oneTrueVerdict, "runner %s was %s, and got %s", r.ID, truth, why.Reason)
 }
 
 func (w *world) checkAnnouncement(task link.Task) {

@@ -11,7 +11,7 @@ import (
 	"nereus/coordinator/internal/fleet"
 )
 
-// The allocations of purged slots stay in Nomad for hours, so the servers leave finished ones out of the list.
+// Finished allocations can stay in Nomad for hours, so the servers leave finished ones out of the list.
 var unfinishedSlots = url.Values{"filter": {
 	fmt.Sprintf(`JobID contains %q and ClientStatus != "complete" and ClientStatus != "failed"`, fleet.JobPrefix),
 }}.Encode()

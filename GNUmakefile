@@ -114,9 +114,10 @@ go:
 cluster-packages:
 	@e2e/scripts/packages dockerd:docker.io debootstrap:debootstrap ip:iproute2 nft:nftables iptables:iptables \
 		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+	@e2e/scripts/packages docker:docker-cli # a package of its own since Debian 13
 
 test-packages: cluster-packages
-	@e2e/scripts/packages gcc:gcc curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \
+	@e2e/scripts/packages gcc:gcc /usr/include/stdio.h:libc6-dev ps:procps curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \
 		chromium:chromium /usr/lib/cni/bridge:containernetworking-plugins
 
 clean:

@@ -25,9 +25,12 @@ func TestApplyFillsChangesAndRemoves(t *testing.T) {
 	changed := decode[client.Environment](t, o.must("env", "apply", "2", "--pool", "1", "--json"))
 	require.Equal(t, client.EnvironmentSpec{Image: cluster.ImageBusybox, PrewarmingPoolSize: 1, MemoryLimit: 64, CPULimit: 20}, changed.EnvironmentSpec)
 
+	o.must("env", "apply", "2", "--image", cluster.ImageNoShell)
+	require.Contains(t, o.must("runner", "list", "--json", "-e", "2", "--state", "idle"), cluster.ImageNoShell, "the old image's runners count as filled")
+
 	r = o.try("env", "rm", "404", "2")
 	require.Equal(t, result{"environment 2 deleted\n", "nereus: there is no environment 404\n", 1}, r)
-	require.NotContains(t, o.must("env", "list"), cluster.ImageBusybox)
+	require.NotContains(t, o.must("env", "list"), cluster.ImageNoShell)
 }
 
 func TestApplySaysWhyAPoolCannotFill(t *testing.T) {

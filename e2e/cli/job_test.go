@@ -95,6 +95,7 @@ func TestJobStatusJudgesPlacement(t *testing.T) {
 
 func TestJobStatusGivesEachTasksVerdict(t *testing.T) {
 	o := shared(t)
+	stream := start(t, o.Command(cluster.NomadProgram(), "operator", "api", "/v1/event/stream?topic=Allocation:own-137"))
 	o.submit(plainJob{id: "own-137", kind: "batch", group: noReschedule, script: "exit 137"})
 	o.submit(plainJob{id: "hog", kind: "batch", group: noReschedule, script: busyboxHog})
 	o.submit(plainJob{id: "parent", kind: "batch", job: "parameterized {}", script: "true"})
@@ -111,6 +112,8 @@ func TestJobStatusGivesEachTasksVerdict(t *testing.T) {
 	// Nomad's own record carries the driver's verdict, so it reads the same offline.
 	alloc := decode[client.Job](t, o.must("job", "status", "--json", "own-137")).Tasks[0].AllocationID
 	o.awaits("Terminated", "why", alloc)
+	stream.prints("Terminated")
+	require.Contains(t, o.must("why", "-f", writeFile(t, filepath.Join(t.TempDir(), "stream"), stream.output())), "1 × failed 137\n")
 	offline := o.command("why", "-f", "-")
 	offline.Stdin = strings.NewReader(o.MustNomad(t, "alloc", "status", "-json", alloc))
 	require.Contains(t, finish(t, offline).stdout, "1 × failed 137\n")

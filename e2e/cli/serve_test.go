@@ -67,6 +67,14 @@ func TestServeRefusesToBeExposed(t *testing.T) {
 	start(t, o.command("serve", "--listen", "0.0.0.0:7310", "--allow-unauthenticated")).prints("serving")
 }
 
+func TestABrokenTemplateIsNamedWithItsLine(t *testing.T) {
+	o := shared(t).with("NOMAD_NAMESPACE=templated", "NEREUS_ADDR=http://127.0.0.1:7320", "NEREUS_LINK_SECRET=unused")
+	o.MustNomad(t, "namespace", "apply", "templated")
+	template := writeFile(t, filepath.Join(t.TempDir(), "template.hcl"), "job \"template\" {\n  priorty = 70\n}\n")
+	start(t, o.command("serve", "--listen", "127.0.0.1:7320", "--link-listen", "127.0.0.1:7321", "--job-template", template)).prints("read Nomad's state")
+	require.Regexp(t, `(?s)job template.*:2.*priorty`, o.try("env", "apply", "1", "--image", cluster.ImageBusybox).stderr)
+}
+
 // underSystemd passes a socket and listens for notices as systemd does, and adds those to the service's output.
 func underSystemd(o operator, args ...string) *running {
 	t := o.t

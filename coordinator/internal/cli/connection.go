@@ -29,7 +29,7 @@ type connection struct {
 	address, token, caCert string
 }
 
-func (c *connection) addFlags(flags *pflag.FlagSet) {
+func (c *connection) addConnectionFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.address, "addr", "", "the coordinator's address (NEREUS_ADDR, default "+defaultAddress+")")
 	flags.StringVar(&c.token, "token", "", "the API's token (NEREUS_TOKEN)")
 	flags.StringVar(&c.caCert, "ca-cert", "", "authority of the coordinator's certificate (NEREUS_CACERT)")

@@ -80,7 +80,7 @@ func (a *app) root() *cobra.Command {
 		a.runCommand(), a.envCommand(), a.runnerCommand(), a.statusCommand(), a.eventsCommand(), a.whyCommand(),
 		a.jobCommand(), a.doctorCommand(),
 	} {
-		a.connection.addFlags(cmd.PersistentFlags())
+		a.addConnectionFlags(cmd.PersistentFlags())
 		root.AddCommand(cmd)
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")

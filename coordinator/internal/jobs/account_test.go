@@ -66,6 +66,8 @@ func TestCountsAndPlacement(t *testing.T) {
 	periodic.Periodic = &struct{}{}
 	blocked := evaluated("system", 2, 0, exhausted)
 	blocked.Status = "blocked"
+	ranLater, cancelled := evaluated("system", 1, 0, nil), evaluated("system", 3, 0, exhausted)
+	ranLater.ModifyIndex, cancelled.ModifyIndex, cancelled.Status = 4, 5, "canceled"
 	child := evaluated("batch", 1, 1, exhausted)
 	child.JobID = "j/periodic-1"
 
@@ -98,6 +100,11 @@ func TestCountsAndPlacement(t *testing.T) {
 		{
 			"a later evaluation ends a shortfall",
 			Facts{Job: job("service", 1), Allocations: allocs{running}, Evaluations: evals{evaluated("service", 2, 0, nil), evaluated("service", 1, 1, exhausted)}},
+			true, client.JobGroup{Running: 1},
+		},
+		{
+			"so does one that was made earlier and ran later",
+			Facts{Job: job("system", 1), Allocations: allocs{running}, Evaluations: evals{ranLater, evaluated("system", 2, 1, exhausted), cancelled}},
 			true, client.JobGroup{Running: 1},
 		},
 		{

@@ -59,15 +59,15 @@ func (f Facts) fillsItsPlace(alloc cause.Allocation) bool {
 func (f Facts) gapsOf(evaluations []cause.Evaluation, missing map[string]int) (gaps []gap) {
 	judged := cause.Newest(evaluations)
 	failures := judged.Failures()
-	// A blocked evaluation repeats the cause of the one that made it, and not its counts.
-	counted := cause.Newest(slices.DeleteFunc(slices.Clone(evaluations), func(e cause.Evaluation) bool { return e.Status == "blocked" }))
+	// An evaluation that has not run repeats the cause of the one that made it, and not its counts.
+	counted := cause.Newest(slices.DeleteFunc(slices.Clone(evaluations), func(e cause.Evaluation) bool { return e.Status != "complete" }))
 	for _, name := range slices.Sorted(maps.Keys(failures)) {
 		count := max(1, missing[name], counted.QueuedAllocations[name])
 		gaps = append(gaps, gap{name, count, failures[name].String()})
 	}
 	// Until the scheduler has seen a new version, the allocations of the old one prove nothing.
 	waiting := slices.ContainsFunc(evaluations, func(e cause.Evaluation) bool {
-		return e.Status == "pending" && e.TriggeredBy == "job-register" && e.CreateIndex > judged.CreateIndex
+		return e.Status == "pending" && e.TriggeredBy == "job-register"
 	})
 	for _, group := range f.Job.TaskGroups {
 		if _, failed := failures[group.Name]; !failed && (waiting || missing[group.Name] > 0) {

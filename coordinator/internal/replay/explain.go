@@ -93,7 +93,7 @@ func explainJob(facts jobs.Facts) Job {
 }
 
 func resultOf(e cause.Evaluation) string {
-	if unplaced := e.Unplaced(); unplaced != "" {
+	if unplaced := e.Unplaced(); unplaced != "" && e.Status != "canceled" {
 		return "left work unplaced: " + unplaced
 	}
 	if e.Status != "complete" {

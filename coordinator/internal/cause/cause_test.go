@@ -33,7 +33,6 @@ func TestOfStop(t *testing.T) {
 		{"drain under way", migrated, drained(40, 40, "draining"), "drained"},
 		{"drain that the client acted on late", migrated, drained(10, 15, "complete"), "drained"},
 		{"drain cancelled just after the stop", migrated, drained(40, 49, "canceled"), "drained"},
-		{"drain cancelled as its client came back", migrated, drained(10, 40, "canceled"), "drained (inferred)"},
 		{"alloc stop", migrated, &Node{}, "stopped"},
 		{"alloc stop on a node drained before the allocation began", migrated, drained(-20, -10, "complete"), "stopped"},
 		{"alloc stop after a cancelled drain", migrated, drained(10, 15, "canceled"), "stopped"},

@@ -1,7 +1,6 @@
 package cause
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -51,12 +50,10 @@ func (e Evaluation) Unplaced() string {
 // Unplaced returns what the newest evaluation that the scheduler has judged left unplaced.
 func Unplaced(evaluations []Evaluation) string { return Newest(evaluations).Unplaced() }
 
-// Newest returns the evaluation that the scheduler judged last, or the zero value. That need not be the last one made,
-// and one that was cancelled while blocked still shows the shortfall of its time.
+// Newest returns the newest evaluation that the scheduler has judged, or the zero value.
 func Newest(evaluations []Evaluation) (newest Evaluation) {
 	for _, e := range evaluations {
-		judged := e.Status == "complete" || e.Status != "canceled" && len(e.FailedTGAllocs) > 0
-		if judged && cmp.Or(cmp.Compare(e.ModifyIndex, newest.ModifyIndex), cmp.Compare(e.CreateIndex, newest.CreateIndex)) >= 0 {
+		if (e.Status == "complete" || len(e.FailedTGAllocs) > 0) && e.CreateIndex >= newest.CreateIndex {
 			newest = e
 		}
 	}

@@ -10,13 +10,8 @@ import (
 	"nereus/shared/verdict"
 )
 
-const (
-	// clockSlack covers the whole seconds of a drain record, and clocks that differ a little between machines.
-	clockSlack = 2 * time.Second
-	// lateClient is how long after a drain's cancellation a stop is still put down to it, as inferred. An agent that was
-	// down stops what the servers had marked only when it is back; Nomad 1.6 marks `alloc stop` the same way.
-	lateClient = 30 * time.Second
-)
+// clockSlack covers the whole seconds of a drain record, and clocks that differ a little between machines.
+const clockSlack = 2 * time.Second
 
 // Run is one start of a task, as its driver saw it.
 type Run struct {
@@ -76,23 +71,26 @@ func ofServerStop(alloc Allocation, node *Node, ended time.Time) verdict.Verdict
 		why := because(verdict.Drained, stop)
 		why.Inferred = true
 		return why
-	case node.LastDrain == nil || !node.LastDrain.overlaps(time.Unix(0, alloc.CreateTime), ended):
+	case node.LastDrain != nil && node.LastDrain.covers(time.Unix(0, alloc.CreateTime), ended):
+		return because(verdict.Drained, stop).With(node.DrainEvidence())
+	default:
 		return because(verdict.Stopped, stop)
 	}
-	// A complete drain left nothing running, however late the client acted on that. A cancelled one may have.
-	drain, why := node.LastDrain, because(verdict.Drained, stop).With(node.DrainEvidence())
-	if late := ended.Sub(drain.UpdatedAt); drain.Status == "canceled" && late > clockSlack {
-		if late > lateClient {
-			return because(verdict.Stopped, stop)
-		}
-		why.Inferred = true
-	}
-	return why
 }
 
-// overlaps reports whether an allocation that lived from created to ended was on the node during the drain.
-func (d Drain) overlaps(created, ended time.Time) bool {
-	return !ended.Before(d.StartedAt) && (d.Status == "draining" || created.Before(d.UpdatedAt.Add(time.Second)))
+// covers reports whether the drain reached an allocation that lived from created to ended.
+func (d Drain) covers(created, ended time.Time) bool {
+	if ended.Before(d.StartedAt) {
+		return false
+	}
+	switch d.Status {
+	case "draining":
+		return true
+	case "complete": // it left nothing running, however late the client acted on that
+		return created.Before(d.UpdatedAt.Add(time.Second))
+	default:
+		return ended.Before(d.UpdatedAt.Add(clockSlack))
+	}
 }
 
 // DrainEvidence returns the drain record of a node that has one.

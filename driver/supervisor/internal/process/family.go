@@ -37,6 +37,7 @@ type Family struct {
 	alone     bool     // since it started, the cgroup has held no other family
 	cpuBefore time.Duration
 	meter     meter
+	size      int // at the last scan
 	status    unix.WaitStatus
 	ended     time.Time
 	finished  bool // Wait has returned
@@ -108,6 +109,15 @@ func (f *Family) sample() progress {
 	l := f.launcher
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	f.readCgroupCPU()
+	if !f.alone || f.meter.cpu >= minWork {
+		f.scan()
+	}
+	return progress{time.Since(f.started), f.meter.cpu, f.size}
+}
+
+func (f *Family) scan() {
+	l := f.launcher
 	members, _ := f.members()
 	var seen sample
 	for _, member := range members {
@@ -123,8 +133,7 @@ func (f *Family) sample() progress {
 		}
 	}
 	f.meter.addSample(seen)
-	f.readCgroupCPU()
-	return progress{time.Since(f.started), f.meter.cpu, len(members)}
+	f.size = len(members)
 }
 
 // readCgroupCPU also catches children that nobody waited for, whose time the kernel adds to no process.

@@ -7,6 +7,9 @@ const (
 	maxInterval = time.Second
 	// intervalPerMember keeps the cost of sampling a large family near a twentieth of a core.
 	intervalPerMember = time.Millisecond
+	// minWork is the CPU time below which a family is not worth a look at /proc. On a busy node even `true`
+	// waits long enough for a sample.
+	minWork = 3 * time.Millisecond
 	// markSlack is how far above the inherited mark a peak must be to be certainly the program's own data: starting a
 	// program maps about this much of shared libraries.
 	markSlack = 4 << 20

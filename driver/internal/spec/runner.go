@@ -61,7 +61,7 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 // pidsLimit is higher under gVisor. There it counts the sandbox's own threads, several for each process, and reaching
 // it crashes the sandbox with no word of why. So the memory limit is made to come first, which the kernel does report.
 func pidsLimit(runtime string, memory, configured int64) int64 {
-	const bytesPerThread, most = 64 << 10, 8192
+	const bytesPerThread, most = 32 << 10, 8192 // a fork bomb was seen to use 65 to 85 KB for each
 	if strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor") {
 		return max(configured, min(memory/bytesPerThread, most))
 	}

@@ -20,9 +20,6 @@ import (
 	"nereus/shared/verdict"
 )
 
-// greetingWait is how long a supervisor may take to dial. It needs milliseconds, unless the node is overloaded.
-const greetingWait = 30 * time.Second
-
 // StartError is a failed start.
 type StartError struct {
 	err         error
@@ -238,7 +235,8 @@ func (t *task) awaitSupervisor(ctx context.Context, request spec.Task) error {
 	if served == nil {
 		return nil
 	}
-	hint := ""
+	// It needs milliseconds, unless the node is overloaded.
+	greetingWait, hint := t.node.config.EngineTimeout/2, ""
 	if request.Config.Runtime != "" && request.Config.Runtime != "runc" {
 		hint = fmt.Sprintf("; if the runtime %q is gVisor, it needs the flag --host-uds=open", request.Config.Runtime)
 	}

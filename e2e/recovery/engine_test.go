@@ -78,7 +78,9 @@ func TestFrozenEngine(t *testing.T) { testFrozenEngine(t, 20*time.Second) }
 
 // testFrozenEngine freezes the engine in the middle of a start, until the driver has given that up.
 func testFrozenEngine(t *testing.T, timeout time.Duration) {
-	play(t, cluster.Options{PluginConfig: fmt.Sprintf("engine_timeout = %q", timeout)}, func(s scene) {
+	// Nomad does not look at a blocked slot again when a driver becomes healthy; the coordinator's timeout does.
+	options := cluster.Options{PluginConfig: fmt.Sprintf("engine_timeout = %q", timeout), CoordinatorEnv: []string{"NEREUS_PLACEMENT_TIMEOUT=10s"}}
+	play(t, options, func(s scene) {
 		s.put(environment(1))
 		runner := s.claim()
 		s.rest(runner)

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [slow, crashpoints]
+  build-tags: [slow, crashpoints, cgroup2]
 
 linters:
   default: standard

@@ -1,0 +1,175 @@
+//go:build cgroup2
+
+// These tests run as root in the virtual machine of `make test-cgroup2`, whose engine they restart.
+
+package task
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/require"
+
+	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/spec"
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+const (
+	hog      = "exec tail /dev/zero"
+	forever  = "trap 'exit 0' TERM; sleep 1000 & wait"
+	ownLimit = "oom_killed: the memory limit of 32 MB was reached"
+)
+
+type machine struct {
+	*testing.T
+	*Manager
+	config config.Plugin
+	tree   string // a pattern for the driver's cgroup
+}
+
+func newMachine(t *testing.T, coordinator *config.Coordinator) *machine {
+	m := &machine{T: t, config: config.DefaultPlugin()}
+	m.config.DataDir, m.config.Coordinator = t.TempDir(), coordinator
+	m.config.EngineTimeout = 10 * time.Minute // the machine is emulated
+	m.startDriver()
+	health := <-m.Health(t.Context())
+	require.Equal(t, "v2", health.Cgroups)
+	m.tree = filepath.Join(cgroup.Mount, "nereus_"+health.DriverID[:8]+"*")
+	t.Cleanup(func() {
+		m.Close()
+		// Close gives this only a second, which is too little here.
+		require.NoError(t, m.node.tree(usesSlices(m.node.info())).RemoveIfEmpty(context.Background()))
+		trees, _ := filepath.Glob(m.tree)
+		require.Empty(t, trees, "cgroups were left behind")
+	})
+	return m
+}
+
+func (m *machine) startDriver() {
+	m.Manager = New(m.config, hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}))
+}
+
+func (m *machine) shell(command string) string {
+	output, err := exec.Command("sh", "-c", command).CombinedOutput()
+	require.NoError(m, err, string(output))
+	return strings.TrimSpace(string(output))
+}
+
+func (m *machine) launch(task config.Task) (spec.Task, Handle) {
+	id := uuid.NewString()
+	task.Image = "busybox:local"
+	request := spec.Task{
+		ID: id, AllocID: id, Name: "main", AllocDir: m.TempDir(), Config: task, Resources: spec.Resources{MemoryMB: 32, CPUShares: 2000},
+	}
+	m.shell(fmt.Sprintf("cd %s && mkdir -p alloc main/local main/secrets", request.AllocDir))
+	handle, err := m.Start(m.Context(), request)
+	require.NoError(m, err)
+	return request, handle
+}
+
+func (m *machine) run(script string) (spec.Task, Handle) {
+	return m.launch(config.Task{Command: "sh", Args: []string{"-c", script}, NetworkMode: "none"})
+}
+
+func (m *machine) container(task spec.Task) string {
+	status, err := m.Inspect(task.ID)
+	require.NoError(m, err)
+	return status.ContainerID
+}
+
+// verdict waits for a task's end, and destroys it.
+func (m *machine) verdict(task spec.Task) string {
+	_, err := m.Wait(m.Context(), task.ID)
+	require.NoError(m, err)
+	defer func() { require.NoError(m, m.Destroy(m.Context(), task.ID, true)) }()
+	return m.node.tasks.byNomadID(task.ID).entry.Task().Verdict.String()
+}
+
+func TestKernelTellsKillsFromExits(t *testing.T) {
+	m := newMachine(t, nil)
+	for script, want := range map[string]string{hog: ownLimit, "exit 137": "failed 137", "tail /dev/zero; true": "completed"} {
+		task, _ := m.run(script)
+		require.Equal(t, want, m.verdict(task), script)
+	}
+}
+
+func TestKernelCountsWhileNoDriverRuns(t *testing.T) {
+	m := newMachine(t, nil)
+	task, handle := m.run("until [ -e /cue ]; do sleep 1; done; " + hog)
+	container := m.container(task)
+	m.Close()
+	m.shell(fmt.Sprintf("docker cp /etc/passwd %s:/cue && docker wait %[1]s", container))
+	m.startDriver()
+	require.NoError(t, m.Recover(t.Context(), task, handle))
+	require.Equal(t, ownLimit, m.verdict(task))
+}
+
+func TestKernelShowsThatTheNodeRanShort(t *testing.T) {
+	m := newMachine(t, nil)
+	task, _ := m.run("until [ -e /cue ]; do sleep 1; done; " + hog)
+	require.Equal(t, "77", m.shell("cat "+m.tree+"/*/cpu.weight"), "the parent must carry the task's 2000 shares")
+	m.shell("echo 16M | tee " + m.tree + "/memory.max && docker cp /etc/passwd " + m.container(task) + ":/cue")
+	require.Equal(t, "oom_killed: the node ran short of memory; the limit of 32 MB was not reached", m.verdict(task))
+}
+
+func TestKernelEngineUnderSystemd(t *testing.T) {
+	m := newMachine(t, nil)
+	for _, tc := range [][2]string{{"systemctl restart docker # ", "engine_restarted"}, {"docker stop ", "killed_externally"}} {
+		task, _ := m.run(forever)
+		m.shell(tc[0] + m.container(task))
+		require.Equal(t, tc[1], m.verdict(task))
+	}
+}
+
+func TestKernelJudgesPrograms(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	m := newMachine(t, &config.Coordinator{Address: listener.Addr().String(), Secret: "secret"})
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	session, _, err := link.Admit(conn, "secret", link.Welcome{Coordinator: "test", Grace: time.Hour})
+	require.NoError(t, err)
+	ask := func(until wire.Kind, messages ...wire.Message) wire.Frame {
+		stream, err := session.Open()
+		require.NoError(t, err)
+		defer stream.Close()
+		require.NoError(t, stream.Send(messages...))
+		for {
+			frame, err := stream.Receive()
+			require.NoError(t, err)
+			require.NotEqual(t, wire.KindFailure, frame.Kind, string(frame.Payload))
+			if frame.Kind == until {
+				return frame
+			}
+		}
+	}
+
+	task, _ := m.launch(config.Task{Runner: &config.Runner{Environment: 1}})
+	runner := m.node.tasks.byNomadID(task.ID)
+	runner.announce(t.Context())
+	ask(link.KindTask, link.Claim{RunnerID: runner.id, Lease: link.Lease{ClaimID: "claim"}})
+	for _, tc := range [][2]string{{hog, ownLimit}, {"kill -9 $$", "signaled 9"}, {"tail /dev/zero; true", "exited 0"}, {hog, ownLimit}} {
+		prepare := wire.Prepare{ID: uuid.NewString(), Spec: wire.Spec{Command: tc[0]}}
+		attach := wire.Attach{ID: prepare.ID, Session: wire.Session{Coordinator: "test", ID: "session"}, Prepare: &prepare}
+		record, err := wire.Decode[link.Execution](ask(link.KindExecution, link.Route{RunnerID: runner.id}, attach))
+		require.NoError(t, err)
+		require.Equal(t, tc[1], record.Verdict.String(), tc[0])
+	}
+	require.NoError(t, m.Stop(t.Context(), task.ID, 0, ""))
+	require.Equal(t, "stopped", m.verdict(task))
+	_, err = os.Stat(m.node.socketDir(runner.id))
+	require.ErrorIs(t, err, os.ErrNotExist)
+}

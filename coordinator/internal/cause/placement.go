@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -50,10 +51,12 @@ func (e Evaluation) Unplaced() string {
 // Unplaced returns what the newest evaluation that the scheduler has judged left unplaced.
 func Unplaced(evaluations []Evaluation) string { return Newest(evaluations).Unplaced() }
 
-// Newest returns the newest evaluation that the scheduler has judged, or the zero value.
+// Newest returns the evaluation that the scheduler judged last, or the zero value. That need not be the last one made,
+// and one that was cancelled while blocked still shows the shortfall of its time.
 func Newest(evaluations []Evaluation) (newest Evaluation) {
 	for _, e := range evaluations {
-		if (e.Status == "complete" || len(e.FailedTGAllocs) > 0) && e.CreateIndex >= newest.CreateIndex {
+		judged := e.Status == "complete" || e.Status != "canceled" && len(e.FailedTGAllocs) > 0
+		if judged && cmp.Or(cmp.Compare(e.ModifyIndex, newest.ModifyIndex), cmp.Compare(e.CreateIndex, newest.CreateIndex)) >= 0 {
 			newest = e
 		}
 	}

@@ -74,6 +74,7 @@ func serve(args []string) error {
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(gcPercent)
 	handleSignals()
+	unignoreSignals()
 	launcher := process.NewLauncher()
 	threads.Reserve(reservedThreads)
 	slack.Allow()
@@ -84,16 +85,4 @@ func serve(args []string) error {
 		Files:      files.New(workDir, accounts),
 	}.Serve(args[1])
 	return nil
-}
-
-// handleSignals ends the runner on SIGTERM, at once, so that no program is reported as having died of it. The other
-// signals are caught and dropped, because programs would inherit an ignored one.
-func handleSignals() {
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGPIPE)
-	terminate := make(chan os.Signal, 1)
-	signal.Notify(terminate, unix.SIGTERM)
-	go func() {
-		<-terminate
-		os.Exit(128 + int(unix.SIGTERM))
-	}()
 }

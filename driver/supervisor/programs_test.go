@@ -42,8 +42,8 @@ func TestPrograms(t *testing.T) {
 			{"punctual timers", wire.Spec{Command: "cat /proc/self/timerslack_ns"}, outcome{stdout: "50000\r\n"}},
 			{"no descriptor leaks", wire.Spec{Command: "ls -m /proc/$$/fd; :"}, outcome{stdout: "0, 1, 2\r\n"}},
 			{
-				"no signal is blocked or ignored", wire.Spec{Args: []string{"grep", "-cE", `^Sig(Blk|Ign):\s0{16}`, "/proc/self/status"}},
-				outcome{stdout: "2\r\n"},
+				"no signal is blocked or ignored", wire.Spec{Args: []string{"grep", "-E", `^Sig(Blk|Ign)`, "/proc/self/status"}},
+				outcome{stdout: "SigBlk:\t0000000000000000\r\nSigIgn:\t0000000000000000\r\n"},
 			},
 		} {
 			s := r.run(tc.spec)

@@ -136,6 +136,9 @@ func (f *Fleet) offer(c *claim, s *slot) {
 	s.pool.waiting.Remove(c.element)
 	c.element = nil
 	c.attempts++
+	if s.pool.refillAt.IsZero() {
+		s.pool.refillAt = f.now.Add(refillDelay)
+	}
 	t := s.occupant
 	t.handover = granting
 	f.enter(s, leaving)

@@ -96,6 +96,34 @@ func TestFreedRoomGoesToAWaitingClaim(t *testing.T) {
 	require.Len(t, only[Dispatch](actions), maxUnplaced)
 }
 
+func TestABlockedSlotIsReplacedWhenADriverTurnsHealthy(t *testing.T) {
+	s := newScene(t, Environment{ID: 1, PoolSize: 1})
+	job := s.accept(one[Dispatch](s, s.Step()))
+	s.wait(eventPatience)
+	s.SlotRead(one[ReadSlot](s, s.Step()), SlotReading{Job: &job, Unplaced: "no node is eligible"}, nil)
+	require.Empty(t, s.Step())
+
+	node := s.nomad.Nodes[0]
+	node.Drivers.Nereus.Healthy, node.ModifyIndex = true, 2
+	s.NodeChanged(node)
+	actions := s.Step()
+	require.Equal(t, Purge{job.ID}, one[Purge](s, actions))
+	one[Dispatch](s, actions)
+}
+
+func TestARefillWaitsBrieflyUnlessThePoolIsEmpty(t *testing.T) {
+	s := newScene(t, Environment{ID: 1, PoolSize: 3})
+	s.fill(s.Step())
+	claim := func(id string) []Dispatch {
+		s.Claim(Claim{ID: id, Environment: 1})
+		return only[Dispatch](s.Step())
+	}
+	require.Empty(t, claim("first"))
+	s.wait(refillDelay)
+	require.Len(t, claim("second"), 2, "a later claim does not put the refill off")
+	require.Len(t, claim("last"), 1)
+}
+
 func TestFailedStartsBackOff(t *testing.T) {
 	s := newScene(t, Environment{ID: 1, PoolSize: 1})
 	for _, pause := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {

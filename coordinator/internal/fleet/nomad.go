@@ -246,6 +246,9 @@ func (f *Fleet) takeNode(n news, update cause.Node) {
 		f.nodes[update.ID] = known
 	}
 	if n.replaces(known.learnt, update.ModifyIndex, known.ModifyIndex) && update.ModifyIndex != known.ModifyIndex {
+		if update.Drivers.Nereus.Healthy && !known.Drivers.Nereus.Healthy {
+			f.retryBlocked()
+		}
 		known.Node, known.driverID = update, cmp.Or(update.DriverID(), known.driverID)
 		if known.driverID != "" {
 			f.driver(known.driverID).nodeID = update.ID

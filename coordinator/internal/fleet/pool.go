@@ -12,6 +12,9 @@ const (
 	// maxBackOff is the longest pause between the starts of a pool whose runners keep failing.
 	maxBackOff    = time.Minute
 	troubleMemory = 30 * time.Second
+	// refillDelay lets a short run finish before its replacement's start competes for the CPU. It is a tenth of that
+	// start, and does not apply to a pool's last runner.
+	refillDelay = 25 * time.Millisecond
 )
 
 type pool struct {
@@ -34,8 +37,10 @@ type pool struct {
 	waiting list.List // of *claim, in order of arrival
 	// lastServed is when a claim last got a runner.
 	lastServed time.Time
-	boost      boost
-	trouble    trouble
+	// refillAt is when to replace the runners claimed since the last dispatch, and zero if there are none.
+	refillAt time.Time
+	boost    boost
+	trouble  trouble
 }
 
 // boost is how far a pool has grown past its size to follow demand.
@@ -112,7 +117,8 @@ func (p *pool) review(f *Fleet) {
 	facts := f.poolFacts(p)
 	f.forgetTrouble(p, facts)
 	plan := planPool(facts)
-	if plan.Dispatch > 0 && f.due(p, p.trouble.notBefore) {
+	if plan.Dispatch > 0 && f.due(p, p.trouble.notBefore) && (facts.Idle == 0 || f.due(p, p.refillAt)) {
+		p.refillAt = time.Time{}
 		for range plan.Dispatch {
 			f.dispatch(p)
 		}
@@ -169,6 +175,15 @@ func (f *Fleet) setStarving(p *pool, starving bool) {
 	if before != (len(f.starving) > 0) {
 		for _, id := range slices.Sorted(maps.Keys(f.pools)) {
 			f.agenda.add(f.pools[id])
+		}
+	}
+}
+
+// retryBlocked replaces the slots that found no node. Nomad does not look at them again when a driver turns healthy.
+func (f *Fleet) retryBlocked() {
+	for _, id := range slices.Sorted(maps.Keys(f.pools)) {
+		for p := f.pools[id]; p.count(blocked) > 0; {
+			f.dismiss(slotOf(p.members[blocked].Front()), "its slot was dispatched anew")
 		}
 	}
 }

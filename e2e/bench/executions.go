@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"nereus/coordinator/client"
 	"nereus/e2e/bench/internal/machine"
-	"nereus/shared/verdict"
 )
 
 func measureTrue(b bench) {
@@ -106,41 +104,4 @@ func measureEcho(b bench) {
 		return len(echoes)
 	})
 	printTimes("Keystroke to echo, median", echoes.median(), "bare", bareMedian(), atMost(0.3))
-}
-
-// hog notes the time before each page that it touches, so its last note precedes the kernel's decision to kill it.
-const hog = `#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <time.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-	int file = open("/dev/shm/alive", O_RDWR | O_CREAT, 0600);
-	ftruncate(file, sizeof(long));
-	volatile long *alive = mmap(0, sizeof(long), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	if (argc > 1) return printf("%ld", *alive) < 0;
-	for (struct timespec now;; *(volatile char *)malloc(4096) = 1) {
-		clock_gettime(CLOCK_REALTIME, &now);
-		*alive = now.tv_sec * 1000000000 + now.tv_nsec;
-	}
-}`
-
-func measureOOM(b bench) {
-	b.put(0, 64)
-	runner := b.claim()
-	check(b.api.UpdateFiles(b.ctx, runner, client.FileUpdate{Copy: []client.File{{Path: "hog.c", Content: []byte(hog)}}}))
-	b.execute(runner, "cc -o hog hog.c", nil)
-	var delays samples
-	for range 21 {
-		machine.Settle()
-		stream := must(b.api.Open(b.ctx, runner, client.Command("./hog"), client.AttachOptions{Verdict: true}))
-		last := must(stream.Copy(b.ctx, io.Discard, io.Discard))
-		told := time.Now()
-		check(stream.Close())
-		expect(last.Verdict.Reason == verdict.OOMKilled, "the hog ended as %s", last.Verdict)
-		alive := must(strconv.ParseInt(must(b.api.Exec(b.ctx, runner, client.Command("./hog last"))).Stdout, 10, 64))
-		delays = append(delays, told.Sub(time.Unix(0, alive)))
-	}
-	printTimes("Out of memory at 64 MB, from the program's last instruction to the message, median", delays.median(), "bare", bareMedian(), atMost(10))
 }

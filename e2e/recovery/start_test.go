@@ -137,10 +137,12 @@ func (s scene) giveOwnEngine(node *cluster.Node, dir string) {
 	host, archive := "unix://"+filepath.Join(s.Dir, "own.sock"), filepath.Join(s.Dir, "image.tar")
 	engine := exec.CommandContext(s.ctx, "dockerd", "--config-file", filepath.Join(s.Dir, "docker.json"), "--host", host,
 		"--containerd", filepath.Join(s.Dir, "containerd.sock"), "--containerd-namespace=own", "--containerd-plugins-namespace=own-plugins",
-		"--data-root", dir, "--exec-root=/run/own-docker", "--pidfile=/run/own-docker.pid", "--storage-driver=vfs",
+		"--data-root", dir, "--exec-root", filepath.Join(s.Dir, "own-run"), "--pidfile", filepath.Join(s.Dir, "own.pid"),
+		"--storage-driver=vfs",
 		"--exec-opt=native.cgroupdriver=cgroupfs", "--bridge=own0", "--iptables=false")
 	// With no bridge at all, it would delete the other engine's.
 	s.must(exec.Command("ip", "link", "add", "own0", "type", "bridge").Run())
+	engine.Stderr = s.t.Output()
 	s.must(engine.Start())
 	s.t.Cleanup(func() { _ = engine.Wait() })
 	s.docker("save", "--output", archive, cluster.ImageBusybox)

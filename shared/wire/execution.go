@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Limits of one runner. Past the counts, Prepare or the first Attach fails with TooMany.
 const (
@@ -11,11 +14,16 @@ const (
 	InputWindow = 128 << 10
 	// PreparedLifetime is how long an execution waits for its first Attach before it is forgotten.
 	PreparedLifetime = 10 * time.Minute
+	// MaxArgumentSize is the kernel's limit on a command, an argument or a variable, in bytes.
+	MaxArgumentSize = 128<<10 - 1
+	// MaxProgramSize bounds Spec.ProgramSize. A Spec within it can be sent, whatever its bytes.
+	MaxProgramSize = 512 << 10
 )
 
 // Spec describes a program to run.
 type Spec struct {
 	// Command is run by /bin/bash -c, or by /bin/sh in an image without bash. Args, instead, is run without a shell.
+	// With neither, the shell runs an empty command and exits with 0.
 	Command    string   `json:"command,omitempty"`
 	Args       []string `json:"args,omitempty"`
 	Env        []string `json:"env,omitempty"` // NAME=value, over the image's variables
@@ -29,6 +37,24 @@ type Spec struct {
 	// Detached starts the program at Prepare and lets it outlive its clients. Its newest output is retained whether
 	// acknowledged or not; it waits for a slow client only while one is attached.
 	Detached bool `json:"detached,omitempty"`
+	// OutputLimit is how much of each stream leaves the runner. The program runs on, and the supervisor drops the rest.
+	// An older driver or supervisor ignores it, so the client must still cut what it receives.
+	OutputLimit OutputSizes `json:"outputLimit,omitzero"`
+}
+
+// ProgramSize counts the bytes of command, arguments and variables as the kernel does: each with one more for its end.
+func (s Spec) ProgramSize() int {
+	size := len(s.Command) + 1
+	for _, text := range slices.Concat(s.Args, s.Env) {
+		size += len(text) + 1
+	}
+	return size
+}
+
+// OutputSizes is a number of bytes for each output stream. As a limit, 0 means none.
+type OutputSizes struct {
+	Stdout int64 `json:"stdout,omitempty"`
+	Stderr int64 `json:"stderr,omitempty"`
 }
 
 // Size is a terminal's size in characters.
@@ -145,6 +171,8 @@ type Status struct {
 	Written  Offsets   `json:"written,omitzero"`
 	Started  time.Time `json:"started,omitzero"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Dropped is what the program wrote past Spec.OutputLimit. Written does not include it.
+	Dropped OutputSizes `json:"dropped,omitzero"`
 
 	// The rest is set once it has ended.
 	ExitCode   int    `json:"exitCode,omitempty"` // if Signal is 0

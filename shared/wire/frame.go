@@ -7,6 +7,7 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -94,16 +95,28 @@ func (c *Conn) Send(messages ...Message) error {
 // Queue holds messages for the next Flush. One that is too large gives a Failure with the code TooLarge.
 func (c *Conn) Queue(messages ...Message) error {
 	for _, message := range messages {
-		payload, err := json.Marshal(message)
+		payload, err := encode(message)
 		if err != nil {
 			return fmt.Errorf("encode %T: %w", message, err)
 		}
-		if len(payload) > MaxPayload {
-			return Failf(TooLarge, "a message of %d bytes is over the limit of %d", len(payload), MaxPayload)
+		if limit := sizeLimit(message.Kind()); len(payload) > limit {
+			return Failf(TooLarge, "a message of %d bytes is over the limit of %d", len(payload), limit)
+		}
+		for ; len(payload) > MaxPayload; payload = payload[MaxPayload:] {
+			c.QueueFrame(Frame{KindPart, payload[:MaxPayload]})
 		}
 		c.QueueFrame(Frame{message.Kind(), payload})
 	}
 	return nil
+}
+
+// encode is json.Marshal, except that "<", ">" and "&" take one byte each and not six.
+func encode(message Message) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(message)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
 }
 
 // QueueFrame holds a copy of a frame for the next Flush.

@@ -11,6 +11,7 @@ const (
 	KindData    Kind = 3
 	KindChunk   Kind = 4
 	KindHello   Kind = 5
+	KindPart    Kind = 6 // see ReceiveRequest
 
 	KindWatch    Kind = 10
 	KindPrepare  Kind = 11

@@ -59,7 +59,7 @@ func (s Server) accept(path string) bool {
 	conn := wire.NewConn(socket)
 	var first wire.Frame
 	if err = conn.Send(wire.Hello{Version: wire.Version}); err == nil {
-		first, err = conn.Receive()
+		first, err = conn.ReceiveRequest()
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -105,27 +105,19 @@ func (s Server) operate(conn *wire.Conn, socket *fdio.File, first wire.Frame) er
 	case wire.KindControl:
 		return answer(conn, first, s.Executions.Control)
 	case wire.KindAttach:
-		return with(first, func(request wire.Attach) error { return s.Executions.Attach(conn, socket, request) })
+		return wire.Handle(first, func(request wire.Attach) error { return s.Executions.Attach(conn, socket, request) })
 	case wire.KindUpdate:
 		return s.Files.Update(conn)
 	case wire.KindList:
-		return with(first, func(request wire.List) error { return s.Files.List(conn, request) })
+		return wire.Handle(first, func(request wire.List) error { return s.Files.List(conn, request) })
 	case wire.KindDownload:
-		return with(first, func(request wire.Download) error { return s.Files.Download(conn, request) })
+		return wire.Handle(first, func(request wire.Download) error { return s.Files.Download(conn, request) })
 	}
 	return wire.Failf(wire.Unsupported, "this runner's supervisor knows no operation of kind %d", first.Kind)
 }
 
-func with[M wire.Message](frame wire.Frame, handle func(M) error) error {
-	request, err := wire.Decode[M](frame)
-	if err != nil {
-		return wire.Failf(wire.Invalid, "%v", err)
-	}
-	return handle(request)
-}
-
 func answer[M wire.Message](conn *wire.Conn, frame wire.Frame, handle func(M) (wire.Status, error)) error {
-	return with(frame, func(request M) error {
+	return wire.Handle(frame, func(request M) error {
 		status, err := handle(request)
 		if err != nil {
 			return err

@@ -11,19 +11,20 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/e2e/internal/talk"
 	"nereus/shared/verdict"
 )
 
 // claimOnEachNode returns a runner of environment 3 on each node, each in a talk.
 func (s scene) claimOnEachNode() (held []client.Runner, talks []*talk.Talk) {
-	s.put(3, environment(0))
+	s.Put(3, scenes.Environment(0))
 	for _, node := range s.Nodes {
 		s.setEligible(false, s.Nodes...)
 		s.setEligible(true, node)
-		r := s.claim(3)
-		require.Equal(s.t, node.ID, r.NodeID)
-		held, talks = append(held, r), append(talks, s.talk(r))
+		r := s.Claim(3)
+		require.Equal(s.T, node.ID, r.NodeID)
+		held, talks = append(held, r), append(talks, s.Talk(r))
 	}
 	s.setEligible(true, s.Nodes...)
 	return held, talks
@@ -36,11 +37,11 @@ func TestAllAgentsRestart(t *testing.T) {
 		s.fill(2, 1)
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 			s.restartAgents(signal)
-			s.release(s.claim(1))
+			s.Release(s.Claim(1))
 			s.rest(held...)
 		}
 		for _, conversation := range talks {
-			s.intact(conversation)
+			s.Intact(conversation)
 		}
 	})
 }
@@ -62,10 +63,10 @@ func TestAllAgentsDrainOnShutdown(t *testing.T) {
 		}
 		s.setEligible(true, s.Nodes...)
 		for i, r := range held {
-			s.cutOff(talks[i], verdict.Drained)
-			s.ends(r, verdict.Drained)
+			s.CutOff(talks[i], verdict.Drained)
+			s.Ends(r, verdict.Drained)
 		}
-		s.rest(s.claim(1), s.claim(2), s.claim(3))
+		s.rest(s.Claim(1), s.Claim(2), s.Claim(3))
 	})
 }
 
@@ -77,29 +78,29 @@ func TestAgentStaysDown(t *testing.T) {
 func testAgentStaysDown(t *testing.T, options cluster.Options, outage time.Duration) {
 	play(t, options, func(s scene) {
 		node, held := s.crowd()
-		conversation := s.talk(held)
+		conversation := s.Talk(held)
 
-		s.must(node.Agent.Stop(syscall.SIGTERM))
+		s.Must(node.Agent.Stop(syscall.SIGTERM))
 		over := time.After(outage)
 		s.awaitStatus(node, nomad.NodeStatusDisconnected)
 		s.claimsAvoid(node)
 		<-over
 
-		s.must(node.Agent.Start())
+		s.Must(node.Agent.Start())
 		s.rest(held)
-		s.intact(conversation)
+		s.Intact(conversation)
 	})
 }
 
 func (s scene) drain(node *cluster.Node, deadline time.Duration) {
-	s.t.Helper()
+	s.T.Helper()
 	_, err := s.API.Nodes().UpdateDrain(node.ID, &nomad.DrainSpec{Deadline: deadline}, false, nil)
-	s.must(err)
+	s.Must(err)
 }
 
 func (s scene) awaitDrained(node *cluster.Node) {
-	s.t.Helper()
-	s.eventually(func(t *assert.CollectT) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
 		info, _, err := s.API.Nodes().Info(node.ID, nil)
 		require.NoError(t, err)
 		require.NotNil(t, info.LastDrain)
@@ -110,19 +111,19 @@ func (s scene) awaitDrained(node *cluster.Node) {
 func TestDrainWaitsForClaimedRunnersOnly(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
 		node, held := s.crowd()
-		conversation, idle := s.talk(held), s.runners(client.Idle)
+		conversation, idle := s.Talk(held), s.Runners(s.T, client.Idle)
 
 		s.drain(node, time.Hour)
 		for _, r := range idle {
-			s.awaitEnd(r, verdict.Drained)
+			s.AwaitEnd(r, verdict.Drained)
 		}
 		s.claimsAvoid(node)
 		s.awaitIdle(1, 3)
-		s.intact(conversation)
+		s.Intact(conversation)
 
-		s.release(held)
+		s.Release(held)
 		s.awaitDrained(node)
-		s.ends(held, verdict.Released)
+		s.Ends(held, verdict.Released)
 		s.rest()
 	})
 }
@@ -132,30 +133,30 @@ func TestDrainEndsClaimedRunnersAtItsDeadline(t *testing.T) {
 		s.fill(1, 3)
 		for name, deadline := range map[string]time.Duration{"reached": 3 * time.Second, "forced": -1} {
 			s.then(name, func(s scene) {
-				held := s.claim(1)
-				conversation, node, began := s.talk(held), s.Node(held.NodeID), time.Now()
+				held := s.Claim(1)
+				conversation, node, began := s.Talk(held), s.Node(held.NodeID), time.Now()
 				s.drain(node, deadline)
-				s.cutOff(conversation, verdict.Drained)
-				ended := s.awaitEnd(held, verdict.Drained)
-				assert.False(s.t, ended.Inferred)
-				assert.GreaterOrEqual(s.t, ended.Time.Sub(began), deadline)
+				s.CutOff(conversation, verdict.Drained)
+				ended := s.AwaitEnd(held, verdict.Drained)
+				assert.False(s.T, ended.Inferred)
+				assert.GreaterOrEqual(s.T, ended.Time.Sub(began), deadline)
 				s.rest()
 				s.awaitDrained(node)
 				s.setEligible(true, node)
 			})
 		}
 		s.then("cancelled", func(s scene) {
-			held := s.claim(1)
-			conversation, node := s.talk(held), s.Node(held.NodeID)
+			held := s.Claim(1)
+			conversation, node := s.Talk(held), s.Node(held.NodeID)
 			s.drain(node, time.Hour)
 			s.awaitNode(node, func(t *assert.CollectT, n client.Node) { assert.True(t, n.Draining) })
 			s.nomad("node", "drain", "-disable", "-yes", node.ID)
 			s.rest(held)
-			s.intact(conversation)
+			s.Intact(conversation)
 
 			s.nomad("alloc", "stop", "-detach", held.AllocationID)
 			s.rest()
-			s.ends(held, verdict.Stopped) // the drain's record is still there, and is not the reason
+			s.Ends(held, verdict.Stopped) // the drain's record is still there, and is not the reason
 		})
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 )
 
 func TestMemoryLimitIsAlwaysUsable(t *testing.T) {
@@ -23,25 +24,25 @@ func TestMemoryLimitIsAlwaysUsable(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			play(t, cluster.Options{Nodes: 1, NodeHCL: "client { memory_total_mb = 4096 }", NoOversubscription: tc.off}, func(s scene) {
-				spec := environment(20)
+				spec := scenes.Environment(20)
 				spec.MemoryLimit = 512
-				s.put(1, spec)
+				s.Put(1, spec)
 				s.awaitIdle(1, tc.fit)
 				if tc.off {
 					s.awaitProblem(1, "memory exhausted")
 				}
-				e, err := s.api.Environment(s.ctx, 1)
-				s.must(err)
-				assert.Equal(s.t, tc.off, e.Pool.Note != "", "note: %s", e.Pool.Note)
+				e, err := s.Client.Environment(s.Ctx, 1)
+				s.Must(err)
+				assert.Equal(s.T, tc.off, e.Pool.Note != "", "note: %s", e.Pool.Note)
 
-				r := s.claim(1)
+				r := s.Claim(1)
 				allocation, _, err := s.API.Allocations().Info(r.AllocationID, nil)
-				s.must(err)
-				assert.EqualValues(s.t, tc.reservedMB, allocation.AllocatedResources.Tasks["runner"].Memory.MemoryMB)
-				assert.LessOrEqual(s.t, allocation.AllocatedResources.Shared.DiskMB, int64(50), "200 slots must fit in 10 GB")
+				s.Must(err)
+				assert.EqualValues(s.T, tc.reservedMB, allocation.AllocatedResources.Tasks["runner"].Memory.MemoryMB)
+				assert.LessOrEqual(s.T, allocation.AllocatedResources.Shared.DiskMB, int64(50), "200 slots must fit in 10 GB")
 				for megabytes, want := range map[int]string{480: "exited 0", 540: "oom_killed"} {
-					result := s.exec(r, fmt.Sprintf(`python3 -c 'b"x" * (%d << 20)'`, megabytes))
-					assert.Contains(s.t, result.Verdict.String(), want)
+					result := s.Exec(r, fmt.Sprintf(`python3 -c 'b"x" * (%d << 20)'`, megabytes))
+					assert.Contains(s.T, result.Verdict.String(), want)
 				}
 			})
 		})
@@ -51,41 +52,41 @@ func TestMemoryLimitIsAlwaysUsable(t *testing.T) {
 func TestPoolLargerThanTheCluster(t *testing.T) {
 	play(t, cluster.Options{Nodes: 1}, func(s scene) {
 		const fit, unplaced = 5, 10
-		greedy := environment(500)
+		greedy := scenes.Environment(500)
 		greedy.CPULimit = 4000 // of the node's 20,000
-		s.put(1, greedy)
+		s.Put(1, greedy)
 		s.awaitIdle(1, fit)
 		s.awaitProblem(1, "cpu exhausted")
-		held := s.claim(1)
+		held := s.Claim(1)
 		modest := greedy
 		modest.PrewarmingPoolSize = 2
-		s.put(2, modest)
+		s.Put(2, modest)
 		s.awaitProblem(2, "cpu exhausted")
-		assert.LessOrEqual(s.t, len(s.slots(s.t, 1)), fit+unplaced)
+		assert.LessOrEqual(s.T, len(s.slots(s.T, 1)), fit+unplaced)
 
 		var waiting errgroup.Group
 		var served client.Claim
 		waiting.Go(func() (err error) {
-			served, err = s.api.Claim(s.ctx, client.ClaimRequest{EnvironmentID: 2})
+			served, err = s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 2})
 			return err
 		})
-		s.eventually(func(t *assert.CollectT) { assert.Len(t, s.slots(t, 1), fit, "it should step back for the claim") })
-		s.release(held)
-		s.must(waiting.Wait())
+		s.Eventually(func(t *assert.CollectT) { assert.Len(t, s.slots(t, 1), fit, "it should step back for the claim") })
+		s.Release(held)
+		s.Must(waiting.Wait())
 
 		greedy.PrewarmingPoolSize = 2
-		s.put(1, greedy)
-		s.rest(s.mark(served.RunnerID))
+		s.Put(1, greedy)
+		s.rest(s.Mark(served.RunnerID))
 	})
 }
 
 func TestNoNodeIsEligible(t *testing.T) {
 	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=1s"}}, func(s scene) {
 		s.setEligible(false, s.Nodes...)
-		s.put(1, environment(2))
+		s.Put(1, scenes.Environment(2))
 		s.awaitProblem(1, "no node is eligible")
-		_, err := s.api.Claim(s.ctx, client.ClaimRequest{EnvironmentID: 1})
-		require.ErrorContains(s.t, err, "no node is eligible")
+		_, err := s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 1})
+		require.ErrorContains(s.T, err, "no node is eligible")
 		s.setEligible(true, s.Nodes[2])
 		s.rest()
 	})
@@ -102,17 +103,17 @@ func testChurn(t *testing.T, options cluster.Options, poolSize, claims int) {
 		group.SetLimit(clients)
 		for range claims {
 			group.Go(func() error {
-				claim, err := s.api.Claim(s.ctx, client.ClaimRequest{EnvironmentID: 1})
+				claim, err := s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 1})
 				if err != nil {
 					return err
 				}
 				if slots, _, err := s.API.Jobs().PrefixList(jobOf(1) + "/"); err != nil || len(slots) > poolSize+4*clients {
 					return fmt.Errorf("%d slots for a pool of %d: %w", len(slots), poolSize, err)
 				}
-				return s.api.Release(s.ctx, claim.RunnerID)
+				return s.Client.Release(s.Ctx, claim.RunnerID)
 			})
 		}
-		s.must(group.Wait())
+		s.Must(group.Wait())
 		s.rest()
 	})
 }

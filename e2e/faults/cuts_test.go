@@ -17,15 +17,15 @@ func TestLinkCut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, cluster.Options{}, func(s scene) {
 				node, held := s.crowd()
-				conversation := s.talk(held)
+				conversation := s.Talk(held)
 
 				cut(node.Link)
 				s.claimsAvoid(node)
 				s.awaitLinked(node, false)
-				assert.Equal(s.t, client.Claimed, s.runner(held.ID).State)
+				assert.Equal(s.T, client.Claimed, s.Runner(held.ID).State)
 
 				node.Link.Heal()
-				s.intact(conversation)
+				s.Intact(conversation)
 				s.rest(held)
 			})
 		})
@@ -35,22 +35,22 @@ func TestLinkCut(t *testing.T) {
 func TestNodeCutFromNomad(t *testing.T) {
 	play(t, cluster.Options{ServerHCL: quickHeartbeats}, func(s scene) {
 		node, held := s.crowd()
-		conversation := s.talk(held)
+		conversation := s.Talk(held)
 
 		node.RPC.Cut()
 		s.awaitStatus(node, nomad.NodeStatusDisconnected)
-		s.works(held)
-		s.must(conversation.Flowing())
-		r := s.claim(1)
-		s.works(r)
-		s.release(r)
+		s.Works(held)
+		s.Must(conversation.Flowing())
+		r := s.Claim(1)
+		s.Works(r)
+		s.Release(r)
 
 		s.then("and from the coordinator, then healed", func(s scene) {
 			node.Link.Cut()
 			s.claimsAvoid(node)
 			node.RPC.Heal()
 			node.Link.Heal()
-			s.intact(conversation)
+			s.Intact(conversation)
 			s.rest(held)
 		})
 	})
@@ -63,21 +63,21 @@ func TestNodeLost(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, shortGrace, func(s scene) {
 				node, held := s.crowd()
-				conversation := s.talk(held)
-				expiring := s.claimWith(client.ClaimRequest{EnvironmentID: 1, InactivityTimeout: 6})
+				conversation := s.Talk(held)
+				expiring := s.ClaimWith(client.ClaimRequest{EnvironmentID: 1, InactivityTimeout: 6})
 
 				node.Link.Cut()
 				if fromNomad {
 					node.RPC.Cut()
 				}
-				s.cutOff(conversation, verdict.NodeLost)
-				lost := s.awaitEnd(held, verdict.NodeLost)
-				assert.False(s.t, lost.Expected)
-				s.ends(expiring, verdict.NodeLost)
+				s.CutOff(conversation, verdict.NodeLost)
+				lost := s.AwaitEnd(held, verdict.NodeLost)
+				assert.False(s.T, lost.Expected)
+				s.Ends(expiring, verdict.NodeLost)
 				s.claimsAvoid(node)
 
 				s.restartCoordinator()
-				s.ends(held, verdict.NodeLost)
+				s.Ends(held, verdict.NodeLost)
 
 				// The driver has meanwhile ended one of them as inactive, and clients have heard otherwise.
 				node.RPC.Heal()
@@ -86,8 +86,8 @@ func TestNodeLost(t *testing.T) {
 				s.rest()
 				s.restartCoordinator()
 				s.awaitAllLinked()
-				s.ends(held, verdict.NodeLost)
-				s.ends(expiring, verdict.NodeLost)
+				s.Ends(held, verdict.NodeLost)
+				s.Ends(expiring, verdict.NodeLost)
 			})
 		})
 	}

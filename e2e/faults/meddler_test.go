@@ -13,7 +13,7 @@ import (
 
 // meddle puts a handler between the coordinator and Nomad. It gets Nomad as the next handler.
 func (s scene) meddle(handle func(w http.ResponseWriter, r *http.Request, nomad http.Handler)) {
-	s.t.Helper()
+	s.T.Helper()
 	proxy := &httputil.ReverseProxy{
 		FlushInterval: -1,
 		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
@@ -24,8 +24,8 @@ func (s scene) meddle(handle func(w http.ResponseWriter, r *http.Request, nomad 
 		},
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
-	s.t.Cleanup(func() {
-		s.must(s.Close())
+	s.T.Cleanup(func() {
+		s.Must(s.Close())
 		server.Close()
 	})
 	s.restartCoordinator("NOMAD_ADDR=" + server.URL)

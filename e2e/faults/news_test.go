@@ -10,6 +10,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
@@ -41,7 +42,7 @@ func TestGarbledEventStream(t *testing.T) {
 					nomad.ServeHTTP(w, r)
 				})
 				s.livesThroughChanges()
-				assert.NotZero(s.t, garbled.Load())
+				assert.NotZero(s.T, garbled.Load())
 			})
 		})
 	}
@@ -50,16 +51,16 @@ func TestGarbledEventStream(t *testing.T) {
 // livesThroughChanges has Nomad and clients change things in ways that the coordinator must learn of.
 func (s scene) livesThroughChanges() {
 	s.fill(1, 3)
-	held, stopped := s.claim(1), s.claim(1)
+	held, stopped := s.Claim(1), s.Claim(1)
 	s.nomad("alloc", "stop", "-detach", stopped.AllocationID)
 	s.rest(held)
-	s.ends(stopped, verdict.Stopped)
+	s.Ends(stopped, verdict.Stopped)
 
-	s.nomad("job", "stop", "-purge", "-detach", "-yes", s.runners(client.Idle)[0].JobID)
+	s.nomad("job", "stop", "-purge", "-detach", "-yes", s.Runners(s.T, client.Idle)[0].JobID)
 	s.drain(s.Node(held.NodeID), -1)
-	s.ends(held, verdict.Drained)
-	s.put(1, environment(1))
-	s.rest(s.claim(1))
+	s.Ends(held, verdict.Drained)
+	s.Put(1, scenes.Environment(1))
+	s.rest(s.Claim(1))
 }
 
 func TestAnswerToADispatchIsLost(t *testing.T) {
@@ -77,8 +78,8 @@ func TestAnswerToADispatchIsLost(t *testing.T) {
 		})
 		s.fill(1, 3)
 		s.rest()
-		assert.GreaterOrEqual(s.t, dispatches.Load(), int64(3))
-		assert.Empty(s.t, s.runners(client.Ended), "a retry made a second slot")
+		assert.GreaterOrEqual(s.T, dispatches.Load(), int64(3))
+		assert.Empty(s.T, s.Runners(s.T, client.Ended), "a retry made a second slot")
 	})
 }
 
@@ -111,14 +112,14 @@ func TestListsAreLateOrFail(t *testing.T) {
 		})
 		await := func(counter *atomic.Int64, more int64) {
 			target := counter.Load() + more
-			s.eventually(func(t *assert.CollectT) { assert.GreaterOrEqual(t, counter.Load(), target) })
+			s.Eventually(func(t *assert.CollectT) { assert.GreaterOrEqual(t, counter.Load(), target) })
 		}
 		s.fill(1, 2)
 
 		until := make(chan struct{})
 		delay.Store(&until)
 		await(&held, 1)
-		r := s.claim(1)
+		r := s.Claim(1)
 		s.fill(2, 2)
 		s.awaitIdle(1, 2)
 		delay.Store(nil)
@@ -131,18 +132,18 @@ func TestListsAreLateOrFail(t *testing.T) {
 		await(&lists, 4)
 
 		s.rest(r)
-		assert.Empty(s.t, s.runners(client.Ended))
-		assert.EqualValues(s.t, 5, dispatches.Load())
+		assert.Empty(s.T, s.Runners(s.T, client.Ended))
+		assert.EqualValues(s.T, 5, dispatches.Load())
 	})
 }
 
 func TestSlotGetsNoAllocation(t *testing.T) {
 	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_PLACEMENT_TIMEOUT=8s"}}, func(s scene) {
 		pause := func(paused bool) {
-			s.must(s.ConfigureScheduler(func(config *nomad.SchedulerConfiguration) { config.PauseEvalBroker = paused }))
+			s.Must(s.ConfigureScheduler(func(config *nomad.SchedulerConfiguration) { config.PauseEvalBroker = paused }))
 		}
 		pause(true)
-		s.put(1, environment(2))
+		s.Put(1, scenes.Environment(2))
 		s.awaitProblem(1, "Nomad started no runner")
 		pause(false)
 		s.rest()

@@ -10,14 +10,15 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
 func TestOperatorEndsARunner(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
 		s.fill(1, 2)
-		bystander := s.claim(1)
-		undisturbed := s.talk(bystander)
+		bystander := s.Claim(1)
+		undisturbed := s.Talk(bystander)
 		for _, tc := range []struct {
 			name   string
 			args   func(client.Runner) []string
@@ -29,24 +30,24 @@ func TestOperatorEndsARunner(t *testing.T) {
 			{"job purge", func(r client.Runner) []string { return []string{"job", "stop", "-detach", "-yes", "-purge", r.JobID} }, verdict.Stopped},
 		} {
 			s.then(tc.name, func(s scene) {
-				r := s.claim(1)
-				conversation := s.talk(r)
+				r := s.Claim(1)
+				conversation := s.Talk(r)
 				s.nomad(tc.args(r)...)
-				s.cutOff(conversation, tc.reason)
+				s.CutOff(conversation, tc.reason)
 				s.rest(bystander)
-				s.ends(r, tc.reason)
+				s.Ends(r, tc.reason)
 			})
 		}
 		s.then("system gc", func(s scene) {
-			ended := s.runners(client.Ended)
+			ended := s.Runners(s.T, client.Ended)
 			s.nomad("system", "gc")
-			s.release(s.claim(1))
+			s.Release(s.Claim(1))
 			s.rest(bystander)
 			for _, r := range ended {
-				s.ends(r, r.Verdict.Reason)
+				s.Ends(r, r.Verdict.Reason)
 			}
 		})
-		s.intact(undisturbed)
+		s.Intact(undisturbed)
 	})
 }
 
@@ -57,13 +58,13 @@ func TestTimerOfAnEndedRunnerSparesItsSuccessor(t *testing.T) {
 			s.then(verb, func(s scene) {
 				// The witness's timer is set later and as long, so the old runner's would have fired before it.
 				request := client.ClaimRequest{EnvironmentID: 1, InactivityTimeout: 8}
-				old := s.claimWith(request)
+				old := s.ClaimWith(request)
 				s.nomad("alloc", verb, old.AllocationID)
-				successor, witness := s.claim(1), s.claimWith(request)
-				s.ends(witness, verdict.Inactive)
+				successor, witness := s.Claim(1), s.ClaimWith(request)
+				s.Ends(witness, verdict.Inactive)
 				s.rest(successor)
-				s.ends(old, reason)
-				s.release(successor)
+				s.Ends(old, reason)
+				s.Release(successor)
 			})
 		}
 	})
@@ -71,22 +72,22 @@ func TestTimerOfAnEndedRunnerSparesItsSuccessor(t *testing.T) {
 
 func TestPreemption(t *testing.T) {
 	play(t, cluster.Options{Nodes: 1}, func(s scene) {
-		large := environment(0)
+		large := scenes.Environment(0)
 		large.CPULimit = 12_000 // of the node's 20,000
-		s.put(1, large)
-		held := s.claim(1)
-		conversation := s.talk(held)
+		s.Put(1, large)
+		held := s.Claim(1)
+		conversation := s.Talk(held)
 
 		task := nomad.NewTask("urgent", "nereus").SetConfig("image", cluster.ImageBusybox).SetConfig("command", "sleep").SetConfig("args", []string{"1000"})
 		task.Require(&nomad.Resources{CPU: new(12_000), MemoryMB: new(32)}).KillTimeout = new(time.Second)
 		urgent := nomad.NewSystemJob("urgent", "urgent", "global", 90).AddDatacenter("*").AddTaskGroup(nomad.NewTaskGroup("urgent", 1).AddTask(task))
 		_, _, err := s.API.Jobs().Register(urgent, nil)
-		s.must(err)
-		s.cutOff(conversation, verdict.Preempted)
-		s.ends(held, verdict.Preempted)
+		s.Must(err)
+		s.CutOff(conversation, verdict.Preempted)
+		s.Ends(held, verdict.Preempted)
 
 		large.PrewarmingPoolSize = 1
-		s.put(1, large)
+		s.Put(1, large)
 		s.awaitProblem(1, "cpu exhausted")
 		s.nomad("job", "stop", "-purge", "-detach", "-yes", "urgent")
 		s.rest()
@@ -96,18 +97,18 @@ func TestPreemption(t *testing.T) {
 func TestOperatorStopsAnEnvironment(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
 		s.fill(1, 2)
-		held := s.claim(1)
+		held := s.Claim(1)
 		s.rest(held)
 
 		_, _, err := s.API.Jobs().Deregister(jobOf(1), false, nil)
-		s.must(err)
+		s.Must(err)
 		s.awaitProblem(1, "stopped")
-		_, err = s.api.Claim(s.ctx, client.ClaimRequest{EnvironmentID: 1})
-		require.ErrorContains(s.t, err, "stopped")
-		s.works(held)
+		_, err = s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 1})
+		require.ErrorContains(s.T, err, "stopped")
+		s.Works(held)
 
-		s.put(1, environment(2))
-		s.rest(held, s.claim(1))
+		s.Put(1, scenes.Environment(2))
+		s.rest(held, s.Claim(1))
 		s.awaitPool(1, func(t *assert.CollectT, pool client.Pool) { assert.Empty(t, pool.Problem) })
 	})
 }

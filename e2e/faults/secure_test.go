@@ -20,55 +20,55 @@ func TestLeastPrivilege(t *testing.T) {
 	play(t, options, func(s scene) {
 		s.then("the main path", func(s scene) {
 			s.fill(1, 2)
-			r := s.claim(1)
-			s.intact(s.talk(r))
+			r := s.Claim(1)
+			s.Intact(s.Talk(r))
 			_, _, err := s.API.Jobs().Info(r.JobID, &nomad.QueryOptions{Namespace: cluster.SecureNamespace})
-			s.must(err)
-			status, err := s.api.Status(s.ctx)
-			s.must(err)
-			assert.True(s.t, status.Nomad.MemoryOversubscription)
-			s.release(r)
+			s.Must(err)
+			status, err := s.Client.Status(s.Ctx)
+			s.Must(err)
+			assert.True(s.T, status.Nomad.MemoryOversubscription)
+			s.Release(r)
 			s.rest()
 		})
 		s.then("a drain", func(s scene) {
-			r := s.claim(1)
+			r := s.Claim(1)
 			s.drain(s.Node(r.NodeID), -1)
-			assert.False(s.t, s.awaitEnd(r, verdict.Drained).Inferred)
+			assert.False(s.T, s.AwaitEnd(r, verdict.Drained).Inferred)
 			s.rest()
 		})
 		s.then("a lost node", func(s scene) {
-			r := s.claim(1)
+			r := s.Claim(1)
 			link := s.Node(r.NodeID).Link
 			link.Cut()
-			s.ends(r, verdict.NodeLost)
+			s.Ends(r, verdict.NodeLost)
 			s.awaitVariables(true)
 			link.Heal()
 			s.rest()
 			s.awaitVariables(false)
 		})
-		require.NotContains(s.t, s.Coordinator.Log(), "Permission denied")
+		require.NotContains(s.T, s.Coordinator.Log(), "Permission denied")
 
 		s.then("the token is revoked", func(s scene) {
-			held := s.claim(1)
+			held := s.Claim(1)
 			s.rest(held)
 			s.revokeCoordinatorsToken()
-			s.must(s.Coordinator.Stop(syscall.SIGKILL))
+			s.Must(s.Coordinator.Stop(syscall.SIGKILL))
 			s.startBlind()
 			s.servesOnlyWhatItKnows(held)
 
 			token, _, err := s.API.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"nereus"}}, nil)
-			s.must(err)
+			s.Must(err)
 			s.restartCoordinator("NOMAD_TOKEN=" + token.SecretID)
 			s.rest(held)
-			s.must(s.api.DeleteEnvironment(s.ctx, 1))
+			s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
 			s.rest()
 		})
 	})
 }
 
 func (s scene) awaitVariables(present bool) {
-	s.t.Helper()
-	s.eventually(func(t *assert.CollectT) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
 		variables, _, err := s.API.Variables().PrefixList("nereus/", nil)
 		require.NoError(t, err)
 		assert.Equal(t, present, len(variables) > 0)
@@ -77,11 +77,11 @@ func (s scene) awaitVariables(present bool) {
 
 func (s scene) revokeCoordinatorsToken() {
 	tokens, _, err := s.API.ACLTokens().List(nil)
-	s.must(err)
+	s.Must(err)
 	for _, token := range tokens {
 		if token.Type == "client" {
 			_, err := s.API.ACLTokens().Delete(token.AccessorID, nil)
-			s.must(err)
+			s.Must(err)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 )
 
 func TestServerStoppedForAMinute(t *testing.T) { testServerStopped(t, time.Minute) }
@@ -34,10 +35,10 @@ func TestLargePoolUnderNomadsDefaults(t *testing.T) {
 		s.fill(1, 60)
 		s.rest()
 		doctor, _ := s.Command(cluster.Binary("nereus"), "doctor").CombinedOutput() // its findings set the exit code
-		assert.Contains(s.t, string(doctor), "spread")
+		assert.Contains(s.T, string(doctor), "spread")
 
 		s.schedule(nomad.SchedulerAlgorithmSpread)
-		s.must(s.api.DeleteEnvironment(s.ctx, 1))
+		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
 		s.rest()
 		s.fill(1, 60)
 		for _, node := range s.Nodes {
@@ -61,19 +62,19 @@ func TestThreeHundredReleasesAtOnce(t *testing.T) {
 			defer count(-1)
 			nomad.ServeHTTP(w, r)
 		})
-		s.put(1, environment(10))
+		s.Put(1, scenes.Environment(10))
 		var held []client.Runner
 		for range 300 {
-			held = append(held, s.claim(1))
+			held = append(held, s.Claim(1))
 		}
 		var group errgroup.Group
 		for _, r := range held {
-			group.Go(func() error { return s.api.Release(s.ctx, r.ID) })
+			group.Go(func() error { return s.Client.Release(s.Ctx, r.ID) })
 		}
-		s.must(group.Wait())
+		s.Must(group.Wait())
 		s.rest()
 		mu.Lock()
 		defer mu.Unlock()
-		assert.LessOrEqual(s.t, most, 50, "Nomad refuses an address's 101st connection")
+		assert.LessOrEqual(s.T, most, 50, "Nomad refuses an address's 101st connection")
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/install"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
@@ -26,39 +27,39 @@ func TestProgramsOutliveAgentAndDriver(t *testing.T) {
 		// With a runner's id, the socket's path is far over the 107 bytes that an address holds.
 		s.whileAgentIsDown(func() {
 			long := s.node.DriverDir + strings.Repeat("x", 90)
-			s.must(os.Rename(s.node.DriverDir, long))
+			s.Must(os.Rename(s.node.DriverDir, long))
 			s.editConfig(s.node, `"`+s.node.DriverDir+`"`, `"`+long+`"`)
 		})
-		s.put(environment(1))
-		runner := s.claim()
-		s.rest(runner)
-		idle := s.runners(t, client.Idle)[0].ID
+		s.Put(1, scenes.Environment(1))
+		runner := s.Claim(1)
+		s.Rest(runner)
+		idle := s.Runners(t, client.Idle)[0].ID
 		survives := func(name string, fault func(scene)) {
 			s.then(name, func(s scene) {
-				conversation := s.talk(runner)
+				conversation := s.Talk(runner)
 				fault(s)
-				s.intact(conversation)
-				s.works(runner)
+				s.Intact(conversation)
+				s.Works(runner)
 			})
 		}
 
-		survives("agent stopped", func(s scene) { s.must(s.node.Agent.Restart(syscall.SIGTERM)) })
+		survives("agent stopped", func(s scene) { s.Must(s.node.Agent.Restart(syscall.SIGTERM)) })
 		survives("driver killed", scene.killDriver)
 		survives("agent killed and the driver's file replaced", func(s scene) {
 			old := s.driverPID()
-			s.must(s.node.Agent.Stop(syscall.SIGKILL))
-			s.works(runner)
-			s.must(install.Run("install", standIn("next-driver"), filepath.Join(s.Dir, "plugins", s.node.Name, "nomad-driver-nereus")))
-			s.must(s.node.Agent.Start())
-			s.must(syscall.Kill(old, 0))
+			s.Must(s.node.Agent.Stop(syscall.SIGKILL))
+			s.Works(runner)
+			s.Must(install.Run("install", standIn("next-driver"), filepath.Join(s.Dir, "plugins", s.node.Name, "nomad-driver-nereus")))
+			s.Must(s.node.Agent.Start())
+			s.Must(syscall.Kill(old, 0))
 			s.awaitVersion(false)
 		})
 		survives("driver upgraded", func(s scene) {
-			s.must(s.node.Agent.Restart(syscall.SIGTERM))
+			s.Must(s.node.Agent.Restart(syscall.SIGTERM))
 			s.awaitVersion(true)
 		})
-		s.rest(runner)
-		require.Equal(t, idle, s.claim(), "the idle runner was replaced")
+		s.Rest(runner)
+		require.Equal(t, idle, s.Claim(1).ID, "the idle runner was replaced")
 	})
 }
 
@@ -66,7 +67,7 @@ func TestProgramsOutliveAgentAndDriver(t *testing.T) {
 func (s scene) awaitVersion(next bool) {
 	const nextVersion = "99.0.0"
 	s.awaitDriver(s.node, func(t *assert.CollectT, driver *nomad.DriverInfo) {
-		status, err := s.api.Status(s.ctx)
+		status, err := s.Client.Status(s.Ctx)
 		require.NoError(t, err)
 		require.True(t, status.Nodes[0].Linked)
 		require.Equal(t, next, status.Nodes[0].DriverVersion == nextVersion, status.Nodes[0].DriverVersion)
@@ -79,8 +80,8 @@ func TestEndingsWhileNoDriverRuns(t *testing.T) { testEndingsWhileNoDriverRuns(t
 func testEndingsWhileNoDriverRuns(t *testing.T, absence time.Duration) {
 	// Nomad must not give up on the plain tasks, which have no disconnect window.
 	play(t, cluster.Options{ServerHCL: `server { heartbeat_grace = "5m" }`}, func(s scene) {
-		s.put(environment(0))
-		busy, forgotten, victim := s.claim(), s.claim(), s.claim()
+		s.Put(1, scenes.Environment(0))
+		busy, forgotten, victim := s.Claim(1), s.Claim(1), s.Claim(1)
 		batch, greedy, victimContainer := s.run("batch", onCue("exit 3")), s.run("greedy", onCue(hog)), s.containerOf(victim)
 
 		const limit = 5 * time.Second
@@ -88,7 +89,7 @@ func testEndingsWhileNoDriverRuns(t *testing.T, absence time.Duration) {
 		overrun.TimeLimit = limit.Seconds()
 		overrunning := s.begin(busy, overrun)
 		hogging := s.begin(busy, client.Command("echo begun; "+onCue(hog)))
-		s.must(s.api.SetInactivityTimeout(s.ctx, forgotten, int(limit.Seconds())))
+		s.Must(s.Client.SetInactivityTimeout(s.Ctx, forgotten.ID, int(limit.Seconds())))
 		due := time.Now().Add(max(limit, absence))
 		var back time.Time
 		s.whileAgentIsDown(func() {
@@ -96,7 +97,7 @@ func testEndingsWhileNoDriverRuns(t *testing.T, absence time.Duration) {
 			s.cue(greedy)
 			s.docker("kill", victimContainer)
 			s.docker("cp", "/etc/passwd", s.containerOf(busy)+":/cue")
-			s.eventually(func(t *assert.CollectT) {
+			s.Eventually(func(t *assert.CollectT) {
 				assert.NotRegexp(t, "sleep|tail", s.docker("top", s.containerOf(busy)))
 				assert.True(t, time.Now().After(due))
 			})
@@ -109,28 +110,28 @@ func testEndingsWhileNoDriverRuns(t *testing.T, absence time.Duration) {
 		assert.Equal(t, verdict.OOMKilled, s.finish(hogging).Verdict.Reason)
 		assert.Equal(t, "failed 3", s.verdict("batch", verdict.Failed).String())
 		s.verdict("greedy", verdict.OOMKilled)
-		assert.False(t, s.ends(victim, verdict.KilledExternally).Inferred)
-		s.ends(forgotten, verdict.Inactive)
-		s.works(busy)
+		assert.False(t, s.Ends(victim, verdict.KilledExternally).Inferred)
+		s.Ends(forgotten, verdict.Inactive)
+		s.Works(busy)
 	})
 }
 
 func TestReboot(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
-		s.put(environment(1))
-		runner := s.claim()
+		s.Put(1, scenes.Environment(1))
+		runner := s.Claim(1)
 		s.run("service", forever)
-		conversation := s.talk(runner)
+		conversation := s.Talk(runner)
 		s.whileAgentIsDown(func() {
 			bootID := filepath.Join(s.Dir, "boot_id")
-			s.must(os.WriteFile(bootID, []byte("another boot"), 0o644))
+			s.Must(os.WriteFile(bootID, []byte("another boot"), 0o644))
 			s.node.Agent.Env = append(s.node.Agent.Env, "NEREUS_BOOT_ID_FILE="+bootID)
 			s.docker(append([]string{"kill"}, s.containers(t, "nereus.node")...)...)
 		})
-		s.cutOff(conversation, verdict.NodeRebooted)
-		s.ends(runner, verdict.NodeRebooted)
+		s.CutOff(conversation, verdict.NodeRebooted)
+		s.Ends(runner, verdict.NodeRebooted)
 		s.verdict("service", verdict.NodeRebooted)
 		s.purge("service")
-		s.rest()
+		s.Rest()
 	})
 }

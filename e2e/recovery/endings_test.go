@@ -13,6 +13,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
@@ -25,29 +26,29 @@ func TestEndings(t *testing.T) {
 			s.submit("survivor", 1, shell("tail /dev/zero; true"))
 			s.submit("missing", 1, map[string]any{"image": cluster.ImageBusybox, "command": "/absent"})
 			s.verdict("clean", verdict.Completed)
-			assert.Equal(s.t, "failed 3", s.verdict("three", verdict.Failed).String())
-			assert.Equal(s.t, "failed 137", s.verdict("pretender", verdict.Failed).String())
-			assert.Contains(s.t, fmt.Sprint(s.verdict("survivor", verdict.Completed).Evidence), "for lack of memory")
-			assert.Contains(s.t, s.verdict("missing", verdict.StartFailed).Cause, "/absent")
+			assert.Equal(s.T, "failed 3", s.verdict("three", verdict.Failed).String())
+			assert.Equal(s.T, "failed 137", s.verdict("pretender", verdict.Failed).String())
+			assert.Contains(s.T, fmt.Sprint(s.verdict("survivor", verdict.Completed).Evidence), "for lack of memory")
+			assert.Contains(s.T, s.verdict("missing", verdict.StartFailed).Cause, "/absent")
 		})
 
-		s.put(environment(0))
+		s.Put(1, scenes.Environment(0))
 		for name, command := range map[string][]string{"kill": {"kill"}, "rm": {"rm", "--force"}, "stop": {"stop"}} {
 			s.then("by docker "+name, func(s scene) {
-				container, runner := s.run(name, forever), s.claim()
-				conversation := s.talk(runner)
+				container, runner := s.run(name, forever), s.Claim(1)
+				conversation := s.Talk(runner)
 				s.docker(append(command, container, s.containerOf(runner))...)
-				s.cutOff(conversation, verdict.KilledExternally)
-				assert.False(s.t, s.ends(runner, verdict.KilledExternally).Inferred)
+				s.CutOff(conversation, verdict.KilledExternally)
+				assert.False(s.T, s.Ends(runner, verdict.KilledExternally).Inferred)
 				s.verdict(name, verdict.KilledExternally)
 			})
 		}
 		s.then("by a kill from the host", func(s scene) {
-			runner := s.claim()
+			runner := s.Claim(1)
 			pid, err := strconv.Atoi(s.docker("inspect", "--format", "{{.State.Pid}}", s.containerOf(runner)))
-			s.must(err)
-			s.must(syscall.Kill(pid, syscall.SIGKILL))
-			assert.True(s.t, s.ends(runner, verdict.KilledExternally).Inferred)
+			s.Must(err)
+			s.Must(syscall.Kill(pid, syscall.SIGKILL))
+			assert.True(s.T, s.Ends(runner, verdict.KilledExternally).Inferred)
 		})
 		s.awaitNothingLeft()
 	})
@@ -67,28 +68,28 @@ func testOutOfMemoryAtOnce(t *testing.T, count int) {
 
 func TestKillsForMemoryInRunners(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
-		s.put(environment(0))
-		runner, neighbour := s.claim(), s.claim()
+		s.Put(1, scenes.Environment(0))
+		runner, neighbour := s.Claim(1), s.Claim(1)
 		s.then("each program gets its own verdict", func(s scene) {
-			parent := s.exec(runner, "tail /dev/zero; true").Verdict
-			assert.Equal(s.t, "exited 0", parent.String())
-			assert.Contains(s.t, fmt.Sprint(parent.Evidence), "for lack of memory")
+			parent := s.Exec(runner, "tail /dev/zero; true").Verdict
+			assert.Equal(s.T, "exited 0", parent.String())
+			assert.Contains(s.T, fmt.Sprint(parent.Evidence), "for lack of memory")
 
 			sleeper := s.begin(runner, client.Command("echo begun; read"))
-			assert.Equal(s.t, "oom_killed: the memory limit of 64 MB was reached", s.exec(runner, hog).Verdict.String())
-			s.must(sleeper.Send(s.ctx, []byte("\n")))
-			assert.Equal(s.t, "exited 0", s.finish(sleeper).Verdict.String())
-			assert.Equal(s.t, "signaled 9", s.exec(runner, "kill -9 $$").Verdict.String())
+			assert.Equal(s.T, "oom_killed: the memory limit of 64 MB was reached", s.Exec(runner, hog).Verdict.String())
+			s.Must(sleeper.Send(s.Ctx, []byte("\n")))
+			assert.Equal(s.T, "exited 0", s.finish(sleeper).Verdict.String())
+			assert.Equal(s.T, "signaled 9", s.Exec(runner, "kill -9 $$").Verdict.String())
 		})
 		s.then("the node runs short", func(s scene) {
 			holder := s.begin(runner, client.Command(`exec python3 -c 'held = b"x" * (8 << 20); print("begun"); input()'`))
 			s.limitNode(48 << 20)
 			want := "oom_killed: the node ran short of memory; the limit of 64 MB was not reached"
-			assert.Equal(s.t, want, s.exec(neighbour, hog).Verdict.String())
-			s.must(holder.Close())
+			assert.Equal(s.T, want, s.Exec(neighbour, hog).Verdict.String())
+			s.Must(holder.Close())
 		})
-		s.works(runner)
-		s.works(neighbour)
+		s.Works(runner)
+		s.Works(neighbour)
 	})
 }
 
@@ -96,30 +97,30 @@ func TestKillsForMemoryInRunners(t *testing.T) {
 func (s scene) limitNode(bytes int) {
 	v1, _ := filepath.Glob("/sys/fs/cgroup/memory/nereus_*/memory.limit_in_bytes") // the patterns are valid
 	v2, _ := filepath.Glob("/sys/fs/cgroup/nereus_*/memory.max")
-	require.Len(s.t, append(v1, v2...), 1)
-	s.must(os.WriteFile(append(v1, v2...)[0], []byte(strconv.Itoa(bytes)), 0))
+	require.Len(s.T, append(v1, v2...), 1)
+	s.Must(os.WriteFile(append(v1, v2...)[0], []byte(strconv.Itoa(bytes)), 0))
 }
 
 func TestDiskLimit(t *testing.T) {
 	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_DISK_LIMIT_MB=20"}}, func(s scene) {
-		s.put(environment(0))
-		runner, neighbour := s.claim(), s.claim()
+		s.Put(1, scenes.Environment(0))
+		runner, neighbour := s.Claim(1), s.Claim(1)
 		const writer = "for i in $(seq 400); do head -c 1M /dev/zero >> big; sleep 0.02; done"
 		upload := func() error {
-			return s.api.UpdateFiles(s.ctx, runner, client.FileUpdate{Copy: []client.File{{Path: "more", Content: []byte("more")}}})
+			return s.Client.UpdateFiles(s.Ctx, runner.ID, client.FileUpdate{Copy: []client.File{{Path: "more", Content: []byte("more")}}})
 		}
 
-		v := s.exec(runner, writer).Verdict
+		v := s.Exec(runner, writer).Verdict
 		assert.Equal(t, verdict.Cancelled, v.Reason)
 		assert.False(t, v.Expected)
 		assert.Contains(t, v.Cause, "over its disk limit of 20 MB")
-		s.works(runner)
+		s.Works(runner)
 		assert.ErrorContains(t, upload(), "disk limit")
-		s.exec(runner, "rm big")
-		s.eventually(func(t *assert.CollectT) { assert.NoError(t, upload()) })
+		s.Exec(runner, "rm big")
+		s.Eventually(func(t *assert.CollectT) { assert.NoError(t, upload()) })
 
-		s.exec(runner, "setsid -f bash -c '"+writer+"' </dev/null &>/dev/null; until [ -e big ]; do :; done")
-		assert.Contains(t, s.ends(runner, verdict.Failed).Cause, "over its disk limit")
-		s.works(neighbour)
+		s.Exec(runner, "setsid -f bash -c '"+writer+"' </dev/null &>/dev/null; until [ -e big ]; do :; done")
+		assert.Contains(t, s.Ends(runner, verdict.Failed).Cause, "over its disk limit")
+		s.Works(neighbour)
 	})
 }

@@ -10,67 +10,68 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
 func TestEngineRestartEndsTasks(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
-		s.put(environment(1))
+		s.Put(1, scenes.Environment(1))
 		for _, tc := range []struct {
 			name    string
 			restart func(scene)
 		}{
-			{"stopped", func(s scene) { s.must(s.Engine.Restart(syscall.SIGTERM)) }},
-			{"killed", func(s scene) { s.must(s.Engine.Restart(syscall.SIGKILL)) }},
-			{"unseen", func(s scene) { s.whileAgentIsDown(func() { s.must(s.Engine.Restart(syscall.SIGTERM)) }) }},
+			{"stopped", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGTERM)) }},
+			{"killed", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGKILL)) }},
+			{"unseen", func(s scene) { s.whileAgentIsDown(func() { s.Must(s.Engine.Restart(syscall.SIGTERM)) }) }},
 		} {
 			s.then(tc.name, func(s scene) {
-				runner := s.claim()
-				s.rest(runner)
+				runner := s.Claim(1)
+				s.Rest(runner)
 				s.run(tc.name, forever)
-				conversation := s.talk(runner)
+				conversation := s.Talk(runner)
 				tc.restart(s)
-				s.cutOff(conversation, verdict.EngineRestarted)
-				s.ends(runner, verdict.EngineRestarted)
+				s.CutOff(conversation, verdict.EngineRestarted)
+				s.Ends(runner, verdict.EngineRestarted)
 				s.verdict(tc.name, verdict.EngineRestarted)
 				s.purge(tc.name)
-				s.rest()
+				s.Rest()
 			})
 		}
 		s.then("a later docker stop is not taken for one", func(s scene) {
-			runner := s.claim()
+			runner := s.Claim(1)
 			s.docker("stop", s.containerOf(runner))
-			s.ends(runner, verdict.KilledExternally)
+			s.Ends(runner, verdict.KilledExternally)
 		})
 	})
 }
 
 func TestTasksOutliveTheEngineWithLiveRestore(t *testing.T) {
 	play(t, cluster.Options{LiveRestore: true}, func(s scene) {
-		s.put(environment(1))
-		runner := s.claim()
-		s.rest(runner)
+		s.Put(1, scenes.Environment(1))
+		runner := s.Claim(1)
+		s.Rest(runner)
 		container := s.run("batch", onCue("exit 3"))
-		conversation := s.talk(runner)
+		conversation := s.Talk(runner)
 
-		s.must(s.Engine.Restart(syscall.SIGKILL))
-		s.must(conversation.Flowing())
-		s.must(s.Engine.Stop(syscall.SIGTERM))
-		s.must(s.node.Agent.Stop(syscall.SIGTERM))
-		s.must(s.node.Agent.Launch())
-		s.must(conversation.Flowing())
+		s.Must(s.Engine.Restart(syscall.SIGKILL))
+		s.Must(conversation.Flowing())
+		s.Must(s.Engine.Stop(syscall.SIGTERM))
+		s.Must(s.node.Agent.Stop(syscall.SIGTERM))
+		s.Must(s.node.Agent.Launch())
+		s.Must(conversation.Flowing())
 		s.awaitHealth(s.node, false, "Docker")
-		s.must(s.Engine.Start())
+		s.Must(s.Engine.Start())
 		s.awaitHealth(s.node, true, "")
 
-		s.intact(conversation)
-		assert.Equal(t, verdict.OOMKilled, s.exec(runner, hog).Verdict.Reason)
-		s.works(runner)
+		s.Intact(conversation)
+		assert.Equal(t, verdict.OOMKilled, s.Exec(runner, hog).Verdict.Reason)
+		s.Works(runner)
 		require.Equal(t, container, s.awaitRunning("batch"))
 		s.docker("cp", "/etc/passwd", container+":/cue")
 		assert.Equal(t, "failed 3", s.verdict("batch", verdict.Failed).String())
 		s.purge("batch")
-		s.rest(runner)
+		s.Rest(runner)
 	})
 }
 
@@ -81,22 +82,22 @@ func testFrozenEngine(t *testing.T, timeout time.Duration) {
 	// Nomad does not look at a blocked slot again when a driver becomes healthy; the coordinator's timeout does.
 	options := cluster.Options{PluginConfig: fmt.Sprintf("engine_timeout = %q", timeout), CoordinatorEnv: []string{"NEREUS_PLACEMENT_TIMEOUT=10s"}}
 	play(t, options, func(s scene) {
-		s.put(environment(1))
-		runner := s.claim()
-		s.rest(runner)
-		conversation := s.talk(runner)
+		s.Put(1, scenes.Environment(1))
+		runner := s.Claim(1)
+		s.Rest(runner)
+		conversation := s.Talk(runner)
 
-		late := s.midStart(func() { s.put(environment(2)) }, func() { s.must(s.Engine.Signal(syscall.SIGSTOP)) })
+		late := s.midStart(func() { s.Put(1, scenes.Environment(2)) }, func() { s.Must(s.Engine.Signal(syscall.SIGSTOP)) })
 		s.awaitHealth(s.node, false, "did not answer in time")
-		s.eventually(func(t *assert.CollectT) { assert.Contains(t, s.node.Agent.Log(), "cannot start") })
-		s.intact(conversation)
-		second := s.claim()
-		s.must(s.api.Release(s.ctx, second))
+		s.Eventually(func(t *assert.CollectT) { assert.Contains(t, s.node.Agent.Log(), "cannot start") })
+		s.Intact(conversation)
+		second := s.Claim(1)
+		s.Must(s.Client.Release(s.Ctx, second.ID))
 
-		s.must(s.Engine.Signal(syscall.SIGCONT))
+		s.Must(s.Engine.Signal(syscall.SIGCONT))
 		s.awaitHealth(s.node, true, "")
-		s.rest(runner)
+		s.Rest(runner)
 		assert.NotContains(t, s.containers(t, "nereus.node"), late)
-		s.works(runner)
+		s.Works(runner)
 	})
 }

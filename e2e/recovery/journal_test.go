@@ -11,6 +11,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
 
@@ -19,16 +20,16 @@ func TestJournalsDiskIsFull(t *testing.T) {
 		var fill func() func()
 		s.whileAgentIsDown(func() {
 			token, err := os.ReadFile(filepath.Join(s.node.DriverDir, "token"))
-			s.must(err)
+			s.Must(err)
 			fill = s.mountSmallDisk(s.node.DriverDir)
-			s.must(os.WriteFile(filepath.Join(s.node.DriverDir, "token"), token, 0o600))
+			s.Must(os.WriteFile(filepath.Join(s.node.DriverDir, "token"), token, 0o600))
 		})
-		s.put(environment(2))
-		s.rest()
-		kept, released := s.claim(), s.claim()
-		s.rest(kept, released)
+		s.Put(1, scenes.Environment(2))
+		s.Rest()
+		kept, released := s.Claim(1), s.Claim(1)
+		s.Rest(kept, released)
 		refused := func() {
-			_, err := s.api.Claim(s.ctx, client.ClaimRequest{EnvironmentID: 1})
+			_, err := s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 1})
 			assert.GreaterOrEqual(t, client.StatusOf(err), 500)
 			assert.ErrorContains(t, err, "no space left on device")
 		}
@@ -36,44 +37,44 @@ func TestJournalsDiskIsFull(t *testing.T) {
 		free := fill()
 		refused()
 		s.awaitHealth(s.node, false, "no space left on device")
-		s.works(kept)
-		s.must(s.api.Release(s.ctx, released))
-		s.ends(released, verdict.Released)
+		s.Works(kept)
+		s.Must(s.Client.Release(s.Ctx, released.ID))
+		s.Ends(released, verdict.Released)
 
-		s.must(s.node.Agent.Stop(syscall.SIGTERM))
-		s.must(s.node.Agent.Launch())
-		s.works(kept)
+		s.Must(s.node.Agent.Stop(syscall.SIGTERM))
+		s.Must(s.node.Agent.Launch())
+		s.Works(kept)
 		refused()
 
 		free()
 		s.awaitHealth(s.node, true, "")
-		s.rest(kept, s.claim())
+		s.Rest(kept, s.Claim(1))
 	})
 }
 
 func TestJournalIsDamaged(t *testing.T) {
 	play(t, cluster.Options{}, func(s scene) {
-		s.put(environment(1))
-		runner := s.claim()
-		s.rest(runner)
-		idle := s.runners(t, client.Idle)[0].ID
+		s.Put(1, scenes.Environment(1))
+		runner := s.Claim(1)
+		s.Rest(runner)
+		idle := s.Runners(t, client.Idle)[0]
 		container := s.run("batch", onCue("exit 3"))
 		s.whileAgentIsDown(func() {
 			file, err := os.OpenFile(filepath.Join(s.node.DriverDir, "journal.db"), os.O_WRONLY, 0)
-			s.must(err)
+			s.Must(err)
 			_, err = file.Write(make([]byte, 4096))
-			s.must(err)
-			s.must(file.Close())
+			s.Must(err)
+			s.Must(file.Close())
 		})
 
 		s.awaitHealth(s.node, true, "the journal is damaged")
-		for _, id := range []string{runner, idle} {
-			assert.Contains(t, s.ends(id, verdict.Failed).Cause, "its claim cannot be proved")
+		for _, r := range []client.Runner{runner, idle} {
+			assert.Contains(t, s.Ends(r, verdict.Failed).Cause, "its claim cannot be proved")
 		}
 		require.Equal(t, container, s.awaitRunning("batch"), "a plain task has no claim to prove")
 		s.docker("cp", "/etc/passwd", container+":/cue")
 		assert.Equal(t, "failed 3", s.verdict("batch", verdict.Failed).String())
 		s.purge("batch")
-		s.rest(s.claim())
+		s.Rest(s.Claim(1))
 	})
 }

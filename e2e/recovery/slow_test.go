@@ -11,6 +11,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 )
 
 func TestHundredTasksThatRunOutOfMemoryAtOnce(t *testing.T) { testOutOfMemoryAtOnce(t, 100) }
@@ -24,11 +25,11 @@ func TestEngineFrozenForAMinute(t *testing.T) { testFrozenEngine(t, time.Minute)
 func TestRepairedNodeIsUsedAgain(t *testing.T) {
 	testNodeOnWhichEveryStartFails(t, func(s scene) {
 		s.awaitHealth(s.node, true, "")
-		spec := environment(12)
+		spec := scenes.Environment(12)
 		spec.Image = cluster.ImageBusybox
-		s.put(spec)
-		s.eventually(func(t *assert.CollectT) {
-			assert.True(t, slices.ContainsFunc(s.runners(t, client.Idle), func(r client.Runner) bool { return r.NodeID == s.node.ID }))
+		s.Put(1, spec)
+		s.Eventually(func(t *assert.CollectT) {
+			assert.True(t, slices.ContainsFunc(s.Runners(t, client.Idle), func(r client.Runner) bool { return r.NodeID == s.node.ID }))
 		})
 	})
 }

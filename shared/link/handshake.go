@@ -42,6 +42,8 @@ type Welcome struct {
 	Coordinator string `json:"coordinator"`
 	// Grace is how long the coordinator waits for an unlinked node, and so how long a client may wait for its program.
 	Grace time.Duration `json:"grace"`
+	// Resume, if set, asks for the endings that the coordinator has missed.
+	Resume *Resume `json:"resume,omitempty"`
 }
 
 type hello struct {
@@ -92,7 +94,7 @@ func greetCoordinator(conn *wire.Conn, secret string, self Identity) (Welcome, e
 	return wire.Expect[Welcome](conn)
 }
 
-func greetDriver(conn *wire.Conn, secret string, welcome Welcome) (Peer, error) {
+func greetDriver(conn *wire.Conn, secret string, welcome func(Peer) Welcome) (Peer, error) {
 	theirs, err := wire.Expect[hello](conn)
 	if err != nil {
 		return Peer{}, err
@@ -111,5 +113,6 @@ func greetDriver(conn *wire.Conn, secret string, welcome Welcome) (Peer, error) 
 	if !hmac.Equal(answer.MAC, sign(secret, "driver", theirs.Nonce, nonce)) {
 		return Peer{}, ErrSecret
 	}
-	return Peer{DriverID(answer.Token), answer.Release, min(Version, theirs.Version)}, conn.Send(welcome)
+	peer := Peer{DriverID(answer.Token), answer.Release, min(Version, theirs.Version)}
+	return peer, conn.Send(welcome(peer))
 }

@@ -10,13 +10,16 @@ import (
 // Report is one numbered fact from a driver; exactly one of the fields after Number is set.
 //
 // A link opens with a snapshot: Node, every Task that lives or is not settled, the most recent settled ones, and then
-// Synced. After that each change sends the whole new value, so a report may stand in for several.
+// Synced. What Resume asks for comes next. After that each change sends the whole new value, so a report may stand in
+// for several.
 type Report struct {
 	Number    uint64     `json:"number"` // rises by one, from 1 on each link
 	Node      *Node      `json:"node,omitempty"`
 	Task      *Task      `json:"task,omitempty"`
 	Synced    bool       `json:"synced,omitempty"`
-	Execution *Execution `json:"execution,omitempty"` // one that has just ended
+	Execution *Execution `json:"execution,omitempty"` // one that has ended
+	// Gap says that the driver has forgotten some of the endings that Resume asks for.
+	Gap bool `json:"gap,omitempty"`
 }
 
 // Node is a driver's account of its machine.
@@ -28,6 +31,11 @@ type Node struct {
 	Problem string `json:"problem,omitempty"`
 	// ClaimProblem is why the driver refuses claims.
 	ClaimProblem string `json:"claimProblem,omitempty"`
+	// Runtime is Docker's default runtime, which a runner gets unless its environment names one. GVisor says that it is
+	// gVisor, under whatever name, and RuntimeProblem why runners cannot start under it.
+	Runtime        string `json:"runtime,omitempty"`
+	GVisor         bool   `json:"gvisor,omitempty"`
+	RuntimeProblem string `json:"runtimeProblem,omitempty"`
 }
 
 // State is how far a task has come. It only advances.
@@ -46,7 +54,8 @@ const (
 type Task struct {
 	// ID is a runner's id, "<environment>-<uuid>", or for a plain task a uuid. The driver mints it at each start.
 	ID string `json:"id"`
-	// Revision rises with each change, also across the driver's restarts. Of two copies the higher one is newer.
+	// Revision rises with each change, also across the driver's restarts. Of two copies the higher one is newer. A
+	// driver takes all revisions from one counter, which follows its clock in microseconds.
 	Revision uint64 `json:"revision"`
 	State    State  `json:"state"`
 
@@ -119,6 +128,25 @@ type Execution struct {
 	// outlived its child.
 	Verdict *verdict.Verdict `json:"verdict,omitempty"`
 	Usage   wire.Usage       `json:"usage,omitzero"`
+	// Revision is given once, when it ends. A driver reports its executions in the order of their revisions.
+	Revision uint64 `json:"revision,omitempty"`
+}
+
+// AfterRunner returns the execution as it is once its runner has ended with that verdict, which may be nil. An
+// execution that had not ended is cut off as RunnerEnded. One that was cut off follows when the runner's verdict is
+// refined. One that ended by itself stays as it is.
+func (e Execution) AfterRunner(runner *verdict.Verdict) Execution {
+	if runner == nil {
+		return e
+	}
+	if own := e.Verdict; own != nil {
+		upToDate := own.RunnerReason == runner.Reason && len(own.Evidence) >= len(runner.Evidence)
+		if own.Reason != verdict.RunnerEnded || upToDate {
+			return e
+		}
+	}
+	e.Phase, e.Verdict = wire.Ended, new(runner.OfExecution())
+	return e
 }
 
 func (Report) Kind() wire.Kind    { return KindReport }

@@ -41,8 +41,14 @@ func Connect(conn net.Conn, secret string, self Identity) (*Session, Welcome, er
 	return session, welcome, err
 }
 
-// Admit is the coordinator's side of the handshake. It owns conn, also when it fails.
+// Admit is AdmitDriver with the same welcome for every driver.
 func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
+	return AdmitDriver(conn, secret, func(Peer) Welcome { return welcome })
+}
+
+// AdmitDriver is the coordinator's side of the handshake. It calls welcome once the driver has proved the secret. It
+// owns conn, also when it fails.
+func AdmitDriver(conn net.Conn, secret string, welcome func(Peer) Welcome) (*Session, Peer, error) {
 	mux, err := yamux.Server(&gatherer{Conn: conn}, muxConfig())
 	if err != nil {
 		_ = conn.Close()

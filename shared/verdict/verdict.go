@@ -14,7 +14,6 @@ type Reason string
 const (
 	Exited      Reason = "exited"
 	Signaled    Reason = "signaled"
-	TimedOut    Reason = "timed_out"
 	CPUExceeded Reason = "cpu_exceeded"
 	Cancelled   Reason = "cancelled"
 	RunnerEnded Reason = "runner_ended"
@@ -24,6 +23,7 @@ const (
 const (
 	OOMKilled   Reason = "oom_killed"
 	StartFailed Reason = "start_failed"
+	TimedOut    Reason = "timed_out"
 )
 
 // Reasons of runners and plain tasks.

@@ -11,7 +11,7 @@ import (
 // Relay serves the operation that follows a link.Route. The caller sends the error, if any, and closes the stream. r is
 // nil for a task that is not served as a runner.
 func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
-	frame, err := client.Receive()
+	frame, err := client.ReceiveRequest()
 	if err != nil {
 		return err
 	}
@@ -46,11 +46,7 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 }
 
 func serve[M wire.Message](r *Runner, client *wire.Conn, frame wire.Frame, operation func(*wire.Conn, M) error) error {
-	request, err := wire.Decode[M](frame)
-	if err != nil {
-		return wire.Failf(wire.Invalid, "%v", err)
-	}
-	return r.blame(operation(client, request))
+	return wire.Handle(frame, func(request M) error { return r.blame(operation(client, request)) })
 }
 
 func answerEnded(entry *roster.Entry, client *wire.Conn, frame wire.Frame) error {

@@ -46,11 +46,11 @@ func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Fra
 	case link.KindSettle:
 		return change(stream, frame, c.settle)
 	case link.KindDescribe:
-		return handle(frame, func(request link.Describe) error { return c.describe(stream, request) })
+		return wire.Handle(frame, func(request link.Describe) error { return c.describe(stream, request) })
 	case link.KindRoute:
-		return handle(frame, func(request link.Route) error { return c.route(stream, request) })
+		return wire.Handle(frame, func(request link.Route) error { return c.route(stream, request) })
 	case link.KindRefreshImage:
-		return handle(frame, func(request link.RefreshImage) error {
+		return wire.Handle(frame, func(request link.RefreshImage) error {
 			if err := c.node.RefreshImage(ctx, request); err != nil {
 				return err
 			}
@@ -61,17 +61,9 @@ func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Fra
 	}
 }
 
-func handle[M wire.Message](frame wire.Frame, operation func(M) error) error {
-	request, err := wire.Decode[M](frame)
-	if err != nil {
-		return wire.Failf(wire.Invalid, "%v", err)
-	}
-	return operation(request)
-}
-
 // change serves an operation whose answer is a Task.
 func change[M wire.Message](stream *wire.Conn, frame wire.Frame, operation func(M) (link.Task, error)) error {
-	return handle(frame, func(request M) error {
+	return wire.Handle(frame, func(request M) error {
 		task, err := operation(request)
 		if err != nil {
 			return err

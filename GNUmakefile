@@ -5,6 +5,9 @@ LINTER_VERSION := 2.12.2
 BUF_VERSION := 1.66.0
 NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
 SOAK ?= 15m
+# The latest release, whose stored data and clients must keep working.
+RELEASE := 8899149
+APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 
 PREFIX ?= /usr/local
 PLUGIN_DIR ?= $(PREFIX)/lib/nomad/plugins
@@ -109,6 +112,23 @@ dist: go
 # Installs from an archive and from a clone, and upgrades the driver under running runners.
 test-install: test-packages build
 	$(E2E) -timeout 40m -tags slow ./e2e/cli -run '^TestInstall'
+
+# Starts the release, upgrades it to this checkout, and compares the interfaces of the two.
+.PHONY: test-upgrade release
+test-upgrade: test-packages build release
+	$(E2E) -timeout 20m -tags slow ./e2e/upgrade
+
+# The release's source and programs, in .cache/release. Its version differs from any checkout's, so that a test can tell which one runs.
+release: .cache/release-$(RELEASE)/bin/nereus .cache/apidiff
+	ln -sfn release-$(RELEASE) .cache/release
+
+.cache/release-$(RELEASE)/bin/nereus: | go
+	mkdir -p .cache/release-$(RELEASE)
+	git archive $(RELEASE) | tar -x -C .cache/release-$(RELEASE)
+	$(MAKE) -C .cache/release-$(RELEASE) build VERSION=0.0.0-release COMMIT=$(RELEASE)
+
+.cache/apidiff: | go
+	GOBIN=$(CURDIR)/.cache go install $(APIDIFF)
 
 # ROWS=true,echo selects rows.
 bench: cluster-packages build

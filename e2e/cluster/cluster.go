@@ -42,6 +42,7 @@ func Start(options Options) (*Cluster, error) {
 		return nil, errors.New("a cluster starts only in a sandbox: call cluster.Main from TestMain")
 	}
 	options.Servers, options.Nodes = cmp.Or(options.Servers, 1), cmp.Or(options.Nodes, 1)
+	options.Programs = cmp.Or(options.Programs, Binary(""))
 	c := &Cluster{Dir: sandbox.Dir(), options: options}
 	if err := os.Mkdir(c.path("plugins"), 0o755); err != nil {
 		return nil, fmt.Errorf("a sandbox holds one cluster, so use cluster.Run for another: %w", err)

@@ -45,11 +45,16 @@ func (c *Cluster) configureCoordinator() error {
 	co.Env = append(co.Env, c.options.CoordinatorEnv...)
 	c.Coordinator = co
 
-	program := Binary("nereus")
+	program := filepath.Join(c.options.Programs, "nereus")
 	if c.options.Crashpoints {
 		program = filepath.Join(Root(), ".cache", "nereus-crashpoints")
 	}
-	return install.Run("install", program, c.path("nereus"))
+	return co.Install(program)
+}
+
+// Install replaces the coordinator's file. The next start runs the new one.
+func (co *Coordinator) Install(program string) error {
+	return install.Run("install", program, co.Args[0])
 }
 
 func (co *Coordinator) ready() error {

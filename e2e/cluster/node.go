@@ -138,8 +138,11 @@ func (c *Cluster) configureDrivers(n *Node) (drivers []string, config string, er
 	}
 	config += fmt.Sprintf(pluginConfig, c.DockerHost, n.DriverDir, link, c.options.PluginConfig)
 	// Each node has its own copy: that outlasts a rebuild, and tells the nodes' drivers apart.
-	return append(drivers, "nereus"), config, install.Run("install", "-D", Binary(driverFile), n.program)
+	return append(drivers, "nereus"), config, n.Install(filepath.Join(c.options.Programs, driverFile))
 }
+
+// Install replaces the driver's file. The agent's next start runs the new one.
+func (n *Node) Install(driver string) error { return install.Run("install", "-D", driver, n.program) }
 
 func (c *Cluster) nodeReady(n *Node, local *nomad.Client, drivers []string) error {
 	if health, err := local.Agent().Health(); err != nil || health.Client == nil || !health.Client.Ok {

@@ -17,6 +17,8 @@ type Options struct {
 	Servers int // 1 if zero
 	Nodes   int // Nomad clients, which share one engine; 1 if zero
 
+	Programs string // the folder of the coordinator and driver to start with; what `make build` wrote if empty
+
 	NoCoordinator  bool     // the driver then has no coordinator block
 	Token          string   // of the coordinator's API
 	CoordinatorEnv []string // NAME=value, over the defaults

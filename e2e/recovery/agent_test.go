@@ -14,7 +14,6 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
-	"nereus/e2e/internal/install"
 	"nereus/e2e/internal/scenes"
 	"nereus/shared/verdict"
 )
@@ -49,7 +48,7 @@ func TestProgramsOutliveAgentAndDriver(t *testing.T) {
 			old := s.driverPID()
 			s.Must(s.node.Agent.Stop(syscall.SIGKILL))
 			s.Works(runner)
-			s.Must(install.Run("install", standIn("next-driver"), filepath.Join(s.Dir, "plugins", s.node.Name, "nomad-driver-nereus")))
+			s.Must(s.node.Install(standIn("next-driver")))
 			s.Must(s.node.Agent.Start())
 			s.Must(syscall.Kill(old, 0))
 			s.awaitVersion(false)

@@ -1,0 +1,98 @@
+//go:build slow
+
+// Package upgrade_test starts the latest release, upgrades it to this checkout, and checks that nothing is lost.
+package upgrade_test
+
+import (
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
+	"nereus/shared/verdict"
+	"nereus/shared/version"
+)
+
+func TestMain(m *testing.M) { cluster.Main(m, "release") }
+
+// released is the path of a file in the release's tree, which `make release` unpacks and builds.
+func released(path string) string { return filepath.Join(cluster.Root(), ".cache", "release", path) }
+
+type stage struct {
+	name    string
+	upgrade func(scenes.Scene)
+}
+
+func TestUpgrade(t *testing.T) {
+	coordinator := stage{"the coordinator", upgradeCoordinator}
+	firstDriver := stage{"one driver", func(s scenes.Scene) { upgradeDriver(s, s.Nodes[0]) }}
+	secondDriver := stage{"the other driver", func(s scenes.Scene) { upgradeDriver(s, s.Nodes[1]) }}
+	for name, stages := range map[string][]stage{
+		"coordinator first": {coordinator, firstDriver, secondDriver},
+		"drivers first":     {firstDriver, secondDriver, coordinator},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenes.Play(t, cluster.Options{Nodes: 3, Cuttable: true, Programs: released("bin")}, func(s scenes.Scene) {
+				before := populate(s)
+				for _, stage := range stages {
+					s.Then(stage.name, func(s scenes.Scene) {
+						stage.upgrade(s)
+						before.isWhole(s)
+						servesNewWork(s, before)
+						releasedCommandLineWorks(s, before)
+					})
+				}
+				s.Then("what was running ends well", before.finishes)
+				s.Then("the lost node returns with the new driver", func(s scenes.Scene) {
+					s.Nodes[2].Link.Heal()
+					upgradeDriver(s, s.Nodes[2])
+					s.Rest(before.claimed...)
+					s.Ends(before.lost, verdict.NodeLost)
+				})
+			})
+		})
+	}
+}
+
+func upgradeCoordinator(s scenes.Scene) {
+	s.Must(s.Coordinator.Install(cluster.Binary("nereus")))
+	s.Must(s.Coordinator.Restart(syscall.SIGTERM))
+	s.Eventually(func(t *assert.CollectT) {
+		status, err := s.Client.Status(s.Ctx)
+		require.NoError(t, err)
+		require.Equal(t, version.Number, status.Version)
+	})
+	awaitLinks(s)
+}
+
+func upgradeDriver(s scenes.Scene, node *cluster.Node) {
+	s.Must(node.Install(cluster.Binary("nomad-driver-nereus")))
+	s.Must(node.Agent.Restart(syscall.SIGTERM))
+	s.Eventually(func(t *assert.CollectT) { require.Equal(t, version.Number, linkedDrivers(s, t)[node.Name]) })
+}
+
+// awaitLinks waits for the two nodes that are never lost.
+func awaitLinks(s scenes.Scene) {
+	s.Eventually(func(t *assert.CollectT) {
+		linked := linkedDrivers(s, t)
+		require.Contains(t, linked, s.Nodes[0].Name)
+		require.Contains(t, linked, s.Nodes[1].Name)
+	})
+}
+
+// linkedDrivers returns their versions by the node's name.
+func linkedDrivers(s scenes.Scene, t require.TestingT) map[string]string {
+	status, err := s.Client.Status(s.Ctx)
+	require.NoError(t, err)
+	versions := map[string]string{}
+	for _, node := range status.Nodes {
+		if node.Linked {
+			versions[node.Name] = node.DriverVersion
+		}
+	}
+	return versions
+}

@@ -41,7 +41,7 @@ func (c *Coordinator) Claim(ctx context.Context, request fleet.Claim, deliver fu
 func (c *Coordinator) obtain(ctx context.Context, request fleet.Claim) (link.Task, error) {
 	if request.Key != "" {
 		var first *link.Task
-		err := c.await(ctx, c.patience(), func(f *fleet.Fleet) (err error) {
+		err := c.await(ctx, c.Patience(), func(f *fleet.Fleet) (err error) {
 			first, err = f.Reclaim(request)
 			return err
 		})

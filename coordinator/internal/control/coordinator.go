@@ -61,11 +61,15 @@ type Coordinator struct {
 	alarm   *time.Timer
 	alarmAt time.Time
 	links   map[string]*linkserver.Link // by driver id
-	claims  map[string]chan fleet.Answer
-	keys    map[string]chan struct{} // idempotency keys of claims under way
+	// linksMade counts the links since the start.
+	linksMade int
+	claims    map[string]chan fleet.Answer
+	keys      map[string]chan struct{} // idempotency keys of claims under way
 	// staleImages holds, by driver id, the images that were put while that driver was unlinked.
 	staleImages map[string][]string
-	nomad       NomadStatus
+	// unknownRunners holds ids that every linked driver has denied knowing.
+	unknownRunners map[string]bool
+	nomad          NomadStatus
 	// news is closed and replaced when something happens that a waiting request may need.
 	news chan struct{}
 }
@@ -76,7 +80,7 @@ func New(options Options) *Coordinator {
 		options: options, log: options.Log, instance: strings.ToLower(rand.Text()[:12]), started: time.Now(),
 		relist: make(chan struct{}, 1), firstList: make(chan struct{}), news: make(chan struct{}),
 		links: map[string]*linkserver.Link{}, claims: map[string]chan fleet.Answer{},
-		keys: map[string]chan struct{}{}, staleImages: map[string][]string{},
+		keys: map[string]chan struct{}{}, staleImages: map[string][]string{}, unknownRunners: map[string]bool{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.feed = newFeed(c.instance)
@@ -101,6 +105,7 @@ func (c *Coordinator) Events() *Feed { return c.feed }
 func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
 	c.workers.Go(c.watchEvents)
 	c.workers.Go(c.keepListing)
+	c.workers.Go(c.warnWithoutLinks)
 	server := linkserver.Server{
 		Secret: c.options.LinkSecret, Log: c.log.Named("link"),
 		Welcome: link.Welcome{Coordinator: c.instance, Grace: c.options.NodeGrace},

@@ -41,14 +41,10 @@ func (c *Coordinator) Environment(ctx context.Context, id int, fetch bool) (pool
 	return pool, err
 }
 
-func (c *Coordinator) onceListed(ctx context.Context, look func(*fleet.Fleet)) error {
-	return c.await(ctx, firstListPatience, func(f *fleet.Fleet) error {
-		if !f.HasListed() {
-			return fmt.Errorf("%w: the environments have not been read yet: %s", fleet.ErrNomadUnreachable, c.nomad.Problem)
-		}
-		look(f)
-		return nil
-	})
+// Statistics returns every environment, or an error while their counts may be too low.
+func (c *Coordinator) Statistics(ctx context.Context) (pools []fleet.Pool, err error) {
+	err = c.onceComplete(ctx, func(f *fleet.Fleet) { pools = f.Pools() })
+	return pools, err
 }
 
 func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Definition, error) {
@@ -60,14 +56,29 @@ func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Defini
 	return definition, err
 }
 
-// PutEnvironment stores an environment, which the caller has validated. Idle runners that no longer match are replaced;
-// claimed ones are left alone.
+// PutEnvironment is ChangeEnvironment, whatever is stored.
 func (c *Coordinator) PutEnvironment(ctx context.Context, env fleet.Environment) (created bool, err error) {
+	return c.ChangeEnvironment(ctx, env.ID, func(*fleet.Environment) (fleet.Environment, error) { return env, nil })
+}
+
+// ChangeEnvironment stores what change makes of the stored environment, which is nil for a new one. No other change
+// comes in between. Idle runners that no longer match are replaced; claimed ones are left alone.
+func (c *Coordinator) ChangeEnvironment(
+	ctx context.Context, id int, change func(stored *fleet.Environment) (fleet.Environment, error),
+) (created bool, err error) {
 	cluster, err := c.options.Nomad.Cluster(ctx)
 	if err != nil {
 		return false, err
 	}
-	old, err := c.define(ctx, cluster, env.ID, func(*fleet.Definition) *fleet.Environment { return &env })
+	var env fleet.Environment
+	old, err := c.define(ctx, cluster, id, func(old *fleet.Definition) (_ *fleet.Environment, err error) {
+		var stored *fleet.Environment
+		if old != nil {
+			stored = new(old.Environment)
+		}
+		env, err = change(stored)
+		return &env, err
+	})
 	if err != nil {
 		return false, err
 	}
@@ -77,12 +88,15 @@ func (c *Coordinator) PutEnvironment(ctx context.Context, env fleet.Environment)
 
 // define stores what choose makes of an environment's present definition, unless that is nil, and returns the old one.
 func (c *Coordinator) define(
-	ctx context.Context, cluster nomad.Cluster, id int, choose func(old *fleet.Definition) *fleet.Environment,
+	ctx context.Context, cluster nomad.Cluster, id int, choose func(old *fleet.Definition) (*fleet.Environment, error),
 ) (*fleet.Definition, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	old, err := c.readDefinition(ctx, id)
-	env := choose(old)
+	if err != nil {
+		return nil, err
+	}
+	env, err := choose(old)
 	if err != nil || env == nil {
 		return old, err
 	}
@@ -106,15 +120,17 @@ func (c *Coordinator) updateDefinitions(ctx context.Context) {
 	}
 	var pools []fleet.Pool
 	c.read(func(f *fleet.Fleet) { pools, c.nomad.Oversubscription = f.Pools(), cluster.Oversubscription })
-	outdated := func(stored *fleet.Definition) *fleet.Environment {
-		if stored == nil || stored.Halted != "" || cluster.Current(*stored) {
-			return nil
-		}
-		return &stored.Environment
+	outdated := func(stored *fleet.Definition) bool {
+		return stored != nil && stored.Halted == "" && !cluster.Current(*stored)
 	}
 	for _, pool := range pools {
-		if outdated(&pool.Definition) != nil {
-			_, err := c.define(ctx, cluster, pool.ID, outdated)
+		if outdated(&pool.Definition) {
+			_, err := c.define(ctx, cluster, pool.ID, func(stored *fleet.Definition) (*fleet.Environment, error) {
+				if !outdated(stored) {
+					return nil, nil
+				}
+				return &stored.Environment, nil
+			})
 			c.noteFailure("update", fleet.JobID(pool.ID), err)
 		}
 	}

@@ -14,6 +14,8 @@ func (c *Coordinator) linked(l *linkserver.Link, node link.Node, snapshot []link
 	c.update(func(f *fleet.Fleet) {
 		old, c.links[l.DriverID] = c.links[l.DriverID], l
 		f.Linked(l.Peer, node, snapshot)
+		c.linksMade++
+		clear(c.unknownRunners)
 		c.spreadNews()
 		for _, image := range c.staleImages[l.DriverID] {
 			c.refreshImage(l, image)

@@ -1,13 +1,18 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"nereus/coordinator/internal/fleet"
@@ -16,8 +21,13 @@ import (
 	"nereus/shared/verdict"
 )
 
-// describeTimeout bounds how long one slow node holds up a question to all of them.
-const describeTimeout = 3 * time.Second
+const (
+	// describeTimeout bounds how long one slow node holds up a question to all of them.
+	describeTimeout = 3 * time.Second
+	// maxUnknownRunners bounds the ids that are remembered as unknown, so that a client's retries reach no node.
+	maxUnknownRunners = 4096
+	maxRunnerID       = 64
+)
 
 // Record is a runner or plain task with its executions. Those are missing unless Linked is set.
 type Record struct {
@@ -32,42 +42,68 @@ func (c *Coordinator) Runners(keep func(fleet.Runner) bool) (runners []fleet.Run
 	return runners
 }
 
+// ListRunners is Runners, or an error while live runners may be missing.
+func (c *Coordinator) ListRunners(ctx context.Context, keep func(fleet.Runner) bool) (runners []fleet.Runner, err error) {
+	err = c.onceComplete(ctx, func(f *fleet.Fleet) { runners = f.Tasks(keep) })
+	return runners, err
+}
+
 // Runner returns a runner in any state, also long after its end, or a *GoneError if no node remembers it.
 func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
-	err := c.await(ctx, c.patience(), func(f *fleet.Fleet) error {
+	err := c.await(ctx, c.Patience(), func(f *fleet.Fleet) error {
 		if _, known := f.Task(id); known {
 			return nil
 		}
 		return f.Uncertainty()
 	})
-	if record, found := c.find(ctx, id, true); found && record.Runner.Runner {
+	record, found, searchErr := c.find(ctx, id, true)
+	if found && record.Runner.Runner {
 		return record, nil
 	}
-	if err == nil {
-		err = &GoneError{RunnerID: id}
-	}
-	return Record{}, err
+	return Record{}, cmp.Or[error](err, searchErr, &GoneError{RunnerID: id})
 }
 
-// find asks a task's own driver, or every driver for one that has left the coordinator's memory.
-func (c *Coordinator) find(ctx context.Context, id string, executions bool) (Record, bool) {
+// find asks a task's own driver, or every driver for a runner that has left the coordinator's memory. If it finds
+// nothing, the error says whether a driver failed to answer.
+func (c *Coordinator) find(ctx context.Context, id string, executions bool) (record Record, found bool, err error) {
 	var held fleet.Runner
 	var known bool
 	var drivers []*linkserver.Link
+	var linksMade int
 	c.read(func(f *fleet.Fleet) {
+		linksMade = c.linksMade
 		if held, known = f.Task(id); held.Linked {
 			drivers = append(drivers, c.links[held.DriverID])
+		} else if !known && isRunnerID(id) && !c.unknownRunners[id] {
+			drivers = slices.Collect(maps.Values(c.links))
 		}
 	})
-	if !known {
-		drivers = c.allLinks()
-	}
-	records, _ := c.describe(ctx, drivers, link.Describe{ID: id, Executions: executions})
+	records, err := c.describe(ctx, drivers, link.Describe{ID: id, Executions: executions})
 	if i := slices.IndexFunc(records, func(r Record) bool { return r.ID == id }); i >= 0 {
-		return records[i], true
+		return records[i], true, nil
 	}
-	held.Linked = false
-	return Record{Runner: held}, known
+	if known {
+		held.Linked = false
+		return Record{Runner: held}, true, nil
+	}
+	if err == nil && len(drivers) > 0 {
+		c.read(func(*fleet.Fleet) {
+			if len(c.unknownRunners) >= maxUnknownRunners {
+				clear(c.unknownRunners)
+			}
+			if c.linksMade == linksMade { // or a driver has linked that was not asked
+				c.unknownRunners[id] = true
+			}
+		})
+	}
+	return Record{}, false, err
+}
+
+// isRunnerID reports whether an id has the form in which drivers mint them.
+func isRunnerID(id string) bool {
+	environment, rest, _ := strings.Cut(id, "-")
+	_, err := strconv.ParseUint(environment, 10, 31)
+	return err == nil && len(id) <= maxRunnerID && uuid.Validate(rest) == nil
 }
 
 // Describe returns the tasks whose own id, allocation id or job id is id, or that ran the execution with that id, oldest

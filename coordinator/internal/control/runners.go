@@ -21,8 +21,8 @@ const (
 	brokenLinkPause = 20 * time.Millisecond
 )
 
-// patience is how long a request waits for a node that is not linked.
-func (c *Coordinator) patience() time.Duration {
+// Patience is how long a request waits for a node that is not linked.
+func (c *Coordinator) Patience() time.Duration {
 	return min(max(c.options.ClaimWait, minPatience), 3*minPatience)
 }
 
@@ -58,13 +58,13 @@ func (c *Coordinator) locate(ctx context.Context, id string, patience time.Durat
 
 // Open returns a connection for one operation in a claimed runner. It waits briefly for a node that is not linked.
 func (c *Coordinator) Open(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, c.patience(), false)
+	return c.route(ctx, runnerID, c.Patience(), false)
 }
 
 // Resume is Open for a program that has started: it waits through the node's grace, and reaches the driver's record of
 // the program even if the runner has ended.
 func (c *Coordinator) Resume(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, c.options.NodeGrace+c.patience(), true)
+	return c.route(ctx, runnerID, c.options.NodeGrace+c.Patience(), true)
 }
 
 func (c *Coordinator) route(ctx context.Context, runnerID string, patience time.Duration, evenEnded bool) (*wire.Conn, error) {
@@ -85,7 +85,7 @@ func (c *Coordinator) route(ctx context.Context, runnerID string, patience time.
 
 // WhyGone explains a driver's answer Gone. It returns a *GoneError.
 func (c *Coordinator) WhyGone(ctx context.Context, runnerID string) error {
-	record, _ := c.find(ctx, runnerID, false)
+	record, _, _ := c.find(ctx, runnerID, false)
 	return &GoneError{runnerID, record.Verdict}
 }
 
@@ -117,8 +117,8 @@ func ownVerdict(reason verdict.Reason, fact string) verdict.Verdict {
 
 // operate sends an operation on a claimed runner to its driver, again if the link breaks.
 func (c *Coordinator) operate(ctx context.Context, runnerID string, request wire.Message) (link.Task, error) {
-	for deadline := time.Now().Add(c.patience()); ; {
-		driver, err := c.locate(ctx, runnerID, c.patience(), false)
+	for deadline := time.Now().Add(c.Patience()); ; {
+		driver, err := c.locate(ctx, runnerID, c.Patience(), false)
 		if err != nil {
 			return link.Task{}, err
 		}

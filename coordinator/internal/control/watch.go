@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -29,14 +30,22 @@ type NomadStatus struct {
 type Status struct {
 	// Ready says that the environments have been read.
 	Ready bool
-	Nomad NomadStatus
-	Pools []fleet.Pool
-	Nodes []fleet.Node
+	// Incomplete is why counts may be too low. LinkProblem says that no driver has linked since the start, although
+	// Nomad sees some as healthy.
+	Incomplete, LinkProblem string
+	Nomad                   NomadStatus
+	Pools                   []fleet.Pool
+	Nodes                   []fleet.Node
 }
 
 // Status returns the present view, without asking anyone.
 func (c *Coordinator) Status() (status Status) {
-	c.read(func(f *fleet.Fleet) { status = Status{f.HasListed(), c.nomad, f.Pools(), f.Nodes()} })
+	c.read(func(f *fleet.Fleet) {
+		status = Status{Ready: f.HasListed(), LinkProblem: f.LinkProblem(), Nomad: c.nomad, Pools: f.Pools(), Nodes: f.Nodes()}
+		if err := f.Incomplete(); err != nil {
+			status.Incomplete = err.Error()
+		}
+	})
 	return status
 }
 
@@ -130,6 +139,7 @@ func (c *Coordinator) list(ctx context.Context) error {
 		}
 		c.nomad.Problem, c.nomad.LastList = "", at
 		f.Listed(began, listing)
+		maps.DeleteFunc(c.staleImages, func(driverID string, _ []string) bool { return !f.HasDriver(driverID) })
 		c.spreadNews()
 	})
 	return err

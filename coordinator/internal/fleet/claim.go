@@ -126,7 +126,7 @@ func (f *Fleet) shortage(p *pool, c *claim) error {
 		return fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
 	}
 	err := fmt.Errorf("%w in environment %d after %s", ErrOverload, p.id, f.now.Sub(c.arrived).Round(100*time.Millisecond))
-	if problem := cmp.Or(c.refusal, p.problem()); problem != "" {
+	if problem := cmp.Or(c.refusal, f.problem(p)); problem != "" {
 		err = fmt.Errorf("%w: %s", err, problem)
 	}
 	return err
@@ -168,9 +168,6 @@ func (f *Fleet) granted(request link.Claim, t *task, answer link.Task, err error
 	}
 	if failure, ok := errors.AsType[wire.Failure](err); ok {
 		c.refusal = "a driver refused the claim: " + failure.Message
-	}
-	if err == nil && t != nil && t.State == link.Idle {
-		t.notBefore = f.now.Add(retryDelay) // a refusal without a cause must not spin
 	}
 	c.element = p.waiting.PushFront(c)
 	f.agenda.add(p)
@@ -226,7 +223,7 @@ func (f *Fleet) Reclaim(request Claim) (*link.Task, error) {
 	case t == nil && !f.listed:
 		return nil, fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
 	case t == nil && p != nil && p.hidden > 0:
-		return nil, fmt.Errorf("%w, and may hold the runner of this idempotency key", ErrNodeUnreachable)
+		return nil, f.withLinkProblem(fmt.Errorf("%w, and may hold the runner of this idempotency key", ErrNodeUnreachable))
 	case t == nil:
 		return nil, nil
 	case t.Lease.Digest != request.Digest:

@@ -20,7 +20,10 @@ type driver struct {
 	since  time.Time
 	// expired says that it has been unlinked for longer than the grace.
 	expired bool
-	tasks   map[string]*task
+	// gracePutOff is set while awaitsFirstLink holds, and graceResumed is when that last changed.
+	gracePutOff  bool
+	graceResumed time.Time
+	tasks        map[string]*task
 }
 
 func (f *Fleet) driver(id string) *driver {
@@ -36,6 +39,13 @@ func (f *Fleet) driver(id string) *driver {
 // Linked takes the snapshot that opens a link.
 func (f *Fleet) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
 	d := f.driver(peer.DriverID)
+	if !f.anyLinked {
+		f.anyLinked = true
+		for _, id := range slices.Sorted(maps.Keys(f.drivers)) {
+			f.agenda.add(f.drivers[id])
+		}
+	}
+	f.linkedDrivers += count(!d.linked)
 	d.peer, d.report, d.linked, d.expired, d.since = peer, report, true, false, f.now
 	missing := maps.Clone(d.tasks)
 	for _, t := range snapshot {
@@ -56,6 +66,7 @@ func (f *Fleet) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
 // Unlinked takes the end of a link.
 func (f *Fleet) Unlinked(driverID string) {
 	d := f.driver(driverID)
+	f.linkedDrivers -= count(d.linked)
 	d.linked, d.since = false, f.now
 	f.reviewDriver(d)
 }
@@ -79,7 +90,8 @@ func (f *Fleet) reviewDriver(d *driver) {
 }
 
 func (d *driver) review(f *Fleet) {
-	if !d.linked && !d.expired && f.due(d, d.since.Add(f.settings.NodeGrace)) {
+	f.reviewGrace(d)
+	if !d.linked && !d.expired && f.due(d, f.graceEnd(d)) {
 		d.expired = true
 		f.reviewDriver(d)
 	}
@@ -92,3 +104,20 @@ func (f *Fleet) driverOf(nodeID string) *driver {
 	}
 	return nil
 }
+
+// forgetDrivers drops the drivers that are past their grace, once neither a task nor a node refers to them.
+func (f *Fleet) forgetDrivers() {
+	for _, id := range slices.Sorted(maps.Keys(f.drivers)) {
+		switch d := f.drivers[id]; {
+		case f.driverOf(d.nodeID) == d:
+		case d.gracePutOff:
+			f.agenda.add(d)
+		case d.expired && len(d.tasks) == 0:
+			f.agenda.remove(d)
+			delete(f.drivers, id)
+		}
+	}
+}
+
+// HasDriver reports whether the fleet remembers a driver.
+func (f *Fleet) HasDriver(driverID string) bool { return f.drivers[driverID] != nil }

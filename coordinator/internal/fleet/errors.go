@@ -15,3 +15,6 @@ var (
 	// ErrKeyReused says that an idempotency key came with another request than the first time.
 	ErrKeyReused = errors.New("the idempotency key was used for a different request")
 )
+
+// errNoEffect is the outcome of an action that was answered without an error, and left things as they were.
+var errNoEffect = errors.New("the answer shows no effect")

@@ -7,6 +7,7 @@ package fleet
 
 import (
 	"container/list"
+	"errors"
 	"time"
 
 	"nereus/coordinator/internal/cause"
@@ -64,6 +65,11 @@ type Fleet struct {
 	tickets     tickets
 	// awaySlots counts slots on unlinked nodes that are within their grace.
 	awaySlots int
+	// uncountedSlots counts those of them whose node has not linked since the start.
+	uncountedSlots int
+	// anyLinked says that some driver has linked since the start.
+	anyLinked                    bool
+	linkedDrivers, putOffDrivers int
 	// starving holds the pools whose claims wait for room in the cluster.
 	starving map[int]bool
 
@@ -114,6 +120,7 @@ func (f *Fleet) due(s subject, at time.Time) bool {
 type effort struct {
 	busy      bool
 	notBefore time.Time
+	refusals  int // in a row
 }
 
 func (f *Fleet) attempt(s subject, e *effort, action Action) {
@@ -123,13 +130,23 @@ func (f *Fleet) attempt(s subject, e *effort, action Action) {
 	}
 }
 
+// finish takes an action's outcome. An outage may end at any moment, while a refusal is likely to be repeated.
 func (f *Fleet) finish(s subject, e *effort, err error) {
 	e.busy = false
-	if err != nil {
+	switch {
+	case err == nil:
+		e.refusals = 0
+	case errors.Is(err, ErrNomadRefused), errors.Is(err, errNoEffect):
+		e.notBefore = f.now.Add(backOff(e.refusals))
+		e.refusals++
+	default:
 		e.notBefore = f.now.Add(retryDelay)
 	}
 	f.agenda.add(s)
 }
+
+// backOff returns the pause after a failure that has so many others before it.
+func backOff(earlier int) time.Duration { return min(retryDelay<<min(earlier, 8), maxBackOff) }
 
 type node struct {
 	cause.Node

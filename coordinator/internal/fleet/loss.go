@@ -22,7 +22,7 @@ type loss struct {
 
 func (f *Fleet) lossVerdict(d *driver) verdict.Verdict {
 	fact := fmt.Sprintf("the node's driver has not been linked since %s, longer than the grace of %s",
-		d.since.UTC().Format("2006-01-02 15:04:05 MST"), f.settings.NodeGrace)
+		formatTime(d.since), f.settings.NodeGrace)
 	return verdict.New(verdict.NodeLost, verdict.FromCoordinator, f.now, fact)
 }
 

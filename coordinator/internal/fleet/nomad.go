@@ -107,6 +107,7 @@ func (f *Fleet) noteAbsent(read news) {
 		}
 	}
 	maps.DeleteFunc(f.nodes, func(id string, n *node) bool { return n.learnt < read.at && len(f.slotsByNode[id]) == 0 })
+	f.forgetDrivers()
 }
 
 // JobChanged takes an event about a slot.
@@ -251,7 +252,9 @@ func (f *Fleet) takeNode(n news, update cause.Node) {
 		}
 		known.Node, known.driverID = update, cmp.Or(update.DriverID(), known.driverID)
 		if known.driverID != "" {
-			f.driver(known.driverID).nodeID = update.ID
+			d := f.driver(known.driverID)
+			d.nodeID = update.ID
+			f.agenda.add(d)
 		}
 		f.reviewNode(update.ID)
 	}

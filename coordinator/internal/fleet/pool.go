@@ -3,18 +3,22 @@ package fleet
 import (
 	"container/list"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 )
 
 const (
-	// maxBackOff is the longest pause between the starts of a pool whose runners keep failing.
+	// maxBackOff is the longest pause between starts that keep failing, and between actions that keep being refused.
 	maxBackOff    = time.Minute
 	troubleMemory = 30 * time.Second
 	// refillDelay lets a short run finish before its replacement's start competes for the CPU. It is a tenth of that
 	// start, and does not apply to a pool's last runner.
 	refillDelay = 25 * time.Millisecond
+	// startsPerNode is how many starts for waiting claims keep a node busy. Starts share its CPU, so with more of them
+	// each would finish later, and many after their claims have given up.
+	startsPerNode = 8
 )
 
 type pool struct {
@@ -28,6 +32,8 @@ type pool struct {
 	slots   map[string]*slot
 	members [phases]list.List // of *slot, oldest first
 	hidden  int
+	// uncounted is how many slots are on nodes that have not linked since the start.
+	uncounted int
 
 	// dispatching holds the tickets of dispatches whose slot has not been seen. Those in unanswered failed, perhaps
 	// after Nomad applied them, and are used again so that no second slot comes of it.
@@ -37,6 +43,8 @@ type pool struct {
 	waiting list.List // of *claim, in order of arrival
 	// lastServed is when a claim last got a runner.
 	lastServed time.Time
+	// startTook is how long the latest start took that finished while claims waited, and 0 once none waits.
+	startTook time.Duration
 	// refillAt is when to replace the runners claimed since the last dispatch, and zero if there are none.
 	refillAt time.Time
 	boost    boost
@@ -71,7 +79,7 @@ func (t *trouble) noteFailure(now time.Time, failure string, nodeFault bool) {
 		t.notBefore = now.Add(retryDelay)
 		return
 	}
-	t.notBefore = now.Add(min(retryDelay<<min(t.failures, 8), maxBackOff))
+	t.notBefore = now.Add(backOff(t.failures))
 	t.failures++
 }
 
@@ -105,7 +113,9 @@ func (p *pool) review(f *Fleet) {
 	if p.doubted > p.learnt && f.listed && !p.reading.busy {
 		f.attempt(p, &p.reading, ReadEnvironment{p.id, f.Mark()})
 	}
-	f.serveClaims(p)
+	if f.serveClaims(p); p.waiting.Len() == 0 {
+		p.startTook = 0
+	}
 	f.setStarving(p, p.waiting.Len() > 0 && p.trouble.unplaced != "")
 	if !f.listed || p.definition == nil || p.definition.Halted != "" {
 		return
@@ -153,7 +163,7 @@ func (f *Fleet) forgetTrouble(p *pool, facts poolFacts) {
 
 func (f *Fleet) poolFacts(p *pool) poolFacts {
 	facts := poolFacts{
-		Target: p.target(), Waiting: p.waiting.Len(),
+		Target: p.target(), Waiting: f.claimsToStartFor(p),
 		Idle: p.count(idle), Standby: p.count(standby), Starting: p.count(starting),
 		Blocked: p.count(blocked), Pending: p.count(pending) + len(p.dispatching),
 		Probing:  p.trouble.failures > 0 || p.trouble.dispatch != nil,
@@ -163,6 +173,18 @@ func (f *Fleet) poolFacts(p *pool) poolFacts {
 		facts.Limit = p.definition.MaxPoolSize
 	}
 	return facts
+}
+
+// claimsToStartFor returns how many waiting claims are worth a start of their own now. If even the newest would give up
+// before a start is over, one start at a time finds out whether they have become faster.
+func (f *Fleet) claimsToStartFor(p *pool) int {
+	if p.waiting.Len() == 0 {
+		return 0
+	}
+	if newest, _ := p.waiting.Back().Value.(*claim); f.now.Add(p.startTook).After(f.deadline(p, newest)) {
+		return 1
+	}
+	return min(p.waiting.Len(), startsPerNode*max(1, f.linkedDrivers))
 }
 
 func (f *Fleet) setStarving(p *pool, starving bool) {
@@ -212,13 +234,16 @@ func (f *Fleet) Dispatched(action Dispatch, slotID string, err error) {
 	delete(p.dispatching, action.Ticket)
 	if err != nil {
 		p.unanswered = append(p.unanswered, action.Ticket)
-		p.trouble.dispatch, p.trouble.notBefore = err, latest(p.trouble.notBefore, f.now.Add(retryDelay))
 		if !errors.Is(err, ErrNomadUnreachable) {
 			p.doubted = f.Mark() // the environment may have been stopped or purged
 		}
 	} else if s := f.slot(slotID, f.Mark()); s != nil && s.origin == unexamined {
 		f.admit(s, action.Ticket)
+		return
+	} else {
+		err = fmt.Errorf("%w: it answered a dispatch with %.100q, which is no new slot", ErrNomadRefused, slotID)
 	}
+	p.trouble.dispatch, p.trouble.notBefore = err, latest(p.trouble.notBefore, f.now.Add(retryDelay))
 }
 
 // admit decides once whether a slot belongs to its pool, and from then on counts it in the place of its dispatch.

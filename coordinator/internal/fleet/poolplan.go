@@ -8,7 +8,7 @@ const maxUnplaced = 10
 type poolFacts struct {
 	// Target is how many runners should be idle, and Limit, unless 0, how many may be idle or on their way.
 	Target, Limit int
-	Waiting       int // claims
+	Waiting       int // claims that are worth a start
 	Idle, Standby int
 	Starting      int
 	Blocked       int

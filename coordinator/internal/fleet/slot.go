@@ -27,6 +27,7 @@ type slot struct {
 	unplaced string
 
 	firstSeen Mark
+	created   time.Time
 	// vacantSince is when it was dispatched, placed, or last had a runner.
 	vacantSince       time.Time
 	doubted, lastRead Mark
@@ -44,6 +45,7 @@ type slot struct {
 	element         *list.Element
 	occupant        *task
 	inGrace, hidden bool
+	uncounted       bool
 }
 
 type allocation struct {
@@ -65,7 +67,7 @@ func (f *Fleet) slot(id string, at Mark) *slot {
 	}
 	s := &slot{
 		agendaEntry: agendaEntry{rank: slotRank}, id: id, pool: f.pool(environment),
-		learnt: at, firstSeen: at, vacantSince: f.now, readAt: f.now,
+		learnt: at, firstSeen: at, created: f.now, vacantSince: f.now, readAt: f.now,
 	}
 	f.slots[id], s.pool.slots[id] = s, s
 	f.agenda.add(s)
@@ -74,7 +76,7 @@ func (f *Fleet) slot(id string, at Mark) *slot {
 
 func (f *Fleet) dropSlot(s *slot) {
 	f.enter(s, leaving)
-	f.setAway(s, false, false)
+	f.setAway(s, false, false, false)
 	for _, alloc := range s.allocs {
 		f.slotsByNode.remove(alloc.NodeID, s.id)
 	}
@@ -106,7 +108,7 @@ func (s *slot) review(f *Fleet) {
 		return
 	}
 	s.occupant = survey.occupant
-	f.setAway(s, survey.inGrace, survey.Hidden)
+	f.setAway(s, survey.inGrace, survey.Hidden, survey.uncounted)
 	if !f.listed {
 		if survey.Occupant == claimedRunner {
 			f.enter(s, used)
@@ -182,6 +184,7 @@ func (f *Fleet) judgeStart(s *slot, survey survey, plan slotPlan) {
 		p.trouble.noteFailure(f.now, "a runner failed to start: "+survey.failure.String(), survey.nodeFault)
 	case plan.Phase == idle && s.phase == starting:
 		p.trouble.failure, p.trouble.failures = "", 0
+		p.startTook = f.now.Sub(s.created)
 	case plan.Phase == blocked:
 		p.trouble.unplaced = "Nomad cannot place a runner: " + s.unplaced
 	case survey.Overdue && !survey.Blocked && !survey.Hidden:
@@ -205,10 +208,12 @@ func (f *Fleet) enter(s *slot, next phase) {
 	f.agenda.add(s.pool)
 }
 
-func (f *Fleet) setAway(s *slot, inGrace, hidden bool) {
+func (f *Fleet) setAway(s *slot, inGrace, hidden, uncounted bool) {
 	f.awaySlots += count(inGrace) - count(s.inGrace)
 	s.pool.hidden += count(hidden) - count(s.hidden)
-	s.inGrace, s.hidden = inGrace, hidden
+	f.uncountedSlots += count(uncounted) - count(s.uncounted)
+	s.pool.uncounted += count(uncounted) - count(s.uncounted)
+	s.inGrace, s.hidden, s.uncounted = inGrace, hidden, uncounted
 }
 
 func count(yes bool) int {

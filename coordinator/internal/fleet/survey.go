@@ -19,7 +19,9 @@ type survey struct {
 	// unverified says that a driver reports a task whose allocation Nomad has not shown.
 	unverified bool
 	inGrace    bool
-	unwanted   verdict.Verdict
+	// uncounted says that it is an earlier instance's, on a node that has not linked to this one.
+	uncounted bool
+	unwanted  verdict.Verdict
 	// failure is how its runner failed before anyone could claim it.
 	failure   *verdict.Verdict
 	nodeFault bool
@@ -60,7 +62,7 @@ func (f *Fleet) survey(s *slot) survey {
 
 func (f *Fleet) surveyTask(v *survey, t *task) {
 	placement := f.placementOf(t.Task, t.driver)
-	if placement == contradicted {
+	if placement == contradicted || !t.Runner {
 		return
 	}
 	v.unverified = v.unverified || placement == unverified && !t.Settled
@@ -116,8 +118,8 @@ func (f *Fleet) surveyAllocation(v *survey, s *slot, alloc *allocation) {
 		return
 	}
 	unheard := host.peer.DriverID == "" && s.origin != dispatchedHere
-	if !f.due(s, host.since.Add(f.settings.NodeGrace)) {
-		v.inGrace, v.Hidden = true, v.Hidden || unheard
+	if !f.due(s, f.graceEnd(host)) {
+		v.inGrace, v.Hidden, v.uncounted = true, v.Hidden || unheard, v.uncounted || unheard
 	} else if unheard && f.listed {
 		f.loseUnreported(s, alloc, host)
 		v.Held = v.Held || f.HoldsLoss(alloc.RunnerID(TaskName))
@@ -148,6 +150,13 @@ func (f *Fleet) reachAfter(s *slot, unlinked time.Time) reach {
 
 func latest(a, b time.Time) time.Time {
 	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.Before(b) {
 		return a
 	}
 	return b

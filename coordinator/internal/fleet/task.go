@@ -68,6 +68,9 @@ func (f *Fleet) takeTask(d *driver, report link.Task, snapshot bool) {
 		f.tasksByKey.remove(t.Lease.Key, t.ID)
 	}
 	t.Task, t.driver, d.tasks[t.ID] = report, d, t
+	if snapshot { // a long pause that earlier refusals caused must not hold up a node's return
+		t.notBefore = earliest(t.notBefore, f.now.Add(retryDelay))
+	}
 	if t.Lease != nil && t.Lease.Key != "" {
 		f.tasksByKey.add(t.Lease.Key, t.ID)
 	}
@@ -257,10 +260,28 @@ func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
 	}
 	t := f.tasks[action.TaskID]
 	if t != nil {
-		f.finish(t, &t.effort, err)
+		outcome := err
+		if err == nil && t.stillNeeds(action.Request) {
+			outcome = errNoEffect
+		}
+		f.finish(t, &t.effort, outcome)
 		f.reviewTaskAndSlot(t)
 	}
 	if request, ok := action.Request.(link.Claim); ok {
 		f.granted(request, t, answer, err)
+	}
+}
+
+// stillNeeds reports whether the task is in the state that an operation was meant to take it out of.
+func (t *task) stillNeeds(request wire.Message) bool {
+	switch request := request.(type) {
+	case link.Claim, link.Retire:
+		return t.State != link.Claimed && t.State != link.Ended
+	case link.Amend:
+		return t.State == link.Claimed && !t.Lease.Confirmed
+	case link.Settle:
+		return !t.Settled || request.Override && (t.Verdict == nil || t.Verdict.Reason != request.Why.Reason)
+	default:
+		return t.State != link.Ended
 	}
 }

@@ -17,7 +17,9 @@ type Pool struct {
 	// Target is PoolSize, or more while the pool follows demand.
 	Target                        int
 	Idle, Used, Starting, Waiting int
-	// Problem is why the pool is not filling.
+	// Uncounted is how many slots are on nodes that have not linked since the start. Their runners are in no count.
+	Uncounted int
+	// Problem is why the pool is not filling, or why its counts are too low.
 	Problem string
 }
 
@@ -31,7 +33,7 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 		return Pool{}, false
 	}
 	return Pool{
-		Definition: *p.definition, Target: p.target(), Problem: p.problem(),
+		Definition: *p.definition, Target: p.target(), Problem: f.problem(p), Uncounted: p.uncounted,
 		Idle: p.count(idle), Used: p.count(used), Waiting: p.waiting.Len(),
 		Starting: p.count(starting) + p.count(pending) + p.count(blocked) + len(p.dispatching),
 	}, true
@@ -48,10 +50,12 @@ func (f *Fleet) Pools() []Pool {
 	return pools
 }
 
-func (p *pool) problem() string {
+func (f *Fleet) problem(p *pool) string {
 	switch {
 	case p.definition.Halted != "":
 		return p.definition.Halted
+	case f.putOffDrivers > 0 && len(p.slots) > 0:
+		return f.LinkProblem()
 	case p.trouble.dispatch != nil:
 		return "no slot can be dispatched: " + p.trouble.dispatch.Error()
 	case p.trouble.failure != "":
@@ -60,6 +64,8 @@ func (p *pool) problem() string {
 		return "Nomad cannot place a runner: " + slotOf(p.members[blocked].Front()).unplaced
 	case p.trouble.unplaced != "":
 		return p.trouble.unplaced
+	case p.uncounted > 0:
+		return uncountedFact(p.uncounted)
 	case p.count(standby) > 0:
 		if t := slotOf(p.members[standby].Front()).occupant; t != nil && t.driver.report.ClaimProblem != "" {
 			return fmt.Sprintf("node %s refuses claims: %s", t.NodeName, t.driver.report.ClaimProblem)
@@ -144,10 +150,26 @@ func (f *Fleet) Uncertainty() error {
 	case !f.listed:
 		return fmt.Errorf("%w, so it is not known which nodes hold runners", ErrNomadUnreachable)
 	case f.awaySlots > 0:
-		return fmt.Errorf("%w, and may hold the runner", ErrNodeUnreachable)
+		return f.withLinkProblem(fmt.Errorf("%w, and may hold the runner", ErrNodeUnreachable))
 	default:
 		return nil
 	}
+}
+
+// Incomplete returns why counts and lists may lack live runners, or nil if they cannot.
+func (f *Fleet) Incomplete() error {
+	switch {
+	case !f.listed:
+		return fmt.Errorf("%w, so it is not known which nodes hold runners", ErrNomadUnreachable)
+	case f.uncountedSlots > 0:
+		return f.withLinkProblem(fmt.Errorf("%w: %s", ErrNodeUnreachable, uncountedFact(f.uncountedSlots)))
+	default:
+		return nil
+	}
+}
+
+func uncountedFact(slots int) string {
+	return fmt.Sprintf("slots on nodes that have not linked since the coordinator started are not counted (%d)", slots)
 }
 
 // Node is a Nomad client, a driver, or as is normal both.

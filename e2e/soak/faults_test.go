@@ -13,6 +13,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/shared/retry"
 	"nereus/shared/verdict"
 )
 
@@ -75,15 +76,18 @@ func (i injection) moment() time.Duration {
 	return time.Duration(i.random.IntN(8000)) * time.Millisecond
 }
 
+// lasts keeps things as they are. The length is drawn from the seed and is part of the fault: nothing is waited for.
+func (i injection) lasts(length time.Duration) { _ = retry.Wait(i.ctx, length) }
+
 func (i injection) outage(signal syscall.Signal, processes ...*cluster.Process) error {
 	err := cluster.StopAll(signal, processes...)
-	time.Sleep(i.moment())
+	i.lasts(i.moment())
 	return errors.Join(err, cluster.StartAll(processes...))
 }
 
 func (i injection) block(gate *cluster.Gate, how func(*cluster.Gate), length time.Duration) error {
 	how(gate)
-	time.Sleep(length)
+	i.lasts(length)
 	gate.Heal()
 	return nil
 }
@@ -101,7 +105,7 @@ func (i injection) drain() error {
 	if _, err := i.API.Nodes().UpdateDrain(i.node.ID, &nomad.DrainSpec{Deadline: time.Second}, false, nil); err != nil {
 		return err
 	}
-	time.Sleep(3*time.Second + i.moment())
+	i.lasts(3*time.Second + i.moment())
 	_, err := i.API.Nodes().UpdateDrain(i.node.ID, nil, true, nil)
 	return err
 }

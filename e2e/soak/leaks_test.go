@@ -17,6 +17,7 @@ import (
 
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/census"
+	"nereus/shared/retry"
 )
 
 // holdings is what the coordinator and the drivers hold between them.
@@ -56,14 +57,15 @@ func steady(t *testing.T, c *cluster.Cluster) holdings {
 	c.Coordinator.Nomad.Cut()
 	c.Coordinator.Nomad.Heal()
 	var last holdings
-	for agreeing, deadline := 0, time.Now().Add(time.Minute); agreeing < 2 && time.Now().Before(deadline); {
-		time.Sleep(2 * time.Second)
+	agreeing := 0
+	poll(t.Context(), 2*time.Second, time.Minute, func() bool {
 		if now := measure(t, c); now == last {
 			agreeing++
 		} else {
 			last, agreeing = now, 0
 		}
-	}
+		return agreeing == 2
+	})
 	return last
 }
 
@@ -79,11 +81,18 @@ func growth(t *testing.T, c *cluster.Cluster, baseline holdings) holdings {
 }
 
 // settle waits for the cluster to come to rest, and returns what keeps it from that.
-func settle(ctx context.Context, c *cluster.Cluster) (census.Census, error) {
-	for deadline := time.Now().Add(stuck); ; time.Sleep(time.Second) {
-		found, err := census.Take(ctx, c)
-		if err == nil && found.Err() == nil || time.Now().After(deadline) {
-			return found, err
-		}
+func settle(ctx context.Context, c *cluster.Cluster) (found census.Census, err error) {
+	poll(ctx, time.Second, stuck, func() bool {
+		found, err = census.Take(ctx, c)
+		return err == nil && found.Err() == nil
+	})
+	return found, err
+}
+
+// poll returns once the condition holds or the limit has passed. Its caller judges what the last look found.
+func poll(ctx context.Context, interval, limit time.Duration, condition func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for !condition() && retry.Wait(ctx, interval) == nil {
 	}
 }

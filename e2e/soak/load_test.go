@@ -14,6 +14,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/internal/talk"
+	"nereus/shared/retry"
 )
 
 // stuck bounds each step of a client. No fault lasts nearly as long.
@@ -49,13 +50,8 @@ type user struct {
 func persist(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stuck)
 	defer cancel()
-	for {
-		err := call(ctx)
-		if status := client.StatusOf(err); err == nil || status >= 400 && status < 500 || ctx.Err() != nil {
-			return err
-		}
-		time.Sleep(200 * time.Millisecond)
-	}
+	mayPass := func(err error) bool { return client.StatusOf(err)/100 != 4 }
+	return retry.Policy{First: 200 * time.Millisecond, Longest: 200 * time.Millisecond}.Do(ctx, mayPass, func() error { return call(ctx) })
 }
 
 // session claims a runner, uses it and releases it. An error is an answer that no fault excuses.
@@ -122,7 +118,8 @@ func (u user) execute(ctx context.Context, runnerID string, e *Execution) error 
 		if err != nil {
 			return err
 		}
-		time.Sleep(time.Duration(u.random.IntN(3000)) * time.Millisecond)
+		for lines := u.random.IntN(60); lines > 0 && conversation.Flowing() == nil; lines-- {
+		}
 		outcome := conversation.Finish()
 		e.Want, e.Got, e.LostBytes, e.Error = "exited 0", outcome.Last.Verdict, outcome.Lost, message(outcome.Err)
 		return nil

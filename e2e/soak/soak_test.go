@@ -133,7 +133,7 @@ func injectFaults(t *testing.T, c *cluster.Cluster) (faults []Fault) {
 		if !assert.NoError(t, err) || !awaitLinks(t, c) {
 			break
 		}
-		time.Sleep(i.moment() / 2)
+		i.lasts(i.moment() / 2)
 	}
 	return faults
 }

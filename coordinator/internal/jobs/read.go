@@ -26,10 +26,10 @@ func Read(ctx context.Context, coordinator *control.Coordinator, namespace, id s
 		evaluations, allocations = "/v1/evaluations?"+children, "/v1/allocations?"+children
 	}
 	// Evaluations come first, so that no allocation is missing of one that is read as complete.
-	if f.Evaluations, _, err = nomad.Get[[]cause.Evaluation](ctx, edge, namespace, evaluations); err != nil {
+	if f.Evaluations, err = nomad.Read[[]cause.Evaluation](ctx, edge, namespace, evaluations); err != nil {
 		return f, true, err
 	}
-	if f.Allocations, _, err = nomad.Get[[]cause.Allocation](ctx, edge, namespace, allocations); err != nil {
+	if f.Allocations, err = nomad.Read[[]cause.Allocation](ctx, edge, namespace, allocations); err != nil {
 		return f, true, err
 	}
 	f.Evaluations = slices.DeleteFunc(f.Evaluations, func(e cause.Evaluation) bool { return !f.covers(e.JobID) })
@@ -68,7 +68,7 @@ func (f Facts) readNodes(ctx context.Context, edge *nomad.Client) (map[string]*c
 	if !slices.ContainsFunc(f.Allocations, cause.Allocation.Stopping) {
 		return byID, nil
 	}
-	nodes, _, err := nomad.Get[[]*cause.Node](ctx, edge, "", "/v1/nodes")
+	nodes, err := nomad.Read[[]*cause.Node](ctx, edge, "", "/v1/nodes")
 	for _, node := range nodes {
 		byID[node.ID] = node
 	}

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"nereus/coordinator/internal/fleet"
 )
 
 const (
@@ -26,9 +24,6 @@ const (
 	requestTimeout = 30 * time.Second
 	dialTimeout    = 5 * time.Second
 )
-
-// errNotFound marks Nomad's 404.
-var errNotFound = errors.New("not found")
 
 // Options shape the jobs of environments.
 type Options struct {
@@ -94,58 +89,26 @@ func New(config *api.Config, options Options) (*Client, error) {
 // Namespace returns the namespace of the environments.
 func (c *Client) Namespace() string { return c.namespace }
 
-// Get reads a path, such as "/v1/nodes", from Nomad's leader. An empty namespace is that of the environments. It
-// returns false for a 404.
-func Get[T any](ctx context.Context, c *Client, namespace, path string) (result T, found bool, err error) {
+// Get reads one record, such as "/v1/job/web", from Nomad's leader. It returns false if Nomad says that there is none.
+// An empty namespace is that of the environments.
+func Get[T any](ctx context.Context, c *Client, namespace, path string) (record T, found bool, err error) {
+	record, err = Read[T](ctx, c, namespace, path)
+	if errors.Is(err, errNotFound) {
+		return record, false, nil
+	}
+	return record, err == nil, err
+}
+
+// Read is Get for what always exists, such as the list "/v1/nodes". Here a 404 is a failure, never an empty answer.
+func Read[T any](ctx context.Context, c *Client, namespace, path string) (result T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err = c.api.Raw().Query(path, &result, (&api.QueryOptions{Namespace: namespace}).WithContext(ctx))
-	if err = classify(err); errors.Is(err, errNotFound) {
-		return result, false, nil
-	}
-	return result, err == nil, err
-}
-
-// list reads a collection, for which even a 404 is a failure and never an empty answer.
-func list[T any](ctx context.Context, c *Client, path string) ([]T, error) {
-	items, found, err := Get[[]T](ctx, c, "", path)
-	if err == nil && !found {
-		route, _, _ := strings.Cut(path, "?")
-		err = fmt.Errorf("%w: %s is %w", fleet.ErrNomadRefused, route, errNotFound)
-	}
-	return items, err
+	return result, classify(err)
 }
 
 func (c *Client) write(ctx context.Context, call func(*api.WriteOptions) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return classify(call(new(api.WriteOptions).WithContext(ctx)))
-}
-
-// signsOfOutage are the words in which an agent that answers says that its servers do not.
-var signsOfOutage = []string{"no cluster leader", "no servers", "no known servers", "leadership lost", "not ready to serve",
-	"connection refused", "failed to get conn", "no path to region", "eof", "session shutdown"}
-
-func classify(err error) error {
-	if err == nil {
-		return nil
-	}
-	response, answered := errors.AsType[api.UnexpectedResponseError](err)
-	if !answered || response.StatusCode() == http.StatusTooManyRequests || response.StatusCode() > http.StatusNotImplemented {
-		return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)
-	}
-	if response.StatusCode() == http.StatusNotFound {
-		return fmt.Errorf("%w: %w: %s", fleet.ErrNomadRefused, errNotFound, response.Body())
-	}
-	for _, sign := range signsOfOutage {
-		if response.StatusCode() == http.StatusInternalServerError && strings.Contains(strings.ToLower(response.Body()), sign) {
-			return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)
-		}
-	}
-	return fmt.Errorf("%w: %w", fleet.ErrNomadRefused, err)
-}
-
-func forbidden(err error) bool {
-	response, answered := errors.AsType[api.UnexpectedResponseError](err)
-	return answered && response.StatusCode() == http.StatusForbidden
 }

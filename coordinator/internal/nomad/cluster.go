@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -30,17 +32,15 @@ const disconnectProbe = `job "probe" {
   }
 }`
 
-// Cluster asks Nomad what it can do and how it is set.
-func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
-	cluster := Cluster{options: c.options}
-	scheduler, _, err := Get[api.SchedulerConfigurationResponse](ctx, c, "", "/v1/operator/scheduler/configuration")
-	if cluster.schedulerHidden = forbidden(err); err != nil && !cluster.schedulerHidden {
+// Cluster asks Nomad what it can do and how it is set. A wrong guess would rewrite every environment's job and so replace
+// all idle runners, so any answer but a clear yes or no is an error.
+func (c *Client) Cluster(ctx context.Context) (cluster Cluster, err error) {
+	cluster.options = c.options
+	cluster.Oversubscription, err = c.allowsOversubscription(ctx)
+	if cluster.schedulerHidden = errors.Is(err, ErrDenied); err != nil && !cluster.schedulerHidden {
 		return Cluster{}, fmt.Errorf("read the scheduler's configuration: %w", err)
 	}
-	cluster.Oversubscription = scheduler.SchedulerConfig != nil && scheduler.SchedulerConfig.MemoryOversubscriptionEnabled
-
-	_, err = c.parse(ctx, disconnectProbe)
-	if cluster.disconnectBlock = err == nil; errors.Is(err, fleet.ErrNomadUnreachable) || forbidden(err) {
+	if cluster.disconnectBlock, err = c.knowsDisconnectBlock(ctx); err != nil {
 		return Cluster{}, fmt.Errorf("have Nomad parse a job: %w", err)
 	}
 	if c.options.Template != "" {
@@ -49,6 +49,25 @@ func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
 		}
 	}
 	return cluster, nil
+}
+
+func (c *Client) allowsOversubscription(ctx context.Context) (bool, error) {
+	answer, err := Read[api.SchedulerConfigurationResponse](ctx, c, "", "/v1/operator/scheduler/configuration")
+	switch {
+	case err != nil:
+		return false, err
+	case answer.SchedulerConfig == nil:
+		return false, fmt.Errorf("%w: the answer is empty", fleet.ErrNomadRefused)
+	}
+	return answer.SchedulerConfig.MemoryOversubscriptionEnabled, nil
+}
+
+func (c *Client) knowsDisconnectBlock(ctx context.Context) (bool, error) {
+	_, err := c.parse(ctx, disconnectProbe)
+	if status, body := answerOf(err); status == http.StatusBadRequest && strings.Contains(body, `"disconnect"`) {
+		return false, nil // the parser names the block that it does not know
+	}
+	return err == nil, err
 }
 
 func (c *Client) parse(ctx context.Context, hcl string) (*api.Job, error) {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
-	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 )
 
@@ -23,7 +23,7 @@ type lossVariable struct {
 	}
 }
 
-// RecordLoss stores a runner with its verdict.
+// RecordLoss stores a runner with its verdict. For a token without rights on variables, the error is ErrDenied.
 func (c *Client) RecordLoss(ctx context.Context, runner link.Task) error {
 	variable := lossVariable{Path: lossPrefix + runner.ID}
 	variable.Items.Format, variable.Items.Runner = format, encode(runner)
@@ -46,9 +46,11 @@ func (c *Client) DeleteLoss(ctx context.Context, runnerID string) error {
 }
 
 func (c *Client) losses(ctx context.Context, known func(runnerID string) bool) ([]link.Task, error) {
-	names, err := list[lossVariable](ctx, c, "/v1/vars?prefix="+lossPrefix)
-	if errors.Is(err, fleet.ErrNomadRefused) {
-		return nil, nil // a token that may not read variables cannot have stored any
+	names, err := Read[[]lossVariable](ctx, c, "", "/v1/vars?prefix="+lossPrefix)
+	if errors.Is(err, ErrDenied) {
+		return nil, nil // a token without rights on variables cannot have stored any
+	} else if err != nil {
+		return nil, fmt.Errorf("list the verdicts of lost runners: %w", err)
 	}
 	var runners []link.Task
 	for _, name := range names {
@@ -57,12 +59,12 @@ func (c *Client) losses(ctx context.Context, known func(runnerID string) bool) (
 		}
 		variable, _, err := Get[lossVariable](ctx, c, "", "/v1/var/"+name.Path)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("read variable %s: %w", name.Path, err)
 		}
 		var runner link.Task
 		if variable.Items.Format == format && json.Unmarshal([]byte(variable.Items.Runner), &runner) == nil {
 			runners = append(runners, runner)
 		}
 	}
-	return runners, err
+	return runners, nil
 }

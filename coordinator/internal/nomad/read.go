@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 
@@ -22,15 +23,15 @@ func (c *Client) List(ctx context.Context, knownLoss func(runnerID string) bool)
 	var jobs []jobRecord
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		jobs, err = list[jobRecord](ctx, c, "/v1/jobs?meta=true&prefix="+fleet.JobPrefix)
+		jobs, err = Read[[]jobRecord](ctx, c, "", "/v1/jobs?meta=true&prefix="+fleet.JobPrefix)
 		return err
 	})
 	group.Go(func() (err error) {
-		listing.Allocations, err = list[cause.Allocation](ctx, c, "/v1/allocations?"+unfinishedSlots)
+		listing.Allocations, err = Read[[]cause.Allocation](ctx, c, "", "/v1/allocations?"+unfinishedSlots)
 		return err
 	})
 	group.Go(func() (err error) {
-		listing.Nodes, err = list[cause.Node](ctx, c, "/v1/nodes")
+		listing.Nodes, err = Read[[]cause.Node](ctx, c, "", "/v1/nodes")
 		return err
 	})
 	group.Go(func() (err error) {
@@ -69,7 +70,7 @@ func (c *Client) Slot(ctx context.Context, id string) (reading fleet.SlotReading
 			return err
 		}
 		reading.Job = new(job.slot())
-		if reading.Allocations, err = list[cause.Allocation](ctx, c, jobPath(id)+"/allocations"); err != nil {
+		if reading.Allocations, err = Read[[]cause.Allocation](ctx, c, "", jobPath(id)+"/allocations"); err != nil {
 			return err
 		}
 		for _, alloc := range reading.Allocations {
@@ -84,7 +85,7 @@ func (c *Client) Slot(ctx context.Context, id string) (reading fleet.SlotReading
 		if len(reading.Allocations) > 0 {
 			return nil
 		}
-		evaluations, err := list[cause.Evaluation](ctx, c, jobPath(id)+"/evaluations")
+		evaluations, err := Read[[]cause.Evaluation](ctx, c, "", jobPath(id)+"/evaluations")
 		reading.Unplaced = cause.Unplaced(evaluations)
 		return err
 	})
@@ -104,7 +105,7 @@ func (c *Client) Node(ctx context.Context, id string) (*cause.Node, error) {
 func (c *Client) Allocation(ctx context.Context, namespace, id string) (alloc *cause.Allocation, node *cause.Node, err error) {
 	err = c.reads.run(ctx, func() error {
 		record, found, err := Get[cause.Allocation](ctx, c, namespace, "/v1/allocation/"+url.PathEscape(id))
-		if forbidden(err) && namespace != c.namespace {
+		if errors.Is(err, ErrDenied) && namespace != c.namespace {
 			return nil
 		}
 		if !found {

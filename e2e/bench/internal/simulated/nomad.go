@@ -59,7 +59,7 @@ func (w *World) one(find func(id string) []byte) http.HandlerFunc {
 		found := find(in.PathValue("id"))
 		w.mu.Unlock()
 		if found == nil {
-			out.WriteHeader(http.StatusNotFound)
+			http.Error(out, "job not found", http.StatusNotFound)
 		}
 		_, _ = out.Write(found)
 	}

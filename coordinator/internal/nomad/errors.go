@@ -1,0 +1,55 @@
+package nomad
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"nereus/coordinator/internal/fleet"
+)
+
+// These two come beside fleet.ErrNomadRefused, and are the only errors from which a caller may conclude anything. A
+// proxy in front of Nomad sends 403 and 404 too, so each is recognised by Nomad's own words.
+var (
+	// ErrDenied says that the token has no right to a call.
+	ErrDenied = errors.New("not allowed to this token")
+	// errNotFound says that Nomad has no such record.
+	errNotFound = errors.New("no such record")
+)
+
+var (
+	notFoundWords = regexp.MustCompile(`^(job|alloc|node|variable) not found`)
+	// outageWords are those in which an agent says that its servers do not answer.
+	outageWords = regexp.MustCompile(`(?i)no cluster leader|no (known )?servers|leadership lost|not ready to serve|` +
+		`connection refused|failed to get conn|no path to region|eof|session shutdown`)
+)
+
+// classify wraps an error of Nomad's client in those of this package.
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	switch status, body := answerOf(err); {
+	case status == 0, status == http.StatusTooManyRequests, status > http.StatusNotImplemented,
+		status == http.StatusInternalServerError && outageWords.MatchString(body):
+		return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)
+	case status == http.StatusNotFound && notFoundWords.MatchString(body):
+		return fmt.Errorf("%w: %w: %s", fleet.ErrNomadRefused, errNotFound, body)
+	case status == http.StatusForbidden && strings.Contains(body, api.PermissionDeniedErrorContent):
+		return fmt.Errorf("%w: %w: %w", fleet.ErrNomadRefused, ErrDenied, err)
+	default:
+		return fmt.Errorf("%w: %w", fleet.ErrNomadRefused, err)
+	}
+}
+
+// answerOf returns the HTTP answer behind an error. The status is 0 if there was none.
+func answerOf(err error) (status int, body string) {
+	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
+		return response.StatusCode(), response.Body()
+	}
+	return 0, ""
+}

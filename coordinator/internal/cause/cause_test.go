@@ -21,6 +21,15 @@ func TestOfStop(t *testing.T) {
 		events := []TaskEvent{{Type: kind, Time: second(at).UnixNano()}}
 		return Allocation{DesiredStatus: "run", TaskStates: map[string]TaskState{"t": {State: state, Events: events}}}
 	}
+	killed := func(description string, event TaskEvent) Allocation {
+		event.Type, event.Time = "Killing", second(45).UnixNano()
+		states := map[string]TaskState{"t": {State: "dead", Events: []TaskEvent{event}}}
+		return Allocation{DesiredStatus: "run", ClientStatus: "complete", ClientDescription: description, TaskStates: states}
+	}
+	const exceeded = "allocation exceeded max_run_duration"
+	timedOut := killed(exceeded, TaskEvent{DisplayMessage: exceeded})
+	timedOutThenStopped := timedOut
+	timedOutThenStopped.DesiredStatus = "stop"
 	migrated := stopped("alloc is being migrated", Transition{Migrate: true})
 	for _, tc := range []struct {
 		name  string
@@ -44,6 +53,11 @@ func TestOfStop(t *testing.T) {
 		{"alloc restart", withEvent("running", "Restart Signaled", 49), &Node{}, "restarted"},
 		{"the restart that began this run", withEvent("running", "Restart Signaled", 0), &Node{}, ""},
 		{"a sibling failed", withEvent("dead", "Sibling Task Failed", 49), &Node{}, "stopped"},
+		{"max_run_duration", timedOut, &Node{}, "timed_out: " + exceeded},
+		{"max_run_duration, and then a job stop", timedOutThenStopped, &Node{}, "timed_out: " + exceeded},
+		{"max_run_duration, before the task's event", Allocation{ClientStatus: "complete", ClientDescription: exceeded}, nil, "timed_out: " + exceeded},
+		{"a sidecar stopped before another task timed out", killed(exceeded, TaskEvent{DisplayMessage: "Sent interrupt"}), &Node{}, "stopped"},
+		{"a template failed", killed("", TaskEvent{DisplayMessage: "Template failed", FailsTask: true}), &Node{}, "failed: Template failed"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			why, known := OfStop(tc.alloc, tc.node, run)

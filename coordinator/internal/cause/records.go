@@ -42,6 +42,7 @@ type TaskEvent struct {
 	Time           int64 // Unix nanoseconds
 	DisplayMessage string
 	Details        EventDetails
+	FailsTask      bool
 	// Old versions have these in place of a display message and details.
 	Message, DriverError                       string
 	SetupError, ValidationError, DownloadError string

@@ -13,6 +13,9 @@ import (
 // clockSlack covers the whole seconds of a drain record, and clocks that differ a little between machines.
 const clockSlack = 2 * time.Second
 
+// maxRunDurationExceeded is what Nomad 2.0.3 and later write when a batch group outlasts its max_run_duration.
+const maxRunDurationExceeded = "allocation exceeded max_run_duration"
+
 // Run is one start of a task, as its driver saw it.
 type Run struct {
 	Task           string
@@ -26,6 +29,9 @@ func OfStop(alloc Allocation, node *Node, run Run) (verdict.Verdict, bool) {
 	if event, ok := restartOf(state, run); ok {
 		return because(verdict.Restarted, event.Evidence()), true
 	}
+	if why, ok := ofClientKill(alloc, state); ok {
+		return why, true
+	}
 	if alloc.Stopping() || alloc.ClientStatus == "lost" {
 		return ofServerStop(alloc, node, stopBegan(state, run)), true
 	}
@@ -37,6 +43,27 @@ func OfStop(alloc Allocation, node *Node, run Run) (verdict.Verdict, bool) {
 	if event, ok := lastEvent(state, "Sibling Task Failed", "Leader Task Dead", "Main Tasks Dead", "Killing"); ok {
 		why = why.With(event.Evidence())
 	}
+	return why, true
+}
+
+// ofClientKill covers the kills that nobody asked for. Nomad's client decides them alone: the allocation stays desired
+// to run, and after a timeout it even counts as complete.
+func ofClientKill(alloc Allocation, state TaskState) (verdict.Verdict, bool) {
+	// The allocation's description may be about another of its tasks, so it counts only until the task's own event comes.
+	kill := TaskEvent{Type: "Killing", Time: alloc.ModifyTime, DisplayMessage: alloc.ClientDescription}
+	if i := slices.IndexFunc(state.Events, func(e TaskEvent) bool { return e.Type == "Killing" }); i >= 0 {
+		kill = state.Events[i]
+	}
+	var why verdict.Verdict
+	switch {
+	case kill.Text() == maxRunDurationExceeded:
+		why = because(verdict.TimedOut, kill.Evidence())
+	case kill.FailsTask: // as when a template cannot be rendered again, or a Vault token renewed
+		why = because(verdict.Failed, kill.Evidence())
+	default:
+		return why, false
+	}
+	why.Cause = kill.Text()
 	return why, true
 }
 

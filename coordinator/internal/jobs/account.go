@@ -10,6 +10,7 @@ import (
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/cause"
 	"nereus/shared/link"
+	"nereus/shared/verdict"
 )
 
 // Facts is what is known of a job. Those of a parent include its children's allocations and evaluations.
@@ -61,6 +62,9 @@ func (g groupsByName) get(name string) *client.JobGroup {
 
 // counter returns the one count that an allocation belongs to. A driver's ending overrides Nomad's "running".
 func counter(group *client.JobGroup, alloc cause.Allocation, runs []client.Task) *int {
+	if slices.ContainsFunc(runs, timedOut) { // Nomad calls that complete
+		return &group.Failed
+	}
 	switch alloc.ClientStatus {
 	case "complete":
 		return &group.Complete
@@ -82,6 +86,10 @@ func counter(group *client.JobGroup, alloc cause.Allocation, runs []client.Task)
 		return &group.Unknown
 	}
 	return &group.Running
+}
+
+func timedOut(run client.Task) bool {
+	return run.Verdict != nil && run.Verdict.Reason == verdict.TimedOut
 }
 
 // allEnded reports whether the newest run of each task was seen to end, and whether all of those ends were expected.

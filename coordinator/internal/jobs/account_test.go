@@ -32,6 +32,7 @@ func second(n int) time.Time { return time.Unix(int64(1000+n), 0) }
 var (
 	started = cause.TaskEvent{Type: "Started"}
 	killing = cause.TaskEvent{Type: "Killing"}
+	timeout = cause.TaskEvent{Type: "Killing", DisplayMessage: "allocation exceeded max_run_duration"}
 )
 
 func exit(code int, message string) cause.TaskEvent {
@@ -68,6 +69,7 @@ func TestCountsAndPlacement(t *testing.T) {
 	blocked.Status = "blocked"
 	ranLater, cancelled := evaluated("system", 1, 0, nil), evaluated("system", 3, 0, exhausted)
 	ranLater.ModifyIndex, cancelled.ModifyIndex, cancelled.Status = 4, 5, "canceled"
+	timedOut := alloc("run", "complete", started, timeout, exit(137, ""))
 	child := evaluated("batch", 1, 1, exhausted)
 	child.JobID = "j/periodic-1"
 
@@ -127,6 +129,7 @@ func TestCountsAndPlacement(t *testing.T) {
 			Facts{Job: job("service", 1), Allocations: allocs{running}, Reports: map[string][]link.Task{"a": {report(0, verdict.OOMKilled)}}},
 			true, client.JobGroup{Failed: 1},
 		},
+		{"a timeout is a failure, though Nomad says complete", Facts{Job: job("batch", 1), Allocations: allocs{timedOut}}, true, client.JobGroup{Failed: 1}},
 		{"a parent wants no allocation of its own", Facts{Job: periodic}, true, client.JobGroup{}},
 		{
 			"a parent lacks what its children lack",
@@ -154,6 +157,9 @@ func TestADrainCancelledWhileATaskShutsDownStillEndedIt(t *testing.T) {
 func TestRuns(t *testing.T) {
 	oom := exit(137, "")
 	oom.Details.OOMKilled = "true"
+	timedOut := "timed_out: " + timeout.DisplayMessage
+	stoppedByDriver := cause.TaskEvent{Type: "Driver", DisplayMessage: "Ended: stopped"}
+	badTemplate := cause.TaskEvent{Type: "Killing", DisplayMessage: "Template failed", FailsTask: true}
 	setupFailure := cause.TaskEvent{Type: "Setup Failure", SetupError: "no disk"}
 	for _, tc := range []struct {
 		name    string
@@ -174,6 +180,12 @@ func TestRuns(t *testing.T) {
 		{"another driver's word", alloc("run", "failed", started, exit(1, "failed to wait: gone")), nil, []string{"failed 1"}},
 		{"a restart on request", alloc("run", "running", started, cause.TaskEvent{Type: "Restart Signaled"}, exit(137, ""), started), nil, []string{"restarted", "running"}},
 		{"a failure before a later stop", alloc("stop", "failed", started, exit(1, ""), killing), nil, []string{"failed 1"}},
+		{"a timeout", alloc("run", "complete", started, timeout, exit(0, "")), nil, []string{timedOut}},
+		{"a timeout that the driver took for a stop", alloc("run", "complete", started, timeout), []link.Task{report(0, verdict.Stopped)}, []string{timedOut}},
+		{"a timeout after the driver's event", alloc("run", "complete", started, timeout, stoppedByDriver), nil, []string{timedOut}},
+		{"a timeout before the start", alloc("run", "complete", timeout), nil, []string{"timed_out: " + neverStarted}},
+		{"a template that fails later", alloc("run", "failed", started, badTemplate, exit(137, "")), nil, []string{"failed 137: Template failed"}},
+		{"a template that fails at once", alloc("run", "failed", badTemplate), nil, []string{"start_failed: Template failed"}},
 		{"a lost node", alloc("stop", "lost", started), nil, []string{"node_lost: " + UnknownHow}},
 		{"a report in the place of an event", alloc("run", "failed", started, exit(137, "")), []link.Task{report(0, verdict.EngineRestarted)}, []string{"engine_restarted"}},
 		{"a report refined by Nomad", alloc("evict", "running", started), []link.Task{report(0, verdict.Stopped)}, []string{"preempted"}},

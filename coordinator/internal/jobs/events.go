@@ -48,7 +48,7 @@ func (t task) fromEvents() (runs []client.Task) {
 	}
 	switch {
 	case current.Verdict != nil:
-		return append(runs, current)
+		return append(runs, ended(current, t.refined(*current.Verdict, current.Started)))
 	case current.State == client.Starting && len(runs) > 0:
 		return runs
 	case state.State == "running":
@@ -80,7 +80,7 @@ func ofExit(event cause.TaskEvent, asked bool) verdict.Verdict {
 var taskReasons = []verdict.Reason{
 	verdict.Completed, verdict.Failed, verdict.OOMKilled, verdict.Released, verdict.Inactive, verdict.Surplus,
 	verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained, verdict.Preempted, verdict.KilledExternally,
-	verdict.EngineRestarted, verdict.NodeRebooted, verdict.NodeLost, verdict.StartFailed,
+	verdict.EngineRestarted, verdict.NodeRebooted, verdict.NodeLost, verdict.StartFailed, verdict.TimedOut,
 }
 
 // DriverVerdict reads the verdict that this project's driver has left in a task event. That is the exit message, or an
@@ -107,7 +107,12 @@ func (t task) unfinished(run client.Task) client.Task {
 	if !stopped {
 		return run
 	}
-	if why.Cause = UnknownHow; run.State == client.Starting {
+	switch {
+	case run.State != client.Starting:
+		why.Cause = UnknownHow
+	case why.Reason == verdict.Failed: // Nomad gave it up, as for a template that cannot be rendered
+		why.Reason = verdict.StartFailed
+	default:
 		why.Cause = neverStarted
 	}
 	return ended(run, why)

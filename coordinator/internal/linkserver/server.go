@@ -5,19 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/wire"
 )
 
 const (
-	// maxHandshakes bounds the connections that have not proved the secret, above what a whole fleet makes at once.
-	maxHandshakes = 1024
 	// maxSnapshot is far more tasks than a node can hold.
 	maxSnapshot = 100_000
 	acceptPause = 100 * time.Millisecond
@@ -32,6 +34,25 @@ type Server struct {
 	Linked   func(l *Link, node link.Node, snapshot []link.Task)
 	Reported func(l *Link, report link.Report)
 	Unlinked func(l *Link)
+	// Resume says which of a driver's endings the coordinator already has. It may be nil.
+	Resume func(driverID string) *link.Resume
+
+	handshakes  handshakes
+	lastRefusal atomic.Pointer[Refusal]
+}
+
+// Refusal is a handshake that failed, as with a wrong secret or a certificate that the driver rejects.
+type Refusal struct {
+	At           time.Time
+	From, Reason string
+}
+
+// LastRefusal returns the latest refusal, if there has been one.
+func (s *Server) LastRefusal() (Refusal, bool) {
+	if last := s.lastRefusal.Load(); last != nil {
+		return *last, true
+	}
+	return Refusal{}, false
 }
 
 // Serve accepts links until the context ends, then closes the listener and every link.
@@ -42,30 +63,49 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
-	handshakes := make(chan struct{}, maxHandshakes)
 	for {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			handshakes <- struct{}{}
-			links.Go(func() { s.serve(ctx, conn, handshakes) })
+			place := s.handshakes.begin(conn)
+			links.Go(func() { s.serve(ctx, conn, place) })
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return fmt.Errorf("accept links: %w", err)
 		default:
 			s.Log.Warn("cannot accept a link", "error", err)
-			time.Sleep(acceptPause)
+			_ = retry.Wait(ctx, acceptPause) // the next Accept sees the end of the context
 		}
 	}
 }
 
-func (s *Server) serve(ctx context.Context, conn net.Conn, handshakes <-chan struct{}) {
+func (s *Server) welcome(driver link.Peer) link.Welcome {
+	welcome := s.Welcome
+	if s.Resume != nil {
+		welcome.Resume = s.Resume(driver.DriverID)
+	}
+	return welcome
+}
+
+// noteRefusal passes over a peer that merely hung up, as a health check does, or that was pushed out. Either would hide
+// the refusal that an operator needs to see.
+func (s *Server) noteRefusal(from string, err error) {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, net.ErrClosed) {
+		s.Log.Debug("a connection ended during its handshake", "from", from, "error", err)
+		return
+	}
+	reason := fmt.Sprintf("%.200s", err) // part of it may be a stranger's text
+	s.lastRefusal.Store(&Refusal{At: time.Now(), From: from, Reason: reason})
+	s.Log.Warn("refused a link", "from", from, "error", reason)
+}
+
+func (s *Server) serve(ctx context.Context, conn net.Conn, place *handshake) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	session, peer, err := link.Admit(conn, s.Secret, s.Welcome)
-	<-handshakes
+	session, peer, err := link.AdmitDriver(conn, s.Secret, s.welcome)
+	s.handshakes.end(place)
 	if err != nil {
-		s.Log.Warn("refused a link", "from", conn.RemoteAddr().String(), "error", err)
+		s.noteRefusal(conn.RemoteAddr().String(), err)
 		return
 	}
 	l := &Link{Peer: peer, session: session}

@@ -65,6 +65,9 @@ func examineNomad(n Nomad) []Finding {
 	case len(n.Denied) > 0:
 		rights.Level, rights.Fact = Failure, fmt.Sprintf("in namespace %q this token lacks %s", n.Namespace, strings.Join(n.Denied, ", "))
 		rights.Fix = "set NOMAD_TOKEN and NOMAD_NAMESPACE to the coordinator's, and give its token examples/coordinator-policy.hcl"
+	case len(n.Unanswered) > 0:
+		rights.Level, rights.Fact = Failure, "could not check "+strings.Join(n.Unanswered, ", ")
+		rights.Fix = "look for that error in the log of Nomad's servers, and run this again"
 	}
 	return []Finding{{OK, "nomad", "it answers at " + n.Address + " and has a leader", ""}, rights}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -19,9 +21,11 @@ type Nomad struct {
 	// Err is why Nomad gave no answer; the rest is then empty.
 	Err error
 	// Denied lists the rights that the coordinator needs and the token lacks.
-	Denied      []string
+	Denied []string
+	// Unanswered holds the checks to which Nomad said neither yes nor no, each with its error.
+	Unanswered  []string
 	NoNamespace bool
-	Nodes       []cause.Node
+	Nodes       []cause.Node                // nil if they could not be read
 	Scheduler   *api.SchedulerConfiguration // nil if the token may not read it
 }
 
@@ -36,7 +40,10 @@ func AskNomad(ctx context.Context, config *api.Config) Nomad {
 	defer client.Close()
 	read, write := new(api.QueryOptions).WithContext(ctx), new(api.WriteOptions).WithContext(ctx)
 	var leader string
-	if _, n.Err = client.Raw().Query("/v1/status/leader", &leader, read); n.Err != nil {
+	if n.Err = query(client, "/v1/status/leader", &leader, read); n.Err == nil && leader == "" {
+		n.Err = errors.New("its servers have no leader")
+	}
+	if n.Err != nil {
 		return n
 	}
 	absent := "nereus-doctor-" + rand.Text()
@@ -44,26 +51,36 @@ func AskNomad(ctx context.Context, config *api.Config) Nomad {
 	job := api.NewBatchJob(absent, absent, "", api.JobDefaultPriority).AddDatacenter("*").
 		AddTaskGroup(api.NewTaskGroup("probe", 0).AddTask(api.NewTask("probe", link.DriverName)))
 	var scheduler api.SchedulerConfigurationResponse
-	for _, probe := range []struct {
-		right string
-		err   error
-	}{
-		{"list-jobs", errorOf(client.Jobs().List(new(api.QueryOptions{Prefix: absent}).WithContext(ctx)))},
-		{"read-job", errorOf(client.Jobs().Info(absent, read))},
-		{"submit-job", errorOf(client.Jobs().Plan(job, false, write))},
-		{"dispatch-job", errorOf(client.Jobs().Dispatch(absent, nil, nil, "", write))},
-		{"read on variables nereus/*", errorOf(client.Variables().Peek(variable.Path, read))},
-		{"write on variables nereus/*", errorOf(client.Variables().CheckedUpdate(variable, write))},
-		{"read on nodes", query(client, "/v1/nodes", &n.Nodes, read)},
-		{"read on operator", query(client, "/v1/operator/scheduler/configuration", &scheduler, read)},
-	} {
-		if statusOf(probe.err) == http.StatusForbidden {
-			n.Denied = append(n.Denied, probe.right)
-		}
+	n.note("list-jobs", errorOf(client.Jobs().List(new(api.QueryOptions{Prefix: absent}).WithContext(ctx))))
+	n.note("read-job", errorOf(client.Jobs().Info(absent, read)))
+	n.note("submit-job", errorOf(client.Jobs().Plan(job, false, write)))
+	n.note("dispatch-job", errorOf(client.Jobs().Dispatch(absent, nil, nil, "", write)))
+	n.note("read on variables nereus/*", errorOf(client.Variables().Peek(variable.Path, read)))
+	n.note("write on variables nereus/*", errorOf(client.Variables().CheckedUpdate(variable, write)))
+	n.note("read on nodes", query(client, "/v1/nodes", &n.Nodes, read))
+	n.note("read on operator", query(client, "/v1/operator/scheduler/configuration", &scheduler, read))
+	switch err := errorOf(client.Namespaces().Info(n.Namespace, read)); statusOf(err) {
+	case http.StatusNotFound:
+		n.NoNamespace = true
+	case http.StatusForbidden: // the token has no right in the namespace, which Denied shows
+	default:
+		n.note("the namespace", err)
 	}
-	n.NoNamespace = statusOf(errorOf(client.Namespaces().Info(n.Namespace, read))) == http.StatusNotFound
 	n.Scheduler, n.Err = scheduler.SchedulerConfig, ctx.Err()
 	return n
+}
+
+// note takes the outcome of trying a right. A try that Nomad allows fails too, since its job is absent or its variable's
+// index is wrong.
+func (n *Nomad) note(right string, err error) {
+	_, conflict := errors.AsType[api.ErrCASConflict](err)
+	switch {
+	case err == nil, conflict, strings.Contains(err.Error(), "job not found"):
+	case statusOf(err) == http.StatusForbidden:
+		n.Denied = append(n.Denied, right)
+	default:
+		n.Unanswered = append(n.Unanswered, fmt.Sprintf("%s (%v)", right, err))
+	}
 }
 
 func errorOf[Result, Meta any](_ Result, _ Meta, err error) error { return err }

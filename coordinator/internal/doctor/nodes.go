@@ -25,8 +25,8 @@ func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
 	for _, node := range c.Nodes {
 		findings = append(findings, examineDriver(node, c.Version)...)
 	}
-	seen := c.Err == nil && c.Ready || n.Scheduler != nil && len(n.Denied) == 0
-	if seen && len(c.Nodes) == 0 && !slices.ContainsFunc(nodes, func(node cause.Node) bool { return node.Drivers.Nereus.Detected }) {
+	nodesWereRead := c.Ready || n.Nodes != nil
+	if nodesWereRead && len(c.Nodes) == 0 && !slices.ContainsFunc(nodes, func(node cause.Node) bool { return node.Drivers.Nereus.Detected }) {
 		findings = append(findings, Finding{Failure, "nodes", "none has the driver", installDriver})
 	}
 	return findings

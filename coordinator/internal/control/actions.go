@@ -8,6 +8,7 @@ import (
 	"nereus/coordinator/internal/crashpoint"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/linkserver"
+	"nereus/coordinator/internal/nomad"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -22,10 +23,12 @@ func (c *Coordinator) start(action fleet.Action) {
 	case fleet.Answer:
 		c.claims[action.ClaimID] <- action
 	case fleet.Announce:
-		if action.Task.Verdict.Reason == verdict.NodeLost {
+		if action.Execution == nil && action.Task.Verdict.Reason == verdict.NodeLost {
 			c.spreadNews()
 		}
-		c.publish(Event{Task: action.Task, Refined: action.Refined})
+		c.publish(Event{Task: action.Task, Execution: action.Execution, Refined: action.Refined})
+	case fleet.Gap:
+		c.feed.markGap()
 	case fleet.Ask:
 		driver := c.links[action.DriverID]
 		c.workers.Go(func() { c.ask(driver, action) })
@@ -68,13 +71,10 @@ func (c *Coordinator) callNomad(ctx context.Context, action fleet.Action) func(*
 		c.noteFailure("purge", action.Slot, err)
 		return func(f *fleet.Fleet) { f.Purged(action, err) }
 	case fleet.RecordLoss:
-		err := c.unlessRefused("store the verdict of", action.Runner.ID, nomad.RecordLoss(ctx, action.Runner))
-		if err == nil {
-			err = nomad.Stop(ctx, action.Runner.JobID)
-		}
+		err := c.recordLoss(ctx, action.Runner)
 		return func(f *fleet.Fleet) { f.LossRecorded(action, err) }
 	case fleet.DeleteLoss:
-		err := c.unlessRefused("delete the stored verdict of", action.RunnerID, nomad.DeleteLoss(ctx, action.RunnerID))
+		err := c.deleteLoss(ctx, action.RunnerID)
 		return func(f *fleet.Fleet) { f.LossDeleted(action, err) }
 	case fleet.ReadSlot:
 		reading, err := nomad.Slot(ctx, action.Slot)
@@ -102,9 +102,21 @@ func (c *Coordinator) noteFailure(verb, object string, err error) {
 	}
 }
 
-// unlessRefused lets work go on without Nomad's variables, for a token that has no right to them.
-func (c *Coordinator) unlessRefused(verb, object string, err error) error {
-	if c.noteFailure(verb, object, err); errors.Is(err, fleet.ErrNomadRefused) {
+// recordLoss stores a lost runner's verdict, and then stops its slot. If the token has no right to variables, the slot is
+// stopped all the same, so that the node's return does not revive the runner; the write still counts as failed.
+func (c *Coordinator) recordLoss(ctx context.Context, runner link.Task) error {
+	err := c.options.Nomad.RecordLoss(ctx, runner)
+	if err == nil || errors.Is(err, nomad.ErrDenied) {
+		err = errors.Join(err, c.options.Nomad.Stop(ctx, runner.JobID))
+	}
+	c.noteFailure("store the verdict of", runner.ID, err)
+	return err
+}
+
+// deleteLoss gives up if the token has no right to variables, or the runner's slot would never be purged.
+func (c *Coordinator) deleteLoss(ctx context.Context, runnerID string) error {
+	err := c.options.Nomad.DeleteLoss(ctx, runnerID)
+	if c.noteFailure("delete the stored verdict of", runnerID, err); errors.Is(err, nomad.ErrDenied) {
 		return nil
 	}
 	return err

@@ -45,6 +45,7 @@ type Coordinator struct {
 	instance string
 	started  time.Time
 	feed     *Feed
+	server   *linkserver.Server
 
 	// life ends with Run, and with it all work.
 	life    context.Context
@@ -84,6 +85,11 @@ func New(options Options) *Coordinator {
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.feed = newFeed(c.instance)
+	c.server = &linkserver.Server{
+		Secret: options.LinkSecret, Log: c.log.Named("link"),
+		Welcome: link.Welcome{Coordinator: c.instance, Grace: options.NodeGrace},
+		Linked:  c.linked, Reported: c.reported, Unlinked: c.unlinked, Resume: c.resume,
+	}
 	c.fleet = fleet.New(fleet.Settings{
 		Instance: c.instance, Secret: options.LinkSecret, ClaimWait: options.ClaimWait, NodeGrace: options.NodeGrace,
 		PlacementTimeout: options.PlacementTimeout, Retention: options.Retention, ShrinkAfter: options.ShrinkAfter,
@@ -106,11 +112,6 @@ func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
 	c.workers.Go(c.watchEvents)
 	c.workers.Go(c.keepListing)
 	c.workers.Go(c.warnWithoutLinks)
-	server := linkserver.Server{
-		Secret: c.options.LinkSecret, Log: c.log.Named("link"),
-		Welcome: link.Welcome{Coordinator: c.instance, Grace: c.options.NodeGrace},
-		Linked:  c.linked, Reported: c.reported, Unlinked: c.unlinked,
-	}
 	// Work stops before the links close, so that their closing is not taken for news.
 	serving, closeLinks := context.WithCancel(context.WithoutCancel(ctx))
 	halt := func() {
@@ -118,7 +119,7 @@ func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
 		closeLinks()
 	}
 	defer context.AfterFunc(ctx, halt)()
-	err := server.Serve(serving, links)
+	err := c.server.Serve(serving, links)
 	halt()
 	c.workers.Wait()
 	return err

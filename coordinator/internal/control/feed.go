@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -47,6 +46,7 @@ type Feed struct {
 	mu     sync.Mutex // guards all below
 	ring   []Event    // event n is at n % feedSize
 	count  uint64
+	gap    bool          // the next event follows a gap
 	signal chan struct{} // closed at the next event; nil while nobody waits
 }
 
@@ -71,9 +71,17 @@ func (c *Coordinator) publish(event Event) {
 	}
 }
 
+// markGap tells every reader, with the next event, that some endings have no event.
+func (f *Feed) markGap() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.gap = true
+}
+
 func (f *Feed) add(event Event) Event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	event.AfterGap, f.gap = f.gap, false
 	event.ID = fmt.Sprintf("%s-%d-%d", f.instance, f.count+1, event.Verdict().Time.UnixMicro())
 	if len(f.ring) < feedSize {
 		f.ring = append(f.ring, event)
@@ -126,12 +134,8 @@ func (f *Feed) After(id string) (*Cursor, error) {
 func (c *Cursor) Read(ctx context.Context) ([]Event, error) {
 	for {
 		events, signal := c.take()
-		if events = slices.DeleteFunc(events, func(e Event) bool { return e.Past && e.Verdict().Time.Before(c.seen) }); len(events) > 0 {
-			events[0].AfterGap, c.gap = c.gap, false
+		if len(events) > 0 {
 			return events, nil
-		}
-		if signal == nil {
-			continue
 		}
 		select {
 		case <-signal:
@@ -150,7 +154,12 @@ func (c *Cursor) take() (events []Event, signal <-chan struct{}) {
 		c.next, c.gap = oldest, true
 	}
 	for ; c.next < f.count && len(events) < feedBatch; c.next++ {
-		events = append(events, f.ring[c.next%feedSize])
+		event := f.ring[c.next%feedSize]
+		c.gap = c.gap || event.AfterGap
+		if seenBefore := event.Past && event.Verdict().Time.Before(c.seen); !seenBefore {
+			event.AfterGap, c.gap = c.gap, false
+			events = append(events, event)
+		}
 	}
 	if len(events) > 0 {
 		return events, nil

@@ -54,3 +54,16 @@ func TestAFeedResumesAfterARestart(t *testing.T) {
 	require.Equal(t, "missed", next.Task.ID)
 	require.True(t, next.AfterGap)
 }
+
+func TestAGapMarksOnlyTheNextEvent(t *testing.T) {
+	feed := newFeed("one")
+	feed.add(ending("a", 1, false))
+	feed.markGap()
+	feed.add(ending("b", 2, false))
+	feed.add(ending("c", 3, false))
+	cursor, err := feed.After("0")
+	require.NoError(t, err)
+	events, err := cursor.Read(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []bool{false, true, false}, []bool{events[0].AfterGap, events[1].AfterGap, events[2].AfterGap})
+}

@@ -38,18 +38,15 @@ func (c *Coordinator) unlinked(l *linkserver.Link) {
 
 func (c *Coordinator) reported(l *linkserver.Link, report link.Report) {
 	c.update(func(f *fleet.Fleet) {
-		switch {
-		case c.links[l.DriverID] != l:
-		case report.Task != nil:
-			f.TaskReported(l.DriverID, *report.Task)
-		case report.Node != nil:
-			f.NodeReported(l.DriverID, *report.Node)
-		case report.Execution != nil && report.Execution.Verdict != nil:
-			if runner, ok := f.Task(report.Execution.RunnerID); ok && runner.DriverID == l.DriverID {
-				c.publish(Event{Task: runner.Task, Execution: new(refine(*report.Execution, runner))})
-			}
+		if c.links[l.DriverID] == l {
+			f.Reported(l.DriverID, report)
 		}
 	})
+}
+
+func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
+	c.update(func(f *fleet.Fleet) { resume = f.Resume(driverID) })
+	return resume
 }
 
 func (c *Coordinator) allLinks() (links []*linkserver.Link) {

@@ -159,7 +159,9 @@ func (c *Coordinator) merge(driverID string, found []linkserver.Description) (re
 				continue
 			}
 			for i, execution := range description.Executions {
-				description.Executions[i] = refine(execution, runner)
+				if execution.Verdict != nil {
+					description.Executions[i] = execution.AfterRunner(runner.Verdict)
+				}
 			}
 			records = append(records, Record{runner, description.Executions})
 		}
@@ -172,15 +174,8 @@ func (c *Coordinator) Refine(execution link.Execution) link.Execution {
 	if execution.Verdict != nil && execution.Verdict.Reason == verdict.RunnerEnded {
 		c.read(func(f *fleet.Fleet) {
 			runner, _ := f.Task(execution.RunnerID)
-			execution = refine(execution, runner)
+			execution = execution.AfterRunner(runner.Verdict)
 		})
-	}
-	return execution
-}
-
-func refine(execution link.Execution, runner fleet.Runner) link.Execution {
-	if v := execution.Verdict; v != nil && v.Reason == verdict.RunnerEnded && runner.Verdict != nil && v.RunnerReason != runner.Verdict.Reason {
-		execution.Verdict = new(runner.Verdict.OfExecution())
 	}
 	return execution
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -46,6 +47,9 @@ func (c *Coordinator) Status() (status Status) {
 			status.Incomplete = err.Error()
 		}
 	})
+	if refusal, refused := c.server.LastRefusal(); refused && status.LinkProblem != "" {
+		status.LinkProblem += fmt.Sprintf("; a link from %s was refused: %s", refusal.From, refusal.Reason)
+	}
 	return status
 }
 

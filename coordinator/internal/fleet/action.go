@@ -53,11 +53,15 @@ type Answer struct {
 	Err     error
 }
 
-// Announce is the notice that a task has a verdict, or a refined one.
+// Announce is the notice that a task has a verdict, or a refined one. With Execution, the verdict is that one's.
 type Announce struct {
-	Task    link.Task
-	Refined bool
+	Task      link.Task
+	Execution *link.Execution
+	Refined   bool
 }
+
+// Gap is the notice that some endings will never be announced.
+type Gap struct{}
 
 func (Dispatch) isAction()        {}
 func (Purge) isAction()           {}
@@ -69,3 +73,4 @@ func (Inquire) isAction()         {}
 func (Ask) isAction()             {}
 func (Answer) isAction()          {}
 func (Announce) isAction()        {}
+func (Gap) isAction()             {}

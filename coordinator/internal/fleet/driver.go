@@ -23,6 +23,7 @@ type driver struct {
 	// gracePutOff is set while awaitsFirstLink holds, and graceResumed is when that last changed.
 	gracePutOff  bool
 	graceResumed time.Time
+	progress     link.Progress
 	tasks        map[string]*task
 }
 
@@ -50,7 +51,15 @@ func (f *Fleet) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
 	missing := maps.Clone(d.tasks)
 	for _, t := range snapshot {
 		delete(missing, t.ID)
+		forgotten := f.tasks[t.ID] == nil && t.Verdict != nil && d.progress.HadTask(t)
 		f.takeTask(d, t, true)
+		if held := f.tasks[t.ID]; forgotten && held != nil {
+			held.announced = t.Verdict.Reason
+			f.endings.PushBack(held)
+		}
+	}
+	for _, t := range snapshot {
+		d.progress.NoteTask(t)
 	}
 	for _, id := range slices.Sorted(maps.Keys(missing)) {
 		// A snapshot leaves out old endings. The driver can still be asked for them.
@@ -71,14 +80,36 @@ func (f *Fleet) Unlinked(driverID string) {
 	f.reviewDriver(d)
 }
 
-// NodeReported takes a driver's new account of its machine.
-func (f *Fleet) NodeReported(driverID string, report link.Node) {
-	d := f.driver(driverID)
-	d.report = report
-	f.reviewDriver(d)
+// Resume returns what a driver's next link should ask for.
+func (f *Fleet) Resume(driverID string) *link.Resume {
+	var progress link.Progress
+	if d := f.drivers[driverID]; d != nil {
+		progress = d.progress
+	}
+	return progress.Resume(min(f.now.Sub(f.started), f.settings.Retention))
 }
 
-// TaskReported takes a driver's record of a task, from a report or from the answer to an operation.
+// Reported takes a report that follows a link's snapshot.
+func (f *Fleet) Reported(driverID string, report link.Report) {
+	switch d := f.driver(driverID); {
+	case report.Task != nil:
+		d.progress.NoteTask(*report.Task)
+		f.takeTask(d, *report.Task, false)
+	case report.Node != nil:
+		d.report = *report.Node
+		f.reviewDriver(d)
+	case report.Gap:
+		f.emit(Gap{})
+	case report.Execution != nil && report.Execution.Verdict != nil && d.progress.NoteExecution(*report.Execution):
+		if runner, held := f.Task(report.Execution.RunnerID); !held {
+			f.emit(Gap{})
+		} else if runner.DriverID == driverID {
+			f.emit(Announce{Task: runner.Task, Execution: new(report.Execution.AfterRunner(runner.Verdict))})
+		}
+	}
+}
+
+// TaskReported takes a driver's record of a task from the answer to an operation.
 func (f *Fleet) TaskReported(driverID string, t link.Task) { f.takeTask(f.driver(driverID), t, false) }
 
 func (f *Fleet) reviewDriver(d *driver) {
@@ -105,14 +136,15 @@ func (f *Fleet) driverOf(nodeID string) *driver {
 	return nil
 }
 
-// forgetDrivers drops the drivers that are past their grace, once neither a task nor a node refers to them.
+// forgetDrivers drops the drivers that are past their grace, once neither a task nor a node refers to them. It
+// waits for the retention time, so that a driver that returns later has no ending to announce again.
 func (f *Fleet) forgetDrivers() {
 	for _, id := range slices.Sorted(maps.Keys(f.drivers)) {
 		switch d := f.drivers[id]; {
 		case f.driverOf(d.nodeID) == d:
 		case d.gracePutOff:
 			f.agenda.add(d)
-		case d.expired && len(d.tasks) == 0:
+		case d.expired && len(d.tasks) == 0 && !f.now.Before(d.since.Add(f.settings.Retention)):
 			f.agenda.remove(d)
 			delete(f.drivers, id)
 		}

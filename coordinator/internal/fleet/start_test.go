@@ -106,7 +106,7 @@ func TestADriverIsForgottenWithItsNode(t *testing.T) {
 	s.list()
 	require.True(t, s.HasDriver("driver-b"), "it is within its grace")
 	s.Step()
-	s.wait(5 * time.Minute)
+	s.wait(time.Hour)
 	s.Step()
 	s.list()
 	require.True(t, s.HasDriver("driver-a"), "Nomad still has its node")

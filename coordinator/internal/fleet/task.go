@@ -209,13 +209,15 @@ func (f *Fleet) announce(t *task) {
 		f.endings.PushBack(t)
 		f.trimEndings()
 	}
-	f.emit(Announce{view, t.announced != ""})
+	f.emit(Announce{Task: view, Refined: t.announced != ""})
 	t.announced = view.Verdict.Reason
 }
 
+// trimEndings keeps an ending that only an operation's answer has told of, since the next snapshot would bring it as news.
 func (f *Fleet) trimEndings() {
 	for f.endings.Len() > maxEndings {
-		if t, ok := f.endings.Remove(f.endings.Front()).(*task); ok && !t.removed && t.Settled && t.loss == nil {
+		if t, ok := f.endings.Remove(f.endings.Front()).(*task); ok && !t.removed && t.Settled && t.loss == nil &&
+			t.driver.progress.HadTask(t.Task) {
 			f.dropTask(t)
 		}
 	}

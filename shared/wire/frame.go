@@ -42,9 +42,10 @@ var ErrProtocol = errors.New("protocol violation")
 
 // Conn frames a byte stream. One goroutine may receive while any number send.
 type Conn struct {
-	stream  io.ReadWriteCloser
-	reader  *bufio.Reader
-	payload []byte
+	stream     io.ReadWriteCloser
+	reader     *bufio.Reader
+	payload    []byte
+	maxPayload int
 
 	mu     sync.Mutex
 	queued []byte // guarded by mu
@@ -52,8 +53,12 @@ type Conn struct {
 
 // NewConn frames the stream, which it then owns.
 func NewConn(stream io.ReadWriteCloser) *Conn {
-	return &Conn{stream: stream, reader: bufio.NewReaderSize(stream, 2048)}
+	return &Conn{stream: stream, reader: bufio.NewReaderSize(stream, 2048), maxPayload: MaxPayload}
 }
+
+// LimitPayload makes Receive refuse frames of more than size bytes, in place of MaxPayload. Only the goroutine that
+// receives may call it.
+func (c *Conn) LimitPayload(size int) { c.maxPayload = size }
 
 // Close closes the stream.
 func (c *Conn) Close() error { return c.stream.Close() }
@@ -68,8 +73,8 @@ func (c *Conn) Receive() (Frame, error) {
 		return Frame{}, err
 	}
 	size := binary.BigEndian.Uint32(header[1:])
-	if size > MaxPayload {
-		return Frame{}, fmt.Errorf("%w: a frame of %d bytes is over the limit of %d", ErrProtocol, size, MaxPayload)
+	if int64(size) > int64(c.maxPayload) {
+		return Frame{}, fmt.Errorf("%w: a frame of %d bytes is over the limit of %d", ErrProtocol, size, c.maxPayload)
 	}
 	if int(size) > cap(c.payload) {
 		c.payload = make([]byte, size)

@@ -54,6 +54,15 @@ func TestExpect(t *testing.T) {
 	}
 }
 
+func TestALowerLimitOnFrames(t *testing.T) {
+	for limit, want := range map[int]error{12: ErrProtocol, 13: nil} {
+		conn := reading([]byte(version1))
+		conn.LimitPayload(limit)
+		_, err := Expect[Hello](conn)
+		require.ErrorIs(t, err, want)
+	}
+}
+
 func TestAnOversizedMessageIsNotSent(t *testing.T) {
 	var sent buffer
 	require.Equal(t, TooLarge, CodeOf(NewConn(&sent).Send(Delete{strings.Repeat("x", MaxPayload)})))

@@ -179,7 +179,7 @@ func TestKillingEverything(t *testing.T) {
 	spared := neighbour.start(client.Program{Command: "echo ready; read"})
 	for _, privileged := range []bool{false, true} {
 		victim := r.start(client.Program{Command: "echo ready; read"})
-		require.Equal(t, "exited 0", r.exec(client.Program{Command: "sleep 0.1; kill -9 -1", Privileged: privileged}).Verdict.String())
+		require.Equal(t, "exited 0", r.exec(client.Program{Command: "kill -9 -1", Privileged: privileged}).Verdict.String())
 		require.Equal(t, "signaled 9", r.wait(victim).Verdict.String())
 		r.works()
 	}

@@ -21,6 +21,13 @@ func TestDescendants(t *testing.T) {
 	require.ElementsMatch(t, circle, descendants(circle, 2, nil))
 }
 
+func TestFirstOrphanAfter(t *testing.T) {
+	table := []procfs.Process{{PID: 300, Parent: 1}, {PID: 900, Parent: 300}, {PID: 950, Parent: 1}, {PID: 960, Parent: 1}}
+	require.Equal(t, 950, firstOrphanAfter(table, 800))
+	require.Equal(t, 300, firstOrphanAfter(table, 999), "the ids have started over")
+	require.Zero(t, firstOrphanAfter(nil, 800))
+}
+
 func TestNextCheck(t *testing.T) {
 	const ms = time.Millisecond
 	for _, tc := range []struct {

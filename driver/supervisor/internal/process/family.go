@@ -37,8 +37,8 @@ type Family struct {
 	alone     bool     // since it started, the cgroup has held no other family
 	cpuBefore time.Duration
 	meter     meter
-	size      int // at the last scan
-	status    unix.WaitStatus
+	size      int  // at the last scan
+	exit      exit // the leader's
 	ended     time.Time
 	finished  bool // Wait has returned
 }
@@ -84,7 +84,7 @@ func (f *Family) Wait(limits Limits, cancel <-chan struct{}) Result {
 
 func (f *Family) record(ended exit) {
 	if ended.PID == f.leader.PID && f.ended.IsZero() {
-		f.status, f.ended = ended.Status, time.Now()
+		f.exit, f.ended = ended, time.Now()
 		close(f.exited)
 	}
 	f.meter.addExit(ended, f.leader.Inherited)
@@ -166,11 +166,6 @@ func (f *Family) finish(kill wire.Kill) Result {
 	f.finished = true
 	l.tidy()
 
-	result := Result{Kill: kill, Usage: wire.Usage{Wall: f.ended.Sub(f.started), CPU: f.meter.cpu, PeakMemory: f.meter.peak()}}
-	if f.status.Signaled() {
-		result.Signal = int(f.status.Signal())
-	} else {
-		result.ExitCode = f.status.ExitStatus()
-	}
-	return result
+	usage := wire.Usage{Wall: f.ended.Sub(f.started), CPU: f.meter.cpu, PeakMemory: f.meter.peak()}
+	return Result{ExitCode: f.exit.ExitCode, Signal: f.exit.Signal, Kill: kill, Usage: usage}
 }

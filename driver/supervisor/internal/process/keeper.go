@@ -30,12 +30,19 @@ const (
 
 var errKeeperLost = errors.New("its keeper process died; the runner may be out of processes or memory")
 
-// report is one message of a keeper: first Started or Error, then any number of Exit, then Empty.
+// report is one message of a keeper: Forking, then Started or Error, then any number of Exit, then Empty.
+//
+// A privileged program can kill its keeper at any moment, as `kill -9 -1` does. Its own result must not change by that,
+// so the keeper announces the two steps that would otherwise lose something with it.
 type report struct {
+	// Forking says that the program may exist from now on, even if Started never comes.
+	Forking bool   `json:",omitempty"`
 	Started leader `json:",omitzero"`
 	Error   string `json:",omitempty"`
-	Exit    exit   `json:",omitzero"`
-	Empty   bool   `json:",omitempty"`
+	// Reaping is the program's exit, sent while the kernel still has it. The same Exit follows.
+	Reaping exit `json:",omitzero"`
+	Exit    exit `json:",omitzero"`
+	Empty   bool `json:",omitempty"`
 }
 
 // Keep is the life of a keeper: it starts one program, adopts every orphan below it, and reports their ends until none
@@ -52,7 +59,9 @@ func Keep() {
 	if err == nil {
 		threads.Reserve(keeperThreads)
 		program.Stdio = [3]int{keeperSocket + 1, keeperSocket + 2, keeperSocket + 3}
-		started, err = spawn(procfs.OpenSelf(), program, true)
+		self := procfs.OpenSelf()
+		_ = reports.Encode(report{Forking: true})
+		started, err = spawn(self, program, true)
 	}
 	// Only now, or the program would inherit it.
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
@@ -66,14 +75,27 @@ func Keep() {
 			_ = unix.Close(fd)
 		}
 	}
-	for ended, err := reap(0); err == nil; ended, err = reap(0) {
-		if ended.PID == started.PID && started.Borrowed {
-			// As takeForeground, which might need a thread.
-			_ = unix.IoctlSetPointerInt(program.Stdio[0], unix.TIOCSPGRP, os.Getpid())
+	reportExits(reports, started, program.Stdio[0])
+}
+
+// reportExits reaps the keeper's children until none is left.
+func reportExits(reports *json.Encoder, program leader, terminal int) {
+	for {
+		ended, err := nextExit(unix.WNOWAIT, func(int) bool { return false })
+		if err != nil {
+			_ = reports.Encode(report{Empty: true})
+			return
 		}
+		if ended.PID == program.PID {
+			if program.Borrowed {
+				// As takeForeground, which might need a thread.
+				_ = unix.IoctlSetPointerInt(terminal, unix.TIOCSPGRP, os.Getpid())
+			}
+			_ = reports.Encode(report{Reaping: ended})
+		}
+		reap(ended.PID)
 		_ = reports.Encode(report{Exit: ended})
 	}
-	_ = reports.Encode(report{Empty: true})
 }
 
 // keeper is the supervisor's hold on a keeper process.
@@ -83,27 +105,51 @@ type keeper struct {
 	reports *json.Decoder
 }
 
-func startKeeper(program Program) (*keeper, leader, error) {
+// startWithKeeper starts the family's program below a new keeper.
+func (f *Family) startWithKeeper(program Program) error {
 	var k *keeper
 	var err error
 	slack.Without(func() { k, err = forkKeeper(program.Stdio) })
 	if err != nil {
-		return nil, leader{}, fmt.Errorf("start %s: %w", program.Path, err)
+		return fmt.Errorf("start %s: %w", program.Path, err)
 	}
+	last := k.start(program)
+	if last.Started.PID != 0 {
+		f.keeper, f.leader = k, last.Started
+		f.leader.Borrowed = false // the keeper has the terminal, not PID 1
+		return nil
+	}
+	_ = k.socket.Close()
+	if last.Error != "" {
+		return errors.New(last.Error)
+	}
+	k.dismiss()
+	reap(k.pid) // after which its children are PID 1's
+	if last.Forking {
+		members, _ := f.members()
+		if f.leader.PID = firstOrphanAfter(members, k.pid); f.leader.PID != 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("start %s: %w", program.Path, errKeeperLost)
+}
+
+// start sends the program, and returns the report of its start. If the keeper dies first, it returns the last report.
+func (k *keeper) start(program Program) (last report) {
 	patience := time.AfterFunc(keeperPatience, k.dismiss)
 	defer patience.Stop()
-	var first report
-	if errors.Join(json.NewEncoder(k.socket).Encode(program), k.reports.Decode(&first)) != nil {
-		_ = k.socket.Close()
-		k.dismiss()
-		_, _ = unix.Wait4(k.pid, nil, 0, nil) // after which its children are PID 1's
-		return nil, leader{}, fmt.Errorf("start %s: %w", program.Path, errKeeperLost)
+	if json.NewEncoder(k.socket).Encode(program) != nil {
+		return last
 	}
-	if first.Error != "" {
-		_ = k.socket.Close()
-		return nil, leader{}, errors.New(first.Error)
+	for {
+		var next report
+		if k.reports.Decode(&next) != nil {
+			return last
+		}
+		if last = next; !last.Forking {
+			return last
+		}
 	}
-	return k, first.Started, nil
 }
 
 func forkKeeper(stdio [3]int) (*keeper, error) {

@@ -7,7 +7,7 @@
 package process
 
 import (
-	"errors"
+	"cmp"
 	"os"
 	"os/signal"
 	"slices"
@@ -68,11 +68,8 @@ func (l *Launcher) Start(program Program) (*Family, error) {
 	if f.heir || !l.subreapers {
 		slack.Without(func() { f.leader, err = spawn(l.self, program, l.subreapers) })
 	} else {
-		f.keeper, f.leader, err = startKeeper(program)
-		f.started, f.leader.Borrowed = time.Now(), false
-	}
-	if errors.Is(err, errKeeperLost) {
-		f.strikeAll() // the program may have started
+		err = f.startWithKeeper(program)
+		f.started = time.Now()
 	}
 	if err != nil {
 		return nil, err
@@ -99,7 +96,7 @@ func (l *Launcher) introduce(f *Family) {
 // reapChildren reports whether PID 1 has children left.
 func (l *Launcher) reapChildren() bool {
 	for {
-		ended, err := reap(unix.WNOHANG)
+		ended, err := nextExit(unix.WNOHANG, l.keeps)
 		if ended.PID == 0 {
 			return err == nil
 		}
@@ -122,26 +119,31 @@ func (l *Launcher) familyOf(child int) (owner *Family) {
 	return owner
 }
 
+// followKeeper records what a keeper reports, until it has no children left or has died.
 func (l *Launcher) followKeeper(f *Family, k *keeper) {
 	defer k.socket.Close()
-	for {
+	var reaping exit
+	var empty bool
+	for !empty {
 		var next report
-		err := k.reports.Decode(&next)
-		l.mu.Lock()
-		if err == nil && !next.Empty {
+		if k.reports.Decode(&next) != nil {
+			break
+		}
+		reaping, empty = cmp.Or(reaping, next.Reaping), next.Empty
+		if next.Exit.PID != 0 {
+			l.mu.Lock()
 			f.record(next.Exit)
 			l.mu.Unlock()
-			continue
 		}
-		f.keeper, f.empty = nil, next.Empty
-		if unix.Kill(f.leader.PID, 0) != nil {
-			// If the keeper was killed between reaping and reporting, its fate is all that is known.
-			f.record(exit{PID: f.leader.PID, Status: unix.WaitStatus(unix.SIGKILL)})
-		}
-		l.tidy()
-		l.mu.Unlock()
-		return
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.keeper, f.empty = nil, empty
+	// A program that a dead keeper has not reaped passes to PID 1, which then learns its exit from the kernel.
+	if reaping.PID != 0 && f.ended.IsZero() && unix.Kill(reaping.PID, 0) != nil {
+		f.record(reaping)
+	}
+	l.tidy()
 }
 
 // tidy forgets finished families. Their background children pass to PID 1, unless a family there would take them for

@@ -1,12 +1,10 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -78,34 +76,4 @@ func takeForeground(fd int) {
 	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before)
 	_ = unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, os.Getpid())
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
-}
-
-// exit is the end of one child, with the usage of all that it had waited for.
-type exit struct {
-	PID        int
-	Status     unix.WaitStatus
-	CPU        time.Duration
-	PeakMemory int64 // of the largest single process, mapped files included
-	Faulted    int64 // the page faults, in bytes
-}
-
-// reap returns the next child that has ended. The PID is 0 if there is none yet, and the error is ECHILD if there
-// will be none.
-func reap(options int) (exit, error) {
-	for {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, options|unix.WUNTRACED|unix.WALL, &usage)
-		switch {
-		case errors.Is(err, unix.EINTR):
-		case err != nil || pid == 0:
-			return exit{}, err
-		case !status.Stopped():
-			cpu := time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-			return exit{pid, status, cpu, usage.Maxrss << 10, usage.Minflt * int64(os.Getpagesize())}, nil
-		case status.StopSignal() == unix.SIGTSTP:
-			// Ctrl-Z does nothing where no shell could resume the job.
-			_ = unix.Kill(-pid, unix.SIGCONT)
-		}
-	}
 }

@@ -31,3 +31,15 @@ func descendants(table []procfs.Process, parent int, foreign sessions) []procfs.
 		parent = found[next].PID
 	}
 }
+
+// firstOrphanAfter returns the child of PID 1 that was forked first after another process, or 0 if PID 1 has none. The
+// kernel hands out ids in rising order, and starts over when they run out.
+func firstOrphanAfter(table []procfs.Process, earlier int) (first int) {
+	distance := func(pid int) uint { return uint(pid - earlier) }
+	for _, p := range table {
+		if p.Parent == 1 && (first == 0 || distance(p.PID) < distance(first)) {
+			first = p.PID
+		}
+	}
+	return first
+}

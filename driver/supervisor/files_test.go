@@ -66,7 +66,7 @@ func TestCopyListAndDownload(t *testing.T) {
 	require.Zero(t, r.update(
 		wire.Copy{Path: "open/"}, wire.Copy{Path: "dir/a\nb"}, content(large), wire.Copy{Path: r.dir + "/work/empty"}, wire.Copy{Path: ".hidden"},
 	))
-	require.Equal(t, "0 0\n", r.shell("ln -s dir link; mkfifo -m 600 pipe; mkdir -m 2700 own; touch own/x; chmod 0 own; echo $(stat -c %Y empty open)"))
+	r.shell("ln -s dir link; mkfifo -m 600 pipe; mkdir -m 2700 own; touch own/x; chmod 0 own")
 	require.Equal(t, []string{
 		"drwxr-xr-x root:root ./dir", "-rwxr--r-- root:root ./empty", "lrwxrwxrwx user:user ./linkdir", "drwxrwxrwt root:root ./open",
 		"d-----S--- user:user ./own", "prw------- user:user ./pipe", "-rwxr--r-- root:root ./dir/a\nb",
@@ -143,4 +143,34 @@ func TestPlantedLinksReachNothingNew(t *testing.T) {
 	left, err := filepath.Glob(closed + "/*")
 	require.NoError(t, err)
 	require.Equal(t, []string{closed + "/secret"}, left)
+}
+
+func TestTheSupervisorsProcessLooksAsItDoesToTheUser(t *testing.T) {
+	r := startRunner(t)
+	thread := strings.TrimSpace(r.shell("ls /proc/1/task | tail -1"))
+	r.shell("ln -s /proc/1 planted")
+	for _, dir := range []string{"/proc/1", "/proc/self", "/proc/thread-self", "/proc/1/task/1", "/proc/" + thread, "/proc/1/net/..", "planted"} {
+		for _, name := range []string{"fd", "fd/", "fd/0", "fdinfo", "map_files", "ns", "cwd/", "root/etc"} {
+			require.Equal(t, wire.BadPath, r.refusal(wire.List{Path: dir + "/" + name}), "%s/%s", dir, name)
+		}
+		for _, name := range []string{"maps", "smaps", "environ", "fdinfo/0", "root/etc/passwd"} {
+			require.Equal(t, wire.BadPath, r.refusal(wire.Download{Path: dir + "/" + name}), "%s/%s", dir, name)
+		}
+	}
+	require.Equal(t, wire.BadPath, r.refusal(wire.List{Path: "planted/fd", Privileged: true}))
+
+	// The names and link targets that `find` gets as the user.
+	want := r.shell(`find /proc/1/task/1/ -mindepth 1 -printf '%p%l\n' 2>/dev/null; :`)
+	var got []string
+	for _, line := range r.list(wire.List{Path: "/proc/1/task/1", Recursive: true}) {
+		got = append(got, strings.Fields(line)[2])
+	}
+	require.Contains(t, got, "/proc/1/task/1/status")
+	require.Subset(t, strings.Fields(want), got)
+
+	require.NotEmpty(t, r.list(wire.List{Path: "/proc/1/fd", Privileged: true}))
+	own := strings.TrimSpace(r.shell("mkdir fd; echo 'Tgid:\t1' >status; touch fd/a; sleep 100 & echo $!"))
+	r.eventually(func() bool { return r.living(100) == 1 })
+	require.Len(t, r.list(wire.List{Path: "/proc/" + own + "/fd"}), 3)
+	require.Len(t, r.list(wire.List{Path: "fd"}), 1)
 }

@@ -48,8 +48,10 @@ func TestTheSupervisorIsOutOfReach(t *testing.T) {
 	for _, command := range []string{"rm /.nereus/run/socket", "chmod 777 /.nereus/supervisor"} {
 		require.Contains(t, r.exec(client.Program{Command: command, Privileged: true}).Stderr, "Read-only", command)
 	}
-	_, err := r.api.ListFiles(r.ctx, r.id, client.ListRequest{Path: "/.nereus/run"})
-	require.Equal(t, http.StatusFailedDependency, client.StatusOf(err))
+	for _, path := range []string{"/.nereus/run", "/proc/1/fd", "/proc/self/fd", "/proc/1/root/"} {
+		_, err := r.api.ListFiles(r.ctx, r.id, client.ListRequest{Path: path})
+		require.Equal(t, http.StatusFailedDependency, client.StatusOf(err), path)
+	}
 
 	// The terminal's keys go to whichever group of its session a program puts in the foreground.
 	stream := r.start(client.Program{Command: `exec python3 -c '

@@ -7,6 +7,7 @@ package files
 
 import (
 	"errors"
+	"hash/maphash"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type System struct {
 	workDir  string
 	accounts *account.Database
 	turns    chan struct{}
+	python   pythonDates
 }
 
 // New returns the file system in which relative paths start at workDir.
@@ -32,7 +34,7 @@ func New(workDir string, accounts *account.Database) *System {
 	if unix.Stat(workDir, &stat) == nil {
 		_ = unix.Chmod(workDir, stat.Mode)
 	}
-	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent)}
+	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent), pythonDates{seed: maphash.MakeSeed()}}
 }
 
 // as runs work, which must not wait for the peer, with an account's rights to files.
@@ -50,13 +52,10 @@ func (s *System) at(path string, privileged bool, how walk, work func(place) err
 	if err := validatePath(path); err != nil {
 		return account.Account{}, err
 	}
-	if !strings.HasPrefix(path, "/") {
-		path = s.workDir + "/" + path
-	}
 	attempt := func(who account.Account) error {
 		return s.as(who, func() error {
 			how.wary = who.UID == 0
-			found, err := how.resolve(path)
+			found, err := how.resolve(s.absolute(path))
 			if err != nil {
 				return err
 			}
@@ -71,6 +70,13 @@ func (s *System) at(path string, privileged bool, how walk, work func(place) err
 	}
 	user := s.accounts.Current().User
 	return user, attempt(user)
+}
+
+func (s *System) absolute(path string) string {
+	if strings.HasPrefix(path, "/") {
+		return path
+	}
+	return s.workDir + "/" + path
 }
 
 func validatePath(path string) error {

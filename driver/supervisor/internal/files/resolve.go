@@ -27,12 +27,18 @@ func (p place) stat() (stat unix.Stat_t, err error) {
 }
 
 func (p place) open(flags int, mode uint32) (int, error) {
+	if p.isPrivateToSupervisor() {
+		return -1, unix.EACCES
+	}
 	return unix.Openat(p.dir, p.name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, mode)
 }
 
 func (p place) openDir() (int, error) { return p.open(unix.O_RDONLY|unix.O_DIRECTORY, 0) }
 
 func (p place) readLink() (string, error) {
+	if p.isPrivateToSupervisor() {
+		return "", unix.EACCES
+	}
 	buffer := make([]byte, unix.PathMax)
 	n, err := unix.Readlinkat(p.dir, p.name, buffer)
 	return string(buffer[:max(n, 0)]), err

@@ -3,9 +3,10 @@ package files
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"strings"
-	"unsafe"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -53,11 +54,13 @@ type update struct {
 
 // draft is a file that is written under a hidden name, and takes its true one when it is whole.
 type draft struct {
-	path   string
-	rights account.Account
-	target place
-	hidden string
-	fd     int
+	path    string
+	rights  account.Account
+	target  place
+	hidden  string
+	fd      int
+	size    int64
+	content maphash.Hash
 }
 
 func (u *update) note(verb, path string, err error) {
@@ -94,6 +97,8 @@ func (u *update) write(content []byte) {
 	if u.draft == nil {
 		return
 	}
+	u.draft.size += int64(len(content))
+	_, _ = u.draft.content.Write(content) // it never fails
 	err := u.system.asRoot(func() error {
 		for len(content) > 0 {
 			n, err := unix.Write(u.draft.fd, content)
@@ -115,7 +120,11 @@ func (u *update) commit() {
 	if d == nil {
 		return
 	}
-	err := u.system.as(d.rights, d.rename)
+	date := u.system.dateOf(d)
+	err := u.system.asRoot(func() error { return setDate(d.fd, date) })
+	if err == nil {
+		err = u.system.as(d.rights, d.rename)
+	}
 	if err != nil {
 		u.note("copy", d.path, err)
 		u.abandon()
@@ -138,6 +147,7 @@ func (u *update) abandon() {
 
 func (s *System) newDraft(path string) (*draft, error) {
 	d := &draft{path: path, hidden: hiddenName()}
+	d.content.SetSeed(s.python.seed)
 	var err error
 	d.rights, err = s.at(path, true, walk{makeParents: true}, func(target place) (err error) {
 		if d.target.dir, err = unix.FcntlInt(uintptr(target.dir), unix.F_DUPFD_CLOEXEC, 0); err != nil {
@@ -153,6 +163,19 @@ func (s *System) newDraft(path string) (*draft, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// dateOf returns the present time. For a Python source it may first wait for up to a second.
+func (s *System) dateOf(d *draft) time.Time {
+	if !isPythonSource(d.target.name) {
+		return now()
+	}
+	source := pythonSource{path: s.absolute(d.path), size: d.size, contentHash: d.content.Sum64()}
+	_ = s.as(d.rights, func() (err error) {
+		source.replaced, err = d.target.stat()
+		return err // mostly, there is nothing to replace
+	})
+	return s.python.next(source)
 }
 
 func (d *draft) rename() error {
@@ -191,7 +214,7 @@ func (s *System) makeDir(path string) error {
 	if err != nil {
 		return err
 	}
-	return s.asRoot(func() error { return seal(dir, dirMode) })
+	return s.asRoot(func() error { return errors.Join(setDate(dir, now()), seal(dir, dirMode)) })
 }
 
 // trimSlashes makes a path name the last entry itself, be it a link.
@@ -202,13 +225,8 @@ func trimSlashes(path string) string {
 	return path
 }
 
-// seal gives a copy to root, with a modification time of 0.
+// seal gives a copy to root, so that programs cannot change it.
 func seal(fd int, mode uint32) error {
-	var epoch [2]unix.Timespec
-	_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&epoch)), 0, 0, 0)
-	if errno != 0 {
-		return errno
-	}
 	return errors.Join(unix.Fchown(fd, 0, 0), unix.Fchmod(fd, mode))
 }
 

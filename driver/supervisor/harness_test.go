@@ -51,7 +51,7 @@ mount --bind ../passwd /etc/passwd
 mount --bind ../group /etc/group
 exec "$@"`
 
-func startRunner(t *testing.T) *runner {
+func startRunner(t *testing.T, imageEnv ...string) *runner {
 	t.Helper()
 	t.Parallel()
 	require.Zero(t, os.Geteuid(), "these tests need root, for namespaces and to change the user")
@@ -68,7 +68,7 @@ func startRunner(t *testing.T) *runner {
 
 	r.process = exec.Command("/bin/sh", "-c", enter, "sh", binary, "serve", dir+"/socket", fmt.Sprint(64<<20))
 	r.process.Dir, r.process.Stderr = dir+"/work", os.Stderr
-	r.process.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "FROM_IMAGE=yes", "NOMAD_TOKEN=secret"}
+	r.process.Env = append([]string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "FROM_IMAGE=yes", "NOMAD_TOKEN=secret"}, imageEnv...)
 	r.process.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	require.NoError(t, r.process.Start())
 	t.Cleanup(func() {

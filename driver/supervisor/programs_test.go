@@ -26,7 +26,13 @@ func TestPrograms(t *testing.T) {
 			{"a terminal and a pipe", wire.Spec{Command: "echo a; echo b >&2; exit 3"}, outcome{"a\r\n", "b\n", 3, 0}},
 			{"an empty command", wire.Spec{}, outcome{}},
 			{"pipes", wire.Spec{Command: "test -t 0 || test -t 1 || echo none", Pipes: true}, outcome{stdout: "none\n"}},
-			{"a signal", wire.Spec{Command: "kill -SEGV $$"}, outcome{signal: 11}},
+			{"a signal", wire.Spec{Command: "kill -TERM $$"}, outcome{signal: 15}},
+			{"a crash", wire.Spec{Command: "echo a >&2; kill -SEGV $$"}, outcome{stderr: "a\nSegmentation fault\n", signal: 11}},
+			{"a crash in the shell's place", wire.Spec{Command: "sh -c 'kill -ABRT $$'"}, outcome{stderr: "Aborted\n", signal: 6}},
+			{"a crash on pipes", wire.Spec{Command: "kill -SEGV $$", Pipes: true}, outcome{signal: 11}},
+			{"a crash without a shell", wire.Spec{Args: []string{"sh", "-c", "kill -SEGV $$"}}, outcome{signal: 11}},
+			{"the code of a crash", wire.Spec{Command: "exit 139"}, outcome{exitCode: 139}},
+			{"a login's modes", wire.Spec{Command: `a=$(stty -g); stty sane iutf8; [ $a = $(stty -g) ]`}, outcome{}},
 			{"no size", wire.Spec{Command: "stty size </dev/tty"}, outcome{stdout: "0 0\r\n"}},
 			{"a size", wire.Spec{Command: "stty size", Size: wire.Size{Rows: 5, Columns: 7}}, outcome{stdout: "5 7\r\n"}},
 			{"the account", wire.Spec{Command: "echo $(id -un) $(id -Gn) $HOME"}, outcome{stdout: "user user extra /home/user\r\n"}},
@@ -77,6 +83,29 @@ func TestTheTerminalTakesKeys(t *testing.T) {
 		s.write("\x03")
 		require.Equal(t, int(syscall.SIGINT), s.finish().ended.Signal)
 	})
+}
+
+func TestEraseTakesAWholeCharacter(t *testing.T) {
+	s := startRunner(t).start(wire.Spec{Command: "head -1 >&2"})
+	s.write("aä\x7f€\x7f😀\x7fö\n")
+	require.Equal(t, "aö\n", s.finish().stderr.String())
+}
+
+func TestACrashPrintsWhatAShellWould(t *testing.T) {
+	r := startRunner(t)
+	for _, signal := range []string{"ILL", "TRAP", "ABRT", "BUS", "FPE", "SEGV", "XCPU", "XFSZ", "SYS"} {
+		crash := "sh -c 'ulimit -c 0; kill -" + signal + " $$'"
+		ours := r.run(wire.Spec{Command: crash}).stderr.String()
+		require.NotEmpty(t, ours, signal)
+		shells := r.run(wire.Spec{Command: crash + "; exit"}).stderr.String()
+		require.Regexp(t, `^/bin/bash: line 1: +\d+ `+strings.TrimSpace(ours)+` *(\(core dumped\) )?sh -c .*\n$`, shells)
+	}
+}
+
+func TestTheImagesTERMIsKept(t *testing.T) {
+	r := startRunner(t, "TERM=ansi")
+	require.Equal(t, "ansi\r\n", r.run(wire.Spec{Command: "echo $TERM"}).stdout.String())
+	require.Equal(t, "vt100\r\n", r.run(wire.Spec{Command: "echo $TERM", Env: []string{"TERM=vt100"}}).stdout.String())
 }
 
 func TestALongLineArrivesWhole(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -173,4 +174,41 @@ func TestARestartedDriverLearnsEverything(t *testing.T) {
 		phases[expect[wire.Status](t, watch).Phase]++
 	}
 	require.Equal(t, map[wire.Phase]int{wire.Running: 1, wire.Ended: 2}, phases)
+}
+
+func TestOutputPastItsLimitStaysInTheRunner(t *testing.T) {
+	r := startRunner(t)
+	text := numbered(500_000)
+	size := int64(len(text))
+	for _, limit := range []wire.OutputSizes{{Stdout: 1000, Stderr: 1}, {Stdout: 300_000, Stderr: size}} {
+		s := r.run(wire.Spec{Command: "seq 500000; seq 500000 >&2; exit 7", Pipes: true, OutputLimit: limit})
+		require.Equal(t, wire.Offsets{Stdout: limit.Stdout, Stderr: limit.Stderr}, s.ended.Written)
+		require.Equal(t, wire.OutputSizes{Stdout: size - limit.Stdout, Stderr: size - limit.Stderr}, s.ended.Dropped)
+		require.True(t, text[:limit.Stdout] == s.stdout.String() && text[:limit.Stderr] == s.stderr.String())
+		require.Equal(t, 7, s.ended.ExitCode)
+	}
+	require.Equal(t, wire.Invalid, r.refusal(wire.Prepare{ID: "a", Spec: wire.Spec{OutputLimit: wire.OutputSizes{Stderr: -1}}}))
+}
+
+func TestDroppedOutputWaitsForNoClient(t *testing.T) {
+	r := startRunner(t)
+	const window = 128 << 10
+	s := r.start(wire.Spec{Command: "seq 500000", Pipes: true, OutputLimit: wire.OutputSizes{Stdout: window}})
+	r.eventually(func() bool { return r.status(wire.Control{ID: s.id}).Phase == wire.Ended })
+	require.Equal(t, window, s.finish().stdout.Len())
+}
+
+func TestEndlessDroppedOutputStillMeetsItsTimeLimit(t *testing.T) {
+	r := startRunner(t)
+	s := r.run(wire.Spec{Command: "echo y; yes", Pipes: true, TimeLimit: time.Second, OutputLimit: wire.OutputSizes{Stdout: 1}})
+	require.Equal(t, wire.KilledAtTimeLimit, s.ended.Kill)
+	require.Equal(t, "y", s.stdout.String())
+}
+
+func TestTheLargestProgramRunsWhateverItsBytes(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *runner) {
+		argument := strings.Repeat("\x01<", 65_000)
+		s := r.run(wire.Spec{Args: []string{"printf", "%s", argument, argument, argument, argument}, Pipes: true})
+		require.True(t, strings.Repeat(argument, 4) == s.stdout.String(), s.ended.StartError)
+	})
 }

@@ -42,7 +42,9 @@ func newExecution(r *Registry, request wire.Prepare) *execution {
 		status: wire.Status{
 			ID: request.ID, Digest: request.Digest, Summary: summarize(spec), Phase: wire.Prepared, Detached: spec.Detached,
 		},
-		outputs: [2]output{{stream: wire.Stdout, limit: r.budget.window}, {stream: wire.Stderr, limit: r.budget.window}},
+		outputs: [2]output{
+			newOutput(wire.Stdout, r.budget.window, spec.OutputLimit.Stdout), newOutput(wire.Stderr, r.budget.window, spec.OutputLimit.Stderr),
+		},
 	}
 	e.changed.L = &r.mu
 	return e
@@ -57,6 +59,7 @@ func (e *execution) memory() int { return e.outputs[0].ring.Cap() + e.outputs[1]
 func (e *execution) snapshot() wire.Status {
 	status := e.status
 	status.Written = wire.Offsets{Stdin: e.input.ring.End(), Stdout: e.outputs[0].ring.End(), Stderr: e.outputs[1].ring.End()}
+	status.Dropped = wire.OutputSizes{Stdout: e.outputs[0].dropped, Stderr: e.outputs[1].dropped}
 	return status
 }
 
@@ -109,6 +112,7 @@ func (e *execution) run(spec wire.Spec) {
 	mu.Lock()
 	e.drain(&e.outputs[0])
 	e.drain(&e.outputs[1])
+	e.append(&e.outputs[1], []byte(crashLine(spec, result.Signal)))
 	e.end(result)
 	mu.Unlock()
 	runtime.Gosched() // the client hears of the end before the streams are torn down

@@ -1,7 +1,9 @@
 package execution
 
 import (
+	"cmp"
 	"io"
+	"math"
 
 	"nereus/driver/supervisor/internal/fdio"
 	"nereus/driver/supervisor/internal/ring"
@@ -15,6 +17,13 @@ type output struct {
 	ring   ring.Ring
 	limit  int   // on the bytes held
 	acked  int64 // by the present client
+
+	dropFrom int64 // the offset from which output is dropped
+	dropped  int64
+}
+
+func newOutput(stream wire.Stream, window int, outputLimit int64) output {
+	return output{stream: stream, limit: window, dropFrom: cmp.Or(outputLimit, math.MaxInt64)}
 }
 
 // pump moves output into the ring while the program runs. Afterwards it reads on, so that background children neither
@@ -71,13 +80,18 @@ func (e *execution) read(o *output, size int) (starved bool) {
 
 // room is how much more the program may write before it must wait for its client.
 func (e *execution) room(o *output) int {
-	if e.status.Detached && e.client == nil {
+	if o.ring.End() >= o.dropFrom || e.status.Detached && e.client == nil {
 		return e.registry.budget.window
 	}
 	return max(0, o.limit-int(o.ring.End()-o.acked))
 }
 
 func (e *execution) append(o *output, data []byte) {
+	kept := min(int64(len(data)), o.dropFrom-o.ring.End())
+	o.dropped += int64(len(data)) - kept
+	if data = data[:kept]; kept == 0 {
+		return
+	}
 	if e.status.Detached {
 		r := e.registry
 		if o.ring.Len()+len(data) > o.limit && o.limit < r.budget.retention && r.makeRoom(o.limit, e) {

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// maxArgument is the kernel's limit on one argument or variable.
-	maxArgument  = 128<<10 - 1
 	maxIDLength  = 256
 	summaryBytes = 200
 	defaultPath  = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -32,6 +30,8 @@ func validate(p wire.Prepare) error {
 		return wire.Failf(wire.Invalid, "command and args exclude each other")
 	case spec.TimeLimit < 0 || spec.CPUTimeLimit < 0:
 		return wire.Failf(wire.Invalid, "a time limit is negative")
+	case spec.OutputLimit.Stdout < 0 || spec.OutputLimit.Stderr < 0:
+		return wire.Failf(wire.Invalid, "an output limit is negative")
 	}
 	for _, variable := range spec.Env {
 		if strings.IndexByte(variable, '=') < 1 {
@@ -44,8 +44,8 @@ func validate(p wire.Prepare) error {
 
 func validateTexts(field string, texts ...string) error {
 	for _, text := range texts {
-		if len(text) > maxArgument {
-			return wire.Failf(wire.TooLarge, "%s: %d bytes are over the kernel's limit of %d", field, len(text), maxArgument)
+		if len(text) > wire.MaxArgumentSize {
+			return wire.Failf(wire.TooLarge, "%s: %d bytes are over the kernel's limit of %d", field, len(text), wire.MaxArgumentSize)
 		}
 		if strings.IndexByte(text, 0) >= 0 {
 			return wire.Failf(wire.Invalid, "%s: a program cannot be given a zero byte", field)
@@ -70,14 +70,14 @@ func summarize(spec wire.Spec) string {
 
 // environment lays the account's and the request's variables over the image's.
 func environment(image []string, as account.Account, request []string) []string {
-	own := []string{"HOME=" + as.Home, "USER=" + as.Name, "TERM=xterm", "CODEOCEAN=true"}
+	own := []string{"HOME=" + as.Home, "USER=" + as.Name, "CODEOCEAN=true"}
 	if as.UID == 0 && lookup(image, "HOME") != "" {
 		own = own[1:]
 	}
 	inherited := slices.DeleteFunc(slices.Clone(image), func(v string) bool { return strings.HasPrefix(v, "NOMAD_") })
 	var merged []string
 	positions := map[string]int{}
-	for _, variable := range slices.Concat([]string{"PATH=" + defaultPath}, inherited, own, request) {
+	for _, variable := range slices.Concat([]string{"PATH=" + defaultPath, "TERM=xterm"}, inherited, own, request) {
 		name, _, _ := strings.Cut(variable, "=")
 		if i, set := positions[name]; set {
 			merged[i] = variable

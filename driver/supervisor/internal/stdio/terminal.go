@@ -39,10 +39,24 @@ func (s *Streams) openTerminal(owner account.Account, size wire.Size) error {
 	}
 	s.Child[0], s.Child[1] = slave, slave
 	_ = handOver(slave, owner) // the inherited descriptor works all the same
+	if err := setLoginModes(slave); err != nil {
+		return err
+	}
 	if size == (wire.Size{}) {
 		return nil
 	}
 	return s.Resize(size)
+}
+
+// setLoginModes adds what a new terminal lacks of a login's modes, which are those of `stty sane iutf8`. Without IUTF8,
+// erasing "ä" would remove only its last byte.
+func setLoginModes(terminal int) error {
+	modes, err := unix.IoctlGetTermios(terminal, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	modes.Iflag |= unix.IUTF8 | unix.BRKINT | unix.IMAXBEL
+	return unix.IoctlSetTermios(terminal, unix.TCSETS, modes)
 }
 
 // Resize sets the size of a terminal, which tells the program. Pipes have none.

@@ -33,8 +33,13 @@ func DriverID(token string) string {
 type Peer struct {
 	DriverID string
 	Release  string
-	Version  int
+	// Version is the one that the link speaks.
+	Version int
 }
+
+// Resumes reports whether the driver follows Welcome.Resume. One that does not drops the endings of executions while it
+// is unlinked.
+func (p Peer) Resumes() bool { return p.Version >= 2 }
 
 // Welcome completes the handshake.
 type Welcome struct {
@@ -75,7 +80,8 @@ func sign(secret, role, driverNonce, coordinatorNonce string) []byte {
 	return mac.Sum(nil)
 }
 
-func greetCoordinator(conn *wire.Conn, secret string, self Identity) (Welcome, error) {
+func (s *Session) greetCoordinator(secret string, self Identity) (Welcome, error) {
+	conn := s.Reports
 	nonce := rand.Text()
 	if err := conn.Send(hello{Version, nonce}); err != nil {
 		return Welcome{}, err
@@ -88,13 +94,15 @@ func greetCoordinator(conn *wire.Conn, secret string, self Identity) (Welcome, e
 		_ = conn.Send(wire.Failf(wire.Invalid, "%v", ErrSecret)) // only so that its log names the cause too
 		return Welcome{}, ErrSecret
 	}
+	s.trustPeer(theirs.Version)
 	if err := conn.Send(proof{sign(secret, "driver", nonce, theirs.Nonce), self.Token, self.Release}); err != nil {
 		return Welcome{}, err
 	}
 	return wire.Expect[Welcome](conn)
 }
 
-func greetDriver(conn *wire.Conn, secret string, welcome func(Peer) Welcome) (Peer, error) {
+func (s *Session) greetDriver(secret string, welcome func(Peer) Welcome) (Peer, error) {
+	conn := s.Reports
 	theirs, err := wire.Expect[hello](conn)
 	if err != nil {
 		return Peer{}, err
@@ -113,6 +121,7 @@ func greetDriver(conn *wire.Conn, secret string, welcome func(Peer) Welcome) (Pe
 	if !hmac.Equal(answer.MAC, sign(secret, "driver", theirs.Nonce, nonce)) {
 		return Peer{}, ErrSecret
 	}
-	peer := Peer{DriverID(answer.Token), answer.Release, min(Version, theirs.Version)}
+	s.trustPeer(theirs.Version)
+	peer := Peer{DriverID(answer.Token), answer.Release, s.Version}
 	return peer, conn.Send(welcome(peer))
 }

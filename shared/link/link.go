@@ -8,7 +8,10 @@ package link
 import "nereus/shared/wire"
 
 // Version is the protocol's version. Each side uses the lower of its own and its peer's.
-const Version = 1
+//
+//	1  the first release
+//	2  Resume
+const Version = 2
 
 // Names by which the coordinator finds a driver's facts in Nomad.
 const (

@@ -24,54 +24,64 @@ const (
 type Session struct {
 	// Reports is the first stream, on which the driver sends.
 	Reports *wire.Conn
+	// Version is the lower of the two sides' versions.
+	Version int
+	conn    *rationedConn
 	mux     *yamux.Session
 }
 
 // Connect is the driver's side of the handshake. It owns conn, also when it fails.
 func Connect(conn net.Conn, secret string, self Identity) (*Session, Welcome, error) {
-	mux, err := yamux.Client(&gatherer{Conn: conn}, muxConfig())
-	if err != nil {
-		_ = conn.Close()
-		return nil, Welcome{}, err
-	}
-	session := &Session{mux: mux}
-	welcome, err := handshake(session, session.Open, func() (Welcome, error) {
-		return greetCoordinator(session.Reports, secret, self)
+	s := &Session{conn: &rationedConn{Conn: conn}}
+	var welcome Welcome
+	err := s.handshake(yamux.Client, s.Open, func() (err error) {
+		welcome, err = s.greetCoordinator(secret, self)
+		return err
 	})
-	return session, welcome, err
-}
-
-// Admit is AdmitDriver with the same welcome for every driver.
-func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
-	return AdmitDriver(conn, secret, func(Peer) Welcome { return welcome })
+	return s, welcome, err
 }
 
 // AdmitDriver is the coordinator's side of the handshake. It calls welcome once the driver has proved the secret. It
 // owns conn, also when it fails.
 func AdmitDriver(conn net.Conn, secret string, welcome func(Peer) Welcome) (*Session, Peer, error) {
-	mux, err := yamux.Server(&gatherer{Conn: conn}, muxConfig())
-	if err != nil {
-		_ = conn.Close()
-		return nil, Peer{}, err
-	}
-	session := &Session{mux: mux}
-	peer, err := handshake(session, session.Accept, func() (Peer, error) {
-		return greetDriver(session.Reports, secret, welcome)
+	s := &Session{conn: &rationedConn{Conn: conn}}
+	var peer Peer
+	err := s.handshake(yamux.Server, s.Accept, func() (err error) {
+		peer, err = s.greetDriver(secret, welcome)
+		return err
 	})
-	return session, peer, err
+	return s, peer, err
 }
 
-func handshake[T any](s *Session, first func() (*wire.Conn, error), greet func() (T, error)) (result T, err error) {
+// multiplexer is yamux.Client or yamux.Server.
+type multiplexer func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)
+
+func (s *Session) handshake(start multiplexer, firstStream func() (*wire.Conn, error), greet func() error) (err error) {
+	if s.mux, err = start(&gatherer{Conn: s.conn}, muxConfig()); err != nil {
+		_ = s.conn.Close()
+		return err
+	}
 	timer := time.AfterFunc(handshakeTimeout, s.Close)
 	defer timer.Stop()
-	if s.Reports, err = first(); err == nil {
-		result, err = greet()
+	if s.Reports, err = firstStream(); err == nil {
+		s.Reports.LimitPayload(unprovedBytes)
+		err = greet()
 	}
-	if err != nil {
-		s.Close()
-		return result, fmt.Errorf("link handshake: %w", err)
+	if err == nil {
+		return nil
 	}
-	return result, nil
+	s.Close()
+	if s.conn.exceeded() {
+		err = errUnprovedFlood // yamux tells its streams only that the session has ended
+	}
+	return fmt.Errorf("link handshake: %w", err)
+}
+
+// trustPeer lifts the limits on a peer that has proved the secret, and keeps the version that it has named.
+func (s *Session) trustPeer(version int) {
+	s.Version = min(Version, version)
+	s.conn.proved.Store(true)
+	s.Reports.LimitPayload(wire.MaxPayload)
 }
 
 func muxConfig() *yamux.Config {
@@ -110,4 +120,9 @@ type fullClose struct{ *yamux.Stream }
 func (s fullClose) Close() error {
 	_ = s.SetDeadline(time.Now())
 	return s.Stream.Close()
+}
+
+// Admit is AdmitDriver with the same welcome for every driver.
+func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
+	return AdmitDriver(conn, secret, func(Peer) Welcome { return welcome })
 }

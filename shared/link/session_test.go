@@ -19,12 +19,14 @@ type admitted struct {
 
 var welcome = Welcome{Coordinator: "one", Grace: time.Minute}
 
+func welcomeAll(Peer) Welcome { return welcome }
+
 func admit(t *testing.T) (net.Conn, <-chan admitted) {
 	driver, coordinator := net.Pipe()
 	t.Cleanup(func() { _ = driver.Close() })
 	result := make(chan admitted, 1)
 	go func() {
-		session, peer, err := Admit(coordinator, "secret", welcome)
+		session, peer, err := AdmitDriver(coordinator, "secret", welcomeAll)
 		result <- admitted{session, peer, err}
 	}()
 	return driver, result
@@ -51,6 +53,35 @@ func TestALinkCarriesOperations(t *testing.T) {
 	require.NoError(t, out.Close())
 	_, err = out.Receive()
 	require.Error(t, err, "closing ends reading, although the peer keeps its side open")
+}
+
+func TestEachSideKeepsAnOlderPeersVersion(t *testing.T) {
+	conn, result := admit(t)
+	mux, err := yamux.Client(conn, muxConfig())
+	require.NoError(t, err)
+	stream, err := framed(mux.OpenStream())
+	require.NoError(t, err)
+	require.NoError(t, stream.Send(hello{1, "nonce"}))
+	theirs, err := wire.Expect[challenge](stream)
+	require.NoError(t, err)
+	require.NoError(t, stream.Send(proof{MAC: sign("secret", "driver", "nonce", theirs.Nonce)}))
+	driver := <-result
+	require.NoError(t, driver.err)
+	require.Equal(t, 1, driver.peer.Version)
+	require.False(t, driver.peer.Resumes())
+
+	near, far := net.Pipe()
+	mux, err = yamux.Server(far, muxConfig())
+	require.NoError(t, err)
+	go func() {
+		stream, _ := framed(mux.AcceptStream())
+		theirs, _ := wire.Expect[hello](stream)
+		_ = stream.Send(challenge{1, "nonce", sign("secret", "coordinator", theirs.Nonce, "nonce")}, welcome)
+	}()
+	session, _, err := Connect(near, "secret", Identity{})
+	require.NoError(t, err)
+	defer session.Close()
+	require.Equal(t, 1, session.Version)
 }
 
 func TestADriverTrustsNoCoordinatorWithoutTheSecret(t *testing.T) {

@@ -8,11 +8,13 @@ import (
 	"hash/crc32"
 
 	bolt "go.etcd.io/bbolt"
+
+	"nereus/shared/link"
 )
 
 // Format 1 is a bbolt file with three buckets:
 //
-//	meta        "format" -> "1"
+//	meta        "format" -> "1"; "forgotten" -> sealed link.Revisions, if any ending was dropped
 //	tasks       task id -> sealed Task
 //	executions  task id "/" execution id -> sealed Execution
 //
@@ -26,10 +28,16 @@ var (
 	formatKey       = []byte("format")
 )
 
+const forgottenKey = "forgotten"
+
+type record interface {
+	Task | Execution | link.Revisions
+}
+
 // errDamaged marks a file that cannot be trusted, as opposed to one that cannot be reached just now.
 var errDamaged = errors.New("the journal is damaged")
 
-func seal[R Task | Execution](record *R) ([]byte, error) {
+func seal[R record](record *R) ([]byte, error) {
 	text, err := json.Marshal(record)
 	if err != nil {
 		return nil, err
@@ -37,7 +45,7 @@ func seal[R Task | Execution](record *R) ([]byte, error) {
 	return append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(text)), text...), nil
 }
 
-func unseal[R Task | Execution](sealed []byte) (*R, error) {
+func unseal[R record](sealed []byte) (*R, error) {
 	if len(sealed) < crc32.Size || binary.BigEndian.Uint32(sealed) != crc32.ChecksumIEEE(sealed[crc32.Size:]) {
 		return nil, errors.New("wrong checksum")
 	}
@@ -62,6 +70,13 @@ func readContents(tx *bolt.Tx) (contents Contents, err error) {
 	if found := string(meta.Get(formatKey)); found != format {
 		return contents, fmt.Errorf("it has format %q, and this driver reads format %s", found, format)
 	}
+	if sealed := meta.Get([]byte(forgottenKey)); sealed != nil {
+		forgotten, err := unseal[link.Revisions](sealed)
+		if err != nil {
+			return contents, fmt.Errorf("record %q: %w", forgottenKey, err)
+		}
+		contents.Forgotten = *forgotten
+	}
 	if contents.Tasks, err = readBucket[Task](tx, taskBucket); err != nil {
 		return contents, err
 	}
@@ -69,7 +84,7 @@ func readContents(tx *bolt.Tx) (contents Contents, err error) {
 	return contents, err
 }
 
-func readBucket[R Task | Execution](tx *bolt.Tx, name []byte) (records []*R, err error) {
+func readBucket[R record](tx *bolt.Tx, name []byte) (records []*R, err error) {
 	bucket := tx.Bucket(name)
 	if bucket == nil {
 		return nil, fmt.Errorf("it lacks its %s", name)
@@ -86,13 +101,16 @@ func readBucket[R Task | Execution](tx *bolt.Tx, name []byte) (records []*R, err
 }
 
 func (c Change) apply(tx *bolt.Tx) error {
+	if c.forgotten != nil {
+		return store(tx.Bucket(metaBucket), forgottenKey, c.forgotten)
+	}
 	if c.key.execution == "" {
 		return store(tx.Bucket(taskBucket), c.key.task, c.task)
 	}
 	return store(tx.Bucket(executionBucket), c.key.task+"/"+c.key.execution, c.execution)
 }
 
-func store[R Task | Execution](bucket *bolt.Bucket, key string, record *R) error {
+func store[R record](bucket *bolt.Bucket, key string, record *R) error {
 	if record == nil {
 		return bucket.Delete([]byte(key))
 	}

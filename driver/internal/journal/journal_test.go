@@ -98,8 +98,9 @@ func TestKeepsWhatWasWritten(t *testing.T) {
 	require.NoError(t, j.Write(PutTask(task("deleted"))))
 	j.Later(DeleteTask("deleted"))
 	j.Later(PutExecution(run))
+	j.Later(PutForgotten(link.Revisions{Task: 1, Execution: 2}))
 	j.Close()
-	require.Equal(t, Contents{[]*Task{task("kept")}, []*Execution{run}}, reopened(t, dir))
+	require.Equal(t, Contents{[]*Task{task("kept")}, []*Execution{run}, link.Revisions{Task: 1, Execution: 2}}, reopened(t, dir))
 	require.Error(t, j.Write(PutTask(task("late"))))
 }
 

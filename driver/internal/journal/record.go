@@ -21,13 +21,24 @@ type Task struct {
 	Slice bool `json:"slice,omitempty"`
 	// Networked marks a runner that needs the node's packet filter.
 	Networked bool `json:"networked,omitempty"`
-	// JudgedKills is how many of the kernel's kills the verdicts of executions have accounted for.
+	// JudgedKills is the kernel's count of kills for memory when an execution was last judged.
 	JudgedKills uint64 `json:"judgedKills,omitempty"`
+	// KillSightings are what the verdicts of executions have made of those kills, oldest first.
+	KillSightings []KillSighting `json:"killSightings,omitempty"`
 	// StopAsked and Signalled are intents, written before the signal is sent.
 	StopAsked time.Time `json:"stopAsked,omitzero"`
 	// StopLapses is when a stop that a crash cut off, and that Nomad did not repeat, no longer explains an exit.
 	StopLapses time.Time `json:"stopLapses,omitzero"`
 	Signalled  []int     `json:"signalled,omitempty"`
+}
+
+// KillSighting says that the kernel's count of kills for memory rose from After to UpTo while one execution ran.
+type KillSighting struct {
+	After uint64 `json:"after,omitempty"`
+	UpTo  uint64 `json:"upTo"`
+	// Fatal says that one of those kills explains the execution's end, and Inferred that this is not proved.
+	Fatal    bool `json:"fatal,omitempty"`
+	Inferred bool `json:"inferred,omitempty"`
 }
 
 // Execution is all that the driver must remember of one command in a runner.
@@ -50,11 +61,14 @@ type Cancel struct {
 type Contents struct {
 	Tasks      []*Task
 	Executions []*Execution
+	// Forgotten holds the highest revisions among the endings that were dropped.
+	Forgotten link.Revisions
 }
 
 func (c Contents) changes() map[key]Change {
 	changes := map[key]Change{}
 	add := func(change Change) { changes[change.key] = change }
+	add(PutForgotten(c.Forgotten))
 	for _, task := range c.Tasks {
 		add(PutTask(task))
 	}
@@ -69,9 +83,14 @@ type Change struct {
 	key       key
 	task      *Task
 	execution *Execution
+	forgotten *link.Revisions
 }
 
+// key names a record. The empty one stands for Contents.Forgotten.
 type key struct{ task, execution string }
+
+// PutForgotten stores Contents.Forgotten.
+func PutForgotten(forgotten link.Revisions) Change { return Change{forgotten: &forgotten} }
 
 // PutTask stores a task.
 func PutTask(task *Task) Change { return Change{key: key{task: task.ID}, task: task} }

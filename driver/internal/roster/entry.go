@@ -36,6 +36,9 @@ type Entry struct {
 	task       *journal.Task
 	executions []*journal.Execution // oldest first
 	forgotten  bool
+	// forgottenUntil is a time up to which every execution that ended was judged, whether or not its record is still here.
+	// It is zero until a record has been dropped.
+	forgottenUntil time.Time
 }
 
 func (r *Roster) newEntry(task *journal.Task) *Entry {
@@ -82,7 +85,7 @@ func (e *Entry) update(durability Durability, change func(*journal.Task) effect)
 		return before.Task, false, nil
 	}
 	if outcome == reported {
-		task.Revision = nextRevision(task.Revision)
+		task.Revision = e.roster.takeRevision()
 	}
 	if durability != Lazy {
 		if err := e.roster.journal.Write(journal.PutTask(&task)); err != nil && durability == Required {

@@ -2,15 +2,19 @@ package roster
 
 import (
 	"slices"
+	"time"
 
 	"nereus/driver/internal/journal"
 	"nereus/shared/link"
-	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-// MaxExecutions bounds one runner's records. The oldest that has ended makes room for a new one.
-const MaxExecutions = 256
+const (
+	// MaxExecutions bounds one runner's records. One that has ended makes room for a new one.
+	MaxExecutions = 256
+	// latestEndings is how many of them are never dropped for that, since their clients may still ask.
+	latestEndings = 64
+)
 
 // Execution returns the record of an execution.
 func (e *Entry) Execution(id string) (journal.Execution, bool) {
@@ -41,13 +45,44 @@ func (e *Entry) PutExecution(execution journal.Execution) (journal.Execution, er
 	case e.task.State == link.Ended:
 		return execution, Gone(e.task.Task)
 	case i < 0:
-		if !e.makeRoom() {
+		if len(e.executions) >= MaxExecutions && !slices.ContainsFunc(e.executions, hasEnded) {
 			return execution, wire.Failf(wire.TooMany, "a runner can have at most %d executions that have not ended", MaxExecutions)
 		}
 		i, e.executions = len(e.executions), append(e.executions, nil)
+		e.roster.byOtherID.add(execution.ID, e)
 	}
 	e.store(i, &execution)
+	e.trimExecutions() // after the store, so that a crash cannot leave the journal of a full runner with fewer records
 	return execution, nil
+}
+
+// JudgedBefore reports whether an execution that has no record, and ended at that time, had one that was dropped. The
+// supervisor may remember it for longer than the driver, and it must not be judged again.
+func (e *Entry) JudgedBefore(ended time.Time) bool {
+	e.roster.mu.Lock()
+	defer e.roster.mu.Unlock()
+	clockWentBack := e.forgottenUntil.After(time.Now())
+	return !ended.After(e.forgottenUntil) && !clockWentBack
+}
+
+// restoreExecution adds a record from the journal.
+func (e *Entry) restoreExecution(execution *journal.Execution) {
+	e.executions = append(e.executions, execution)
+	e.roster.byOtherID.add(execution.ID, e)
+	e.roster.revision = max(e.roster.revision, execution.Revision)
+	// A full runner may have dropped any record. Endings are judged and stored in about their order, so all those up
+	// to the latest one in the journal were judged.
+	if len(e.executions) >= MaxExecutions && slices.ContainsFunc(e.executions, hasEnded) {
+		e.forgottenUntil = slices.MaxFunc(e.endedExecutions(), byEnd).Verdict.Time
+	}
+}
+
+func hasEnded(execution *journal.Execution) bool { return execution.Phase == wire.Ended }
+
+func byEnd(a, b *journal.Execution) int { return a.Verdict.Time.Compare(b.Verdict.Time) }
+
+func (e *Entry) endedExecutions() []*journal.Execution {
+	return slices.DeleteFunc(slices.Clone(e.executions), func(execution *journal.Execution) bool { return !hasEnded(execution) })
 }
 
 // Gone is the failure of an operation on a task that has ended.
@@ -64,37 +99,49 @@ func (e *Entry) indexOf(id string) int {
 	return -1
 }
 
-func (e *Entry) makeRoom() bool {
-	if len(e.executions) < MaxExecutions {
-		return true
+// trimExecutions drops the records past MaxExecutions, the earliest ending first. A detached execution's result is
+// fetched later, so those go last.
+func (e *Entry) trimExecutions() {
+	for len(e.executions) > MaxExecutions {
+		ended := e.endedExecutions()
+		if len(ended) == 0 {
+			return
+		}
+		slices.SortStableFunc(ended, byEnd)
+		older := ended[:max(len(ended)-latestEndings, 0)]
+		dropped := ended[max(slices.IndexFunc(older, func(x *journal.Execution) bool { return !x.Detached }), 0)]
+		e.executions = slices.DeleteFunc(e.executions, func(x *journal.Execution) bool { return x == dropped })
+		e.forgetExecution(dropped)
 	}
-	oldest := slices.IndexFunc(e.executions, func(x *journal.Execution) bool { return x.Phase == wire.Ended })
-	if oldest >= 0 {
-		e.roster.journal.Later(journal.DeleteExecution(e.executions[oldest]))
-		e.executions = slices.Delete(e.executions, oldest, oldest+1)
+}
+
+// forgetExecution removes all traces of a record but its place in e.executions.
+func (e *Entry) forgetExecution(execution *journal.Execution) {
+	if ended := execution.Verdict.Time; ended.After(e.forgottenUntil) {
+		e.forgottenUntil = ended
 	}
-	return oldest >= 0
+	e.roster.byOtherID.remove(execution.ID, e)
+	e.roster.noteForgotten(link.Revisions{Execution: execution.Revision})
+	e.roster.journal.Later(journal.DeleteExecution(execution))
 }
 
 func (e *Entry) store(i int, execution *journal.Execution) {
-	endedBefore := e.executions[i] != nil && e.executions[i].Phase == wire.Ended
-	e.executions[i] = execution
-	e.roster.journal.Later(journal.PutExecution(execution))
-	if execution.Phase == wire.Ended && !endedBefore {
+	justEnded := hasEnded(execution) && (e.executions[i] == nil || !hasEnded(e.executions[i]))
+	if justEnded {
+		execution.Revision = e.roster.nextRevision()
 		e.roster.publish(link.Report{Execution: &execution.Execution})
 	}
+	e.executions[i] = execution
+	e.roster.journal.Later(journal.PutExecution(execution))
 }
 
 // cutExecutions ends the executions of an ended runner, and makes those that it cut off follow its verdict.
 func (e *Entry) cutExecutions() {
-	cut := e.task.Verdict.OfExecution()
 	for i, execution := range e.executions {
-		own := execution.Verdict
-		if own != nil && (own.Reason != verdict.RunnerEnded || own.RunnerReason == cut.RunnerReason && len(own.Evidence) == len(cut.Evidence)) {
-			continue
+		if cut := execution.AfterRunner(e.task.Verdict); cut.Verdict != execution.Verdict {
+			changed := *execution
+			changed.Execution = cut
+			e.store(i, &changed)
 		}
-		changed := *execution
-		changed.Phase, changed.Verdict = wire.Ended, &cut
-		e.store(i, &changed)
 	}
 }

@@ -15,17 +15,18 @@ const (
 
 // Feed is the reports for one link, not yet numbered.
 type Feed struct {
+	// Snapshot opens the link. It ends with the executions that the coordinator has missed.
 	Snapshot []link.Report
 	// Changes follow the snapshot. The channel is closed when it has overflowed, or another feed has taken over.
 	Changes chan link.Report
 }
 
-// Subscribe starts a feed in the place of the one before.
-func (r *Roster) Subscribe() *Feed {
+// Subscribe starts a feed in the place of the one before. resume may be nil.
+func (r *Roster) Subscribe(resume *link.Resume) *Feed {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closeFeed()
-	r.feed = &Feed{Snapshot: r.snapshot(), Changes: make(chan link.Report, feedLength)}
+	r.feed = &Feed{Snapshot: r.snapshot(r.backlogFor(resume)), Changes: make(chan link.Report, feedLength)}
 	return r.feed
 }
 
@@ -47,14 +48,14 @@ func (r *Roster) SetNode(node link.Node) {
 }
 
 // snapshot puts endings first, so that the coordinator meets the tasks of one allocation in their order.
-func (r *Roster) snapshot() []link.Report {
+func (r *Roster) snapshot(missed backlog) []link.Report {
 	var reports []link.Report
 	settled := 0
 	for _, entry := range slices.Backward(r.ended) {
 		if entry.task.Settled {
 			settled++
 		}
-		if !entry.task.Settled || settled <= snapshotEndings {
+		if !entry.task.Settled || settled <= snapshotEndings || missed.tasks[entry] {
 			reports = append(reports, link.Report{Task: &entry.task.Task})
 		}
 	}
@@ -65,7 +66,7 @@ func (r *Roster) snapshot() []link.Report {
 			reports = append(reports, link.Report{Task: &entry.task.Task})
 		}
 	}
-	return append(reports, link.Report{Synced: true})
+	return slices.Concat(reports, []link.Report{{Synced: true}}, missed.reports())
 }
 
 func (r *Roster) publish(report link.Report) {

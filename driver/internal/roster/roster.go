@@ -35,20 +35,33 @@ type Roster struct {
 	// detailed are the ended entries that still have their executions, and details is the number of those.
 	detailed []*Entry
 	details  int
-	node     link.Node
-	feed     *Feed
+	// byOtherID finds entries by the ids of their allocations, jobs and executions.
+	byOtherID index
+	// revision is the highest given so far, and forgotten holds the highest among the endings that were dropped.
+	revision  uint64
+	forgotten link.Revisions
+	// emptyAt is the revision at the driver's start, if it found an empty journal.
+	emptyAt uint64
+	node    link.Node
+	feed    *Feed
 }
 
 // New returns a roster with the journal's contents.
 func New(store *journal.Journal, contents journal.Contents, retention Retention) *Roster {
-	r := &Roster{journal: store, retention: retention, entries: map[string]*Entry{}}
+	r := &Roster{journal: store, retention: retention, entries: map[string]*Entry{}, byOtherID: index{}, forgotten: contents.Forgotten}
+	r.revision = max(r.forgotten.Task, r.forgotten.Execution)
+	if len(contents.Tasks) == 0 && r.revision == 0 {
+		r.emptyAt = r.nextRevision()
+	}
+	slices.SortFunc(contents.Tasks, func(a, b *journal.Task) int { return a.Created.Compare(b.Created) })
 	for _, task := range contents.Tasks {
-		r.entries[task.ID] = r.newEntry(task)
+		r.insert(r.newEntry(task))
+		r.revision = max(r.revision, task.Revision)
 	}
 	slices.SortFunc(contents.Executions, func(a, b *journal.Execution) int { return a.Created.Compare(b.Created) })
 	for _, execution := range contents.Executions {
 		if entry := r.entries[execution.RunnerID]; entry != nil {
-			entry.executions = append(entry.executions, execution)
+			entry.restoreExecution(execution)
 		} else {
 			store.Later(journal.DeleteExecution(execution))
 		}
@@ -64,12 +77,12 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 
 // Add records a new task. A journal that cannot be written does not stop it.
 func (r *Roster) Add(task journal.Task) *Entry {
-	task.Revision = nextRevision(0)
+	task.Revision = r.takeRevision()
 	entry := r.newEntry(&task)
 	_ = r.journal.Write(journal.PutTask(&task)) // the journal logs it, and holds the change
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.entries[task.ID] = entry
+	r.insert(entry)
 	r.publish(link.Report{Task: &task.Task})
 	if task.State == link.Ended {
 		r.retain(entry)
@@ -86,8 +99,17 @@ func (r *Roster) Stray(task journal.Task, v verdict.Verdict) *Entry {
 	return entry
 }
 
-// nextRevision follows the clock, so that revisions still rise after a crash has lost lazy changes.
-func nextRevision(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixMicro())) }
+func (r *Roster) insert(entry *Entry) {
+	r.entries[entry.task.ID] = entry
+	r.byOtherID.add(entry.task.AllocID, entry)
+	r.byOtherID.add(entry.task.JobID, entry)
+}
+
+func (r *Roster) takeRevision() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.nextRevision()
+}
 
 // Entry returns the entry with that id, or nil.
 func (r *Roster) Entry(id string) *Entry {
@@ -98,36 +120,37 @@ func (r *Roster) Entry(id string) *Entry {
 
 // Select returns the entries whose task matches, oldest first. match must not call the roster.
 func (r *Roster) Select(match func(*journal.Task) bool) []*Entry {
-	return r.selectEntries(func(e *Entry) bool { return match(e.task) })
-}
-
-// Describe returns the entries that link.Describe asks for.
-func (r *Roster) Describe(id string) []*Entry {
-	if entry := r.Entry(id); entry != nil {
-		return []*Entry{entry}
-	}
-	return r.selectEntries(func(e *Entry) bool { return e.task.AllocID == id || e.task.JobID == id || e.indexOf(id) >= 0 })
-}
-
-func (r *Roster) selectEntries(match func(*Entry) bool) []*Entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var found []*Entry
 	for _, entry := range r.entries {
-		if match(entry) {
+		if match(entry.task) {
 			found = append(found, entry)
 		}
 	}
-	slices.SortFunc(found, func(a, b *Entry) int {
-		return cmp.Or(a.task.Created.Compare(b.task.Created), cmp.Compare(a.task.ID, b.task.ID))
-	})
+	slices.SortFunc(found, byAge)
 	return found
+}
+
+// Describe returns the entries that link.Describe asks for, oldest first. Its cost follows the answer's size alone.
+func (r *Roster) Describe(id string) []*Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if entry := r.entries[id]; entry != nil {
+		return []*Entry{entry}
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(r.byOtherID[id]), byAge))
+}
+
+func byAge(a, b *Entry) int {
+	return cmp.Or(a.task.Created.Compare(b.task.Created), cmp.Compare(a.task.ID, b.task.ID))
 }
 
 // Contents returns every record.
 func (r *Roster) Contents() (contents journal.Contents) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	contents.Forgotten = r.forgotten
 	for _, entry := range r.entries {
 		contents.Tasks = append(contents.Tasks, entry.task)
 		contents.Executions = append(contents.Executions, entry.executions...)
@@ -164,13 +187,16 @@ func (r *Roster) forgetOldest() {
 	entry := shift(&r.ended)
 	entry.forgotten = true
 	delete(r.entries, entry.task.ID)
+	r.byOtherID.remove(entry.task.AllocID, entry)
+	r.byOtherID.remove(entry.task.JobID, entry)
+	r.noteForgotten(link.Revisions{Task: entry.task.Revision})
 	r.journal.Later(journal.DeleteTask(entry.task.ID))
 }
 
 func (r *Roster) forgetOldestExecutions() {
 	entry := shift(&r.detailed)
 	for _, execution := range entry.executions {
-		r.journal.Later(journal.DeleteExecution(execution))
+		entry.forgetExecution(execution)
 	}
 	r.details -= len(entry.executions)
 	entry.executions = nil

@@ -148,7 +148,8 @@ func TestEndingsAreBounded(t *testing.T) {
 	require.Empty(t, r.Entry("b").Executions())
 	require.Len(t, r.Entry("c").Executions(), 3)
 	r.Expire(time.Now().Add(2 * time.Hour))
-	require.Equal(t, journal.Contents{Tasks: []*journal.Task{new(r.Entry("living").Task())}}, r.Contents())
+	require.Equal(t, []*journal.Task{new(r.Entry("living").Task())}, r.Contents().Tasks)
+	require.Empty(t, r.Contents().Executions)
 }
 
 func TestExecutionsAreBounded(t *testing.T) {
@@ -177,7 +178,7 @@ func TestSnapshotHasTheLivingTheUnsettledAndTheNewest(t *testing.T) {
 	}
 	idle(r, "living")
 
-	snapshot := r.Subscribe().Snapshot
+	snapshot := r.Subscribe(nil).Snapshot
 	require.NotNil(t, snapshot[0].Node)
 	require.True(t, snapshot[len(snapshot)-1].Synced)
 	var got []string
@@ -189,7 +190,7 @@ func TestSnapshotHasTheLivingTheUnsettledAndTheNewest(t *testing.T) {
 
 func TestAFeedThatOverflowsIsClosed(t *testing.T) {
 	r, _ := open(t, t.TempDir(), roomy)
-	feed := r.Subscribe()
+	feed := r.Subscribe(nil)
 	for i := range feedLength + 10 {
 		r.SetNode(link.Node{Hostname: fmt.Sprint(i)})
 	}

@@ -117,7 +117,7 @@ func (c *Client) serve(ctx context.Context, session *link.Session, welcome link.
 	defer accepting.Wait()
 	defer session.Close()
 	defer c.roster.Unsubscribe()
-	return report(session, c.roster.Subscribe())
+	return report(session, c.roster.Subscribe(welcome.Resume))
 }
 
 func report(session *link.Session, feed *roster.Feed) error {

@@ -57,7 +57,7 @@ func start(t *testing.T, listener net.Listener, caFile string) *Client {
 func admit(t *testing.T, listener net.Listener, secret string) (*link.Session, error) {
 	conn, err := listener.Accept()
 	require.NoError(t, err)
-	session, _, err := link.Admit(conn, secret, link.Welcome{Coordinator: "first"})
+	session, _, err := link.AdmitDriver(conn, secret, func(link.Peer) link.Welcome { return link.Welcome{Coordinator: "first"} })
 	t.Cleanup(session.Close)
 	return session, err
 }

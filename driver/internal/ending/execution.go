@@ -5,6 +5,7 @@ import (
 
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/journal"
+	"nereus/shared/signals"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
@@ -15,8 +16,12 @@ type Execution struct {
 	// Memory was read after the end; Status has the count of kills at the start.
 	Memory      cgroup.Memory
 	MemoryLimit int64
-	SentKill    bool
-	Cancel      *journal.Cancel
+	// Sightings are what earlier verdicts in the runner have made of its kills. OthersRun says that it has other
+	// executions that have started and are not yet judged.
+	Sightings []journal.KillSighting
+	OthersRun bool
+	SentKill  bool
+	Cancel    *journal.Cancel
 }
 
 // OfExecution returns the verdict of an execution.
@@ -33,12 +38,18 @@ func OfExecution(e Execution) verdict.Verdict {
 	v := e.ofProgram()
 	v.ExitCode, v.Signal = new(status.ExitCode), status.Signal
 	if status.Signal != 0 {
-		v.ExitCode = new(signalBase + status.Signal)
+		v.ExitCode = new(signals.ExitBase + status.Signal)
 	}
 	if e.kills() > 0 && v.Reason != verdict.OOMKilled {
 		v = v.With(survivedKills(e.kills(), status.Ended))
 	}
 	return v
+}
+
+// StatusSuffices reports whether any driver would give the same verdict later, from the status alone.
+func (e Execution) StatusSuffices() bool {
+	looksKilled := e.Status.Kill == "" && (e.Status.Signal == sigKILL || e.Status.ExitCode == signals.KilledCode)
+	return !looksKilled && e.kills() == 0 && e.Cancel == nil
 }
 
 func (e Execution) ofProgram() verdict.Verdict {
@@ -55,11 +66,7 @@ func (e Execution) ofProgram() verdict.Verdict {
 	if status.Signal != 0 {
 		exit = e.seen(verdict.Signaled, fmt.Sprintf("the program was ended by signal %d", status.Signal))
 	}
-	killed := status.Signal == sigKILL || status.Signal == 0 && status.ExitCode == killedCode
-	if killed && e.kills() > 0 && !e.SentKill {
-		return oomKilled(e.Memory, e.kills(), e.MemoryLimit, status.Ended).With(exit.Evidence...)
-	}
-	return exit
+	return e.blameMemory(exit)
 }
 
 func (e Execution) cancelled() verdict.Verdict {

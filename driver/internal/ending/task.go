@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/shared/signals"
 	"nereus/shared/verdict"
 )
 
 const (
 	sigINT, sigQUIT, sigKILL, sigTERM = 2, 3, 9, 15
-	// signalBase plus a signal's number is the exit code that shells and Docker report for it.
-	signalBase = 128
-	killedCode = signalBase + sigKILL
 	// lostCode is what Docker records for a container whose exit it did not see.
 	lostCode = 255
 	// shutdownTime is how long a program may take to obey a signal, or an engine to come back, for the one to be taken
@@ -90,7 +88,7 @@ func (t Task) complete(v verdict.Verdict) verdict.Verdict {
 		v.ExitCode = new(t.Exit.Code)
 		v = v.With(fact(verdict.FromDocker, v.Time, "the container exited with code %d", t.Exit.Code))
 	}
-	if kill, found := t.fatalKill(); found && t.exitedWith(signalBase+kill.Signal) {
+	if kill, found := t.fatalKill(); found && t.exitedWith(signals.ExitBase+kill.Signal) {
 		v.Signal = kill.Signal
 	}
 	if t.Memory.Kills > t.JudgedKills && v.Reason != verdict.OOMKilled {
@@ -104,9 +102,9 @@ func (t Task) fatalKill() (Kill, bool) {
 	for _, kill := range slices.Backward(t.Kills) {
 		asksToEnd := slices.Contains([]int{sigINT, sigQUIT, sigTERM}, kill.Signal)
 		switch {
-		case t.Exit == nil && kill.Signal == sigKILL, t.exitedWith(signalBase + kill.Signal):
+		case t.Exit == nil && kill.Signal == sigKILL, t.exitedWith(signals.ExitBase + kill.Signal):
 			return kill, true
-		case asksToEnd && !t.exitedWith(killedCode) && t.time().Sub(kill.Time) < shutdownTime:
+		case asksToEnd && !t.exitedWith(signals.KilledCode) && t.time().Sub(kill.Time) < shutdownTime:
 			return kill, true
 		}
 	}
@@ -135,7 +133,7 @@ func engineVerdict(t Task) verdict.Verdict {
 func engineRestarted(t Task) (verdict.Verdict, bool) {
 	v := engineVerdict(t)
 	_, signalled := t.fatalKill()
-	v.Inferred = !signalled && !t.Runner && !t.exitedWith(killedCode, signalBase+sigTERM, lostCode)
+	v.Inferred = !signalled && !t.Runner && !t.exitedWith(signals.KilledCode, signals.ExitBase+sigTERM, lostCode)
 	return v, !t.EngineDown.IsZero() && t.EngineDown.Sub(t.time()) < shutdownTime
 }
 
@@ -143,7 +141,7 @@ func engineRestarted(t Task) (verdict.Verdict, bool) {
 func engineRestartedLater(t Task) (verdict.Verdict, bool) {
 	v := engineVerdict(t)
 	v.Inferred = true
-	return v, !t.EngineDown.IsZero() && t.Exit != nil && (t.Runner || t.exitedWith(killedCode, signalBase+sigTERM, lostCode))
+	return v, !t.EngineDown.IsZero() && t.Exit != nil && (t.Runner || t.exitedWith(signals.KilledCode, signals.ExitBase+sigTERM, lostCode))
 }
 
 func killed(t Task) (verdict.Verdict, bool) {
@@ -157,18 +155,25 @@ func killed(t Task) (verdict.Verdict, bool) {
 
 func outOfMemory(t Task) (verdict.Verdict, bool) {
 	// A sandbox that loses one of its helpers to the kernel may report any code.
-	fatal := t.exitedWith(killedCode) || t.Runner && t.Exit != nil
+	fatal := t.exitedWith(signals.KilledCode) || t.Runner && t.Exit != nil
+	killedJustNow := t.time().Sub(t.Memory.LastKill) < promptly
 	if t.Memory.Kills > t.JudgedKills {
-		return oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.time()), fatal
+		v := oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.time())
+		if v.Inferred = !killedJustNow; v.Inferred {
+			v = v.With(fact(verdict.FromDriver, t.Memory.LastKill, "the container ran on after the last of those kills"))
+		}
+		return v, fatal
 	}
 	// An execution's verdict may have counted the kill of the supervisor, which came just after its own.
-	if t.Runner && t.Memory.Kills > 0 && t.time().Sub(t.Memory.LastKill) < time.Second {
-		return oomKilled(t.Memory, 1, t.MemoryLimit, t.time()), t.exitedWith(killedCode)
+	if t.Runner && t.Memory.Kills > 0 && killedJustNow {
+		v := oomKilled(t.Memory, 1, t.MemoryLimit, t.time())
+		v.Inferred = true
+		return v.With(fact(verdict.FromDriver, t.Memory.LastKill, "that kill may have hit an execution instead")), t.exitedWith(signals.KilledCode)
 	}
 	const fact = "the engine flagged the container as out of memory; the kernel's counter went with its cgroup"
 	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.time(), fact)
 	v.Signal, v.Inferred = sigKILL, t.JudgedKills > 0 // the flag may stem from an execution
-	return v, t.exitedWith(killedCode) && t.Exit.OOMFlag && !t.Memory.Complete
+	return v, t.exitedWith(signals.KilledCode) && t.Exit.OOMFlag && !t.Memory.Complete
 }
 
 func removed(t Task) (verdict.Verdict, bool) {
@@ -179,7 +184,7 @@ func removed(t Task) (verdict.Verdict, bool) {
 func ownExit(t Task) verdict.Verdict {
 	const unasked = "no stop was asked for, and no kill for memory ended it"
 	switch {
-	case t.Runner && t.exitedWith(killedCode) && !slices.Contains(t.Signalled, sigKILL):
+	case t.Runner && t.exitedWith(signals.KilledCode) && !slices.Contains(t.Signalled, sigKILL):
 		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.time(), unasked)
 		v.Signal, v.Inferred, v.Cause = sigKILL, true, "the supervisor was killed from outside its container"
 		return v

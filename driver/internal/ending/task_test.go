@@ -21,6 +21,7 @@ func TestOfTask(t *testing.T) {
 	oldKill := cgroup.Memory{Kills: 1, LastKill: before(time.Minute), Complete: true}
 	flagged := &Exit{Code: 137, Time: noon, OOMFlag: true}
 	const ownLimit = "oom_killed: the memory limit of 30 MB was reached"
+	const inferred = "oom_killed (inferred): the memory limit of 30 MB was reached"
 	for _, tc := range []struct {
 		name  string
 		facts Task
@@ -31,9 +32,10 @@ func TestOfTask(t *testing.T) {
 		{"exit 137 alone proves nothing", Task{Exit: exit(137)}, "failed 137"},
 
 		{"a kill for memory", Task{Exit: exit(137), Memory: oneKill}, ownLimit},
+		{"exit 137 long after a child's kill", Task{Exit: exit(137), Memory: oldKill}, inferred},
 		{"a child's kill that it survived", Task{Exit: &Exit{Time: noon, OOMFlag: true}, Memory: oneKill}, "completed"},
 		{
-			"a kill under its own limit", Task{Exit: exit(137), Memory: cgroup.Memory{Kills: 1, Shortage: true}},
+			"a kill under its own limit", Task{Exit: exit(137), Memory: cgroup.Memory{Kills: 1, LastKill: noon, Shortage: true}},
 			"oom_killed: the node ran short of memory; the limit of 30 MB was not reached",
 		},
 		{"Docker's flag where the counter is lost", Task{Exit: flagged}, "oom_killed"},
@@ -60,7 +62,8 @@ func TestOfTask(t *testing.T) {
 
 		{"a supervisor that crashed", Task{Runner: true, Exit: exit(2)}, "failed 2: the supervisor exited"},
 		{"a supervisor killed for memory", Task{Runner: true, Exit: exit(137), Memory: oneKill}, ownLimit},
-		{"a supervisor killed along with a program", Task{Runner: true, Exit: exit(137), Memory: oneKill, JudgedKills: 1}, ownLimit},
+		{"a supervisor killed along with a program", Task{Runner: true, Exit: exit(137), Memory: oneKill, JudgedKills: 1}, inferred},
+		{"a supervisor that died long after a kill", Task{Runner: true, Exit: exit(137), Memory: oldKill}, inferred},
 		{
 			"a supervisor killed long after a program", Task{Runner: true, Exit: flagged, Memory: oldKill, JudgedKills: 1},
 			"killed_externally (inferred): the supervisor was killed from outside its container",

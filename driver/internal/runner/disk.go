@@ -3,22 +3,144 @@ package runner
 import (
 	"context"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
+	"nereus/shared/retry"
+	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-// SetOverDiskLimit refuses copies into the runner, or allows them again.
-func (r *Runner) SetOverDiskLimit(over bool) { r.diskFull.Store(over) }
+// deletionWait is how long the driver gives the supervisor to remove files, which it does not announce.
+const deletionWait = 2 * time.Second
 
-// CancelRunning kills every running program for that cause. It waits for their end, though not for long.
-func (r *Runner) CancelRunning(ctx context.Context, cause string) {
+// diskUse holds a runner to its disk limit. It is the runner as package disk sees it.
+type diskUse struct {
+	runner *Runner
+	limit  int64 // bytes; 0 is none
+	over   atomic.Bool
+	// uploaded counts the bytes of all copies into the runner, and finished those of the updates that have ended.
+	uploaded, finished atomic.Int64
+	// rechecking makes refused copies take turns to measure.
+	rechecking sync.Mutex
+}
+
+// Measure returns the size of the runner's files. A copy is written beside the file that it replaces, so both take room
+// until it is whole. If only copies under way take the runner past its limit, it counts as exactly full. The watcher
+// then keeps measuring it, and sees what remains after them.
+func (d *diskUse) Measure(ctx context.Context) (int64, error) {
+	finished := d.finished.Load()
+	size, err := d.runner.MeasureDisk(ctx)
+	if underWay := min(d.uploaded.Load()-finished, d.limit); size > d.limit && size-underWay <= d.limit {
+		size = d.limit
+	}
+	return size, err
+}
+
+// SetOverLimit makes each copy check for room first, or ends that.
+func (d *diskUse) SetOverLimit(over bool) { d.over.Store(over) }
+
+// CancelPrograms kills every running program for that cause. It waits for their end, though not for long.
+func (d *diskUse) CancelPrograms(ctx context.Context, cause string) {
+	r := d.runner
 	r.forRunning(func(record *journal.Execution) { record.Cancel = &journal.Cancel{Cause: cause} })
 	ctx, cancel := context.WithTimeout(ctx, verdictWait)
 	defer cancel()
 	dying := func(record *journal.Execution) bool { return record.Cancel != nil && record.Phase != wire.Ended }
-	for slices.ContainsFunc(r.Entry.Executions(), dying) && ctx.Err() == nil {
-		r.pause(10 * time.Millisecond)
+	for slices.ContainsFunc(r.Entry.Executions(), dying) && retry.Wait(ctx, 10*time.Millisecond) == nil {
 	}
 }
+
+// End ends the runner.
+func (d *diskUse) End(cause string) {
+	d.runner.Entry.End(ending.ByDriver(verdict.Failed, time.Now(), cause))
+}
+
+// hasRoom reports whether the runner is within its limit, or comes to be within the given time. One that was over it is
+// measured anew, since the watcher notices deleted files only late.
+func (d *diskUse) hasRoom(patience time.Duration) bool {
+	if !d.over.Load() {
+		return true
+	}
+	d.rechecking.Lock()
+	defer d.rechecking.Unlock()
+	for deadline := time.Now().Add(patience); d.over.Load(); {
+		last := !time.Now().Before(deadline)
+		if size, err := d.Measure(d.runner.ctx); err == nil && size <= d.limit {
+			d.over.Store(false)
+		} else if last || !d.runner.pause(retryPause) {
+			return false
+		}
+	}
+	return true
+}
+
+// update follows the frames of one wire.Update.
+type update struct {
+	disk *diskUse
+
+	mu      sync.Mutex // the client's frames may still arrive when the update has ended
+	size    int64
+	deletes bool
+	ended   bool
+}
+
+// allow lets through the frames of an Update. Deleting always works, so that a full runner can be cleared.
+func (u *update) allow(frame wire.Frame) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch frame.Kind {
+	case wire.KindData:
+		return u.allowContent(int64(len(frame.Payload)))
+	case wire.KindDelete:
+		u.deletes = true
+		return nil
+	case wire.KindCopy, wire.KindDone:
+		return nil
+	default:
+		return allowNothing(frame)
+	}
+}
+
+func (u *update) allowContent(size int64) error {
+	if u.disk.limit == 0 || u.ended {
+		return nil
+	}
+	var patience time.Duration
+	if u.deletes {
+		patience = deletionWait
+	}
+	if u.size+size > u.disk.limit || !u.disk.hasRoom(patience) {
+		return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", u.disk.limit>>20)
+	}
+	u.size += size
+	u.disk.uploaded.Add(size)
+	return nil
+}
+
+func (u *update) end() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.ended = true
+	u.disk.finished.Add(u.size)
+}
+
+func (r *Runner) updateFiles(client *wire.Conn, request wire.Update) error {
+	u := &update{disk: &r.disk}
+	err := r.transfer(client, request, u.allow, checkUpdated)
+	if err == nil {
+		u.end()
+	} else {
+		time.AfterFunc(deletionWait, u.end) // the supervisor has yet to remove the unfinished file
+	}
+	return err
+}
+
+// SetOverDiskLimit is for a caller that has no Config.Disk.
+func (r *Runner) SetOverDiskLimit(over bool) { r.disk.SetOverLimit(over) }
+
+// CancelRunning is for a caller that has no Config.Disk.
+func (r *Runner) CancelRunning(ctx context.Context, cause string) { r.disk.CancelPrograms(ctx, cause) }

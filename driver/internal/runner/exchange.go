@@ -69,7 +69,9 @@ func (x *exchange) pump(client *wire.Conn, allow func(wire.Frame) error) {
 			return
 		}
 		x.sent.Add(int64(len(frame.Payload)))
-		_ = out.pass(frame, client.Buffered()) // a supervisor that has closed may still have an answer to be read
+		// A Delete goes at once: the content behind it may have to wait for the room that it makes.
+		more := client.Buffered() && frame.Kind != wire.KindDelete
+		_ = out.pass(frame, more) // a supervisor that has closed may still have an answer to be read
 	}
 }
 

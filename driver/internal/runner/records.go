@@ -1,12 +1,14 @@
 package runner
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
+	"nereus/shared/signals"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
@@ -37,7 +39,12 @@ func (r *Runner) watch() {
 	}
 }
 
+// readWatch takes the supervisor's list of executions, and then their changes. unlisted are the records that the list
+// must have if the supervisor still knows them.
 func (r *Runner) readWatch(x *exchange, unlisted []*journal.Execution) error {
+	// An exit with 137 is weaker evidence of a kill for memory than a death by SIGKILL. So if both happened while no
+	// driver ran, the exit is judged after the list.
+	postponed := map[string]wire.Status{}
 	for {
 		frame, err := x.receive()
 		if err != nil {
@@ -47,19 +54,37 @@ func (r *Runner) readWatch(x *exchange, unlisted []*journal.Execution) error {
 			return violation("more news of executions than there are executions")
 		}
 		if frame.Kind == wire.KindDone {
+			if err := r.observeAll(slices.SortedFunc(maps.Values(postponed), byEnd)...); err != nil {
+				return err
+			}
 			r.giveUp(unlisted)
-			unlisted = nil
+			unlisted, postponed = nil, nil
 			continue
 		}
 		status, err := decodeStatus(frame, time.Now())
 		if err != nil {
 			return err
 		}
+		expected := len(unlisted)
 		unlisted = slices.DeleteFunc(unlisted, func(record *journal.Execution) bool { return record.ID == status.ID })
-		if _, err := r.observe(status); err != nil {
+		if len(unlisted) < expected && status.ExitCode == signals.KilledCode {
+			postponed[status.ID] = status
+		} else if err := r.observeAll(status); err != nil {
 			return err
 		}
 	}
+}
+
+func byEnd(a, b wire.Status) int { return a.Ended.Compare(b.Ended) }
+
+// observeAll takes statuses that nobody has asked for, and so passes over those whose verdict is forgotten.
+func (r *Runner) observeAll(statuses ...wire.Status) error {
+	for _, status := range statuses {
+		if _, err := r.observe(status); err != nil && wire.CodeOf(err) != wire.NotFound {
+			return err
+		}
+	}
+	return nil
 }
 
 // giveUp ends the records of executions that the supervisor ended and forgot while no driver was watching.
@@ -82,6 +107,9 @@ func (r *Runner) observe(status wire.Status) (journal.Execution, error) {
 	if known && (record.Phase == wire.Ended || slices.Index(phases, status.Phase) < slices.Index(phases, record.Phase)) {
 		return record, nil
 	}
+	if !known && status.Phase == wire.Ended && r.Entry.JudgedBefore(status.Ended) {
+		return record, wire.Failf(wire.NotFound, "execution %s ended long ago, and its verdict is no longer kept", status.ID)
+	}
 	task := r.Entry.Task()
 	if !known {
 		record.ID, record.RunnerID, record.Environment, record.Created = status.ID, task.ID, task.Environment, time.Now()
@@ -92,10 +120,11 @@ func (r *Runner) observe(status wire.Status) (journal.Execution, error) {
 	}
 	record.Phase, record.Session, record.Started = status.Phase, status.Session, status.Started
 	record.Written, record.Usage = status.Written, status.Usage
+	put := r.Entry.PutExecution
 	if status.Phase == wire.Ended {
-		record.Verdict = new(r.judge(task, record, status))
+		put = func(record journal.Execution) (journal.Execution, error) { return r.judge(task, record, status) }
 	}
-	record, err := r.Entry.PutExecution(record)
+	record, err := put(record)
 	if wire.CodeOf(err) == wire.TooMany {
 		return record, violation("%v", err) // the supervisor's own limits are lower
 	}
@@ -105,14 +134,26 @@ func (r *Runner) observe(status wire.Status) (journal.Execution, error) {
 	return record, err
 }
 
-func (r *Runner) judge(task journal.Task, record journal.Execution, status wire.Status) verdict.Verdict {
-	memory := r.Memory()
-	if memory.Kills > task.JudgedKills {
-		r.Entry.Note(roster.Lazy, func(task *journal.Task) { task.JudgedKills = memory.Kills })
+// judge gives an ended execution its verdict, and stores it.
+func (r *Runner) judge(task journal.Task, record journal.Execution, status wire.Status) (journal.Execution, error) {
+	facts := ending.Execution{
+		Status: status, Memory: r.Memory(), MemoryLimit: task.MemoryLimit, Sightings: task.KillSightings,
+		SentKill: record.SentKill, Cancel: record.Cancel,
+		OthersRun: slices.ContainsFunc(r.Entry.Executions(), func(other *journal.Execution) bool {
+			return other.Phase == wire.Running && other.ID != record.ID
+		}),
 	}
-	return ending.OfExecution(ending.Execution{
-		Status: status, Memory: memory, MemoryLimit: task.MemoryLimit, SentKill: record.SentKill, Cancel: record.Cancel,
-	})
+	v := ending.OfExecution(facts)
+	record.Verdict = &v
+	record, err := r.Entry.PutExecution(record)
+	// The record is written lazily, so after a crash the next driver judges the same status again. Where it could come
+	// to another verdict, this one goes to the disk before its client hears of it: a write takes all that is pending.
+	if err == nil && (facts.Memory.Kills > task.JudgedKills || !facts.StatusSuffices()) {
+		r.Entry.Note(roster.Attempted, func(task *journal.Task) {
+			task.JudgedKills, task.KillSightings = facts.Memory.Kills, facts.SightingsAfter(v)
+		})
+	}
+	return record, err
 }
 
 // intend changes the record of an execution that has not ended.

@@ -29,9 +29,7 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 	case wire.KindControl:
 		return serve(r, client, frame, r.control)
 	case wire.KindUpdate:
-		return serve(r, client, frame, func(client *wire.Conn, request wire.Update) error {
-			return r.transfer(client, request, r.allowChanges(), checkUpdated)
-		})
+		return serve(r, client, frame, r.updateFiles)
 	case wire.KindList:
 		return serve(r, client, frame, func(client *wire.Conn, request wire.List) error {
 			return r.transfer(client, request, allowNothing, checkListing())
@@ -61,10 +59,10 @@ func answerEnded(entry *roster.Entry, client *wire.Conn, frame wire.Frame) error
 // afterRunner returns the last frame for a client whose runner has ended. A program that had ended before is cut off as
 // well if some of its output never arrived: its exit code would pass that output off as whole.
 func afterRunner(entry *roster.Entry, record link.Execution, delivered wire.Offsets) link.Execution {
-	if record.Verdict == nil || !covers(delivered, record.Written) {
-		record.Phase, record.Verdict = wire.Ended, new(entry.Task().Verdict.OfExecution())
+	if !covers(delivered, record.Written) {
+		record.Verdict = nil
 	}
-	return record
+	return record.AfterRunner(entry.Task().Verdict)
 }
 
 func covers(delivered, written wire.Offsets) bool {
@@ -91,22 +89,4 @@ func (r *Runner) transfer(client *wire.Conn, request wire.Message, allow func(wi
 	defer x.close()
 	go x.pump(client, allow)
 	return x.forward(client, check)
-}
-
-// allowChanges lets through the frames of an Update. Deleting always works, so that a full runner can be cleared.
-func (r *Runner) allowChanges() func(wire.Frame) error {
-	limit, size := r.Entry.Task().DiskLimit, int64(0)
-	return func(frame wire.Frame) error {
-		switch frame.Kind {
-		case wire.KindData:
-			if size += int64(len(frame.Payload)); limit > 0 && (size > limit || r.diskFull.Load()) {
-				return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", limit>>20)
-			}
-			return nil
-		case wire.KindDelete, wire.KindCopy, wire.KindDone:
-			return nil
-		default:
-			return allowNothing(frame)
-		}
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
@@ -32,7 +33,10 @@ type Config struct {
 	Memory func() cgroup.Memory
 	// Welcome returns the latest link's, or one without a coordinator before the first.
 	Welcome func() link.Welcome
-	Log     hclog.Logger
+	// Disk watches the runner once it is claimed. MeasureDisk returns the bytes that its container has written.
+	Disk        *disk.Watcher
+	MeasureDisk func(context.Context) (int64, error)
+	Log         hclog.Logger
 }
 
 // Runner serves one runner until it ends. An idle one costs a listener, a connection and a goroutine that waits.
@@ -46,7 +50,9 @@ type Runner struct {
 	watching sync.Once
 	// allowance is how many more frames the supervisor may send unasked.
 	allowance atomic.Int64
-	diskFull  atomic.Bool
+	disk      diskUse
+	// resumed says that an earlier driver has served the runner's client.
+	resumed bool
 
 	mu         sync.Mutex // also makes changes to records of executions take turns
 	inactivity *time.Timer
@@ -60,6 +66,11 @@ func Listen(config Config) (*Runner, error) {
 		return nil, fmt.Errorf("listen for the supervisor: %w", err)
 	}
 	r := &Runner{Config: config, spare: make(chan *wire.Conn), greeted: make(chan struct{}), holds: map[string]*hold{}}
+	task := config.Entry.Task()
+	r.disk.runner, r.disk.limit, r.resumed = r, task.DiskLimit, task.State == link.Claimed
+	if config.Disk == nil {
+		r.MeasureDisk = func(context.Context) (int64, error) { return 0, errUnreachable }
+	}
 	r.allowance.Store(firstAllowance)
 	r.ctx, r.stop = context.WithCancel(config.Entry.Life())
 	context.AfterFunc(r.ctx, func() { r.release(listener) })
@@ -98,7 +109,12 @@ func (r *Runner) Reachable() bool {
 
 // Leased starts what a claimed runner needs. Call it whenever the lease was granted, amended or loaded.
 func (r *Runner) Leased() {
-	r.watching.Do(func() { go r.watch() })
+	r.watching.Do(func() {
+		go r.watch()
+		if r.disk.limit > 0 && r.Disk != nil {
+			r.Disk.Watch(r.ctx, &r.disk, r.disk.limit, !r.resumed)
+		}
+	})
 	r.armInactivity()
 }
 

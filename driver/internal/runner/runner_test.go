@@ -113,15 +113,3 @@ func TestServesOnlyAClaimedRunner(t *testing.T) {
 	s := newIdleScene(t)
 	require.Equal(t, wire.Conflict, s.failure(s.request(wire.List{})))
 }
-
-func TestRefusesACopyOverTheDiskLimit(t *testing.T) {
-	s := newScene(t)
-	s.runner.SetOverDiskLimit(true)
-	client := s.request(wire.Update{})
-	supervisor, _ := serveNext[wire.Update](s)
-	s.send(client, wire.Delete{Path: "big"})
-	expect[wire.Delete](s, supervisor)
-	client.QueueData([]byte("more"))
-	require.NoError(t, client.Flush())
-	require.Equal(t, wire.TooLarge, s.failure(client))
-}

@@ -1,11 +1,14 @@
 package runner
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/payload"
 	"nereus/driver/internal/roster"
@@ -27,9 +31,13 @@ type scene struct {
 	runner  *Runner
 	entry   *roster.Entry
 	socket  string
-	watch   *wire.Conn
-	kills   atomic.Uint64
-	welcome atomic.Pointer[link.Welcome]
+	dataDir string
+	// stop stands for the driver's orderly end.
+	stop     func()
+	diskUsed atomic.Int64
+	watch    *wire.Conn
+	kills    atomic.Uint64
+	welcome  atomic.Pointer[link.Welcome]
 }
 
 type owner struct{ *roster.Roster }
@@ -38,39 +46,70 @@ func (owner) JournalChanged() {}
 
 var session = wire.Session{Coordinator: "first", ID: "session"}
 
+const diskLimit = 1 << 20
+
 // newIdleScene has no supervisor yet.
 func newIdleScene(t *testing.T) *scene {
-	store, contents := journal.Open(t.TempDir(), hclog.NewNullLogger())
+	s := &scene{T: t, dataDir: t.TempDir()}
+	s.welcome.Store(&link.Welcome{Coordinator: session.Coordinator, Grace: time.Hour})
+	s.startDriver()
+	return s
+}
+
+func (s *scene) startDriver() {
+	log := hclog.NewNullLogger()
+	store, contents := journal.Open(s.dataDir, log)
 	tasks := roster.New(store, contents, roster.Retention{Age: time.Hour, Count: 10})
 	store.Start(owner{tasks})
-	t.Cleanup(store.Close)
-
-	s := &scene{T: t, entry: tasks.Add(journal.Task{Task: link.Task{ID: "1-a", State: link.Idle, Runner: true}, DiskLimit: 1 << 20})}
-	s.welcome.Store(&link.Welcome{Coordinator: session.Coordinator, Grace: time.Hour})
-	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 30))
-	var err error
-	s.runner, err = Listen(Config{
-		Entry: s.entry, Dir: dir, Log: hclog.NewNullLogger(),
-		Memory:  func() cgroup.Memory { return cgroup.Memory{Kills: s.kills.Load()} },
-		Welcome: func() link.Welcome { return *s.welcome.Load() },
+	if s.entry = tasks.Entry("1-a"); s.entry == nil {
+		s.entry = tasks.Add(journal.Task{Task: link.Task{ID: "1-a", State: link.Idle, Runner: true}, DiskLimit: diskLimit})
+	}
+	dir := filepath.Join(s.TempDir(), strings.Repeat("long", 30))
+	runner, err := Listen(Config{
+		Entry: s.entry, Dir: dir, Log: log,
+		Memory:      func() cgroup.Memory { return cgroup.Memory{Kills: s.kills.Load(), LastKill: time.Now()} },
+		Welcome:     func() link.Welcome { return *s.welcome.Load() },
+		Disk:        disk.NewWatcher(func() string { return dir }, time.Hour, log),
+		MeasureDisk: func(context.Context) (int64, error) { return s.diskUsed.Load(), nil },
 	})
-	require.NoError(t, err)
-	t.Cleanup(s.runner.Close)
+	require.NoError(s, err)
+	s.runner, s.stop = runner, sync.OnceFunc(func() { runner.Close(); store.Close() })
+	s.Cleanup(s.stop)
 	folder, err := os.Open(dir)
-	require.NoError(t, err)
-	t.Cleanup(func() { folder.Close() })
+	require.NoError(s, err)
+	s.Cleanup(func() { folder.Close() })
 	s.socket = fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), payload.SocketName)
-	return s
 }
 
 func newScene(t *testing.T) *scene {
 	s := newIdleScene(t)
 	_, _, err := s.entry.Claim(link.Lease{ClaimID: "claim"}, time.Now())
 	require.NoError(t, err)
+	s.serveWatch()
+	return s
+}
+
+func (s *scene) serveWatch(list ...wire.Message) {
 	s.runner.Leased()
 	s.watch, _ = serveNext[wire.Watch](s)
-	s.send(s.watch, wire.Done{})
-	return s
+	s.send(s.watch, slices.Concat(list, []wire.Message{wire.Done{}})...)
+}
+
+// restart replaces the driver, and gives the new one the supervisor's list of executions.
+func (s *scene) restart(list ...wire.Message) {
+	s.stop()
+	s.startDriver()
+	s.serveWatch(list...)
+}
+
+// journalAfterCrash returns what the next driver would find if this one were killed now.
+func (s *scene) journalAfterCrash() journal.Contents {
+	dir := s.TempDir()
+	require.NoError(s, os.CopyFS(dir, os.DirFS(s.dataDir)))
+	store, contents := journal.Open(dir, hclog.NewNullLogger())
+	store.Start(owner{})
+	store.Close()
+	return contents
 }
 
 func (s *scene) dial() net.Conn {

@@ -61,6 +61,10 @@ func (f *Fleet) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
 	for _, t := range snapshot {
 		d.progress.NoteTask(t)
 	}
+	// A driver that cannot resume never tells of the executions that ended while it was unlinked.
+	if !peer.Resumes() && slices.ContainsFunc(snapshot, func(t link.Task) bool { return t.Lease != nil }) {
+		f.emit(Gap{})
+	}
 	for _, id := range slices.Sorted(maps.Keys(missing)) {
 		// A snapshot leaves out old endings. The driver can still be asked for them.
 		if t := missing[id]; t.loss != nil {

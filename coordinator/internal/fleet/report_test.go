@@ -59,3 +59,16 @@ func TestExecutionsAreAnnouncedLateAndOnce(t *testing.T) {
 	s.Reported("driver-a", link.Report{Gap: true})
 	require.Equal(t, []Action{Gap{}}, s.Step())
 }
+
+func TestALinkOfADriverThatCannotResumeMarksAGap(t *testing.T) {
+	s := newScene(t, Environment{ID: 1, PoolSize: 1})
+	runner, released := s.fill(s.Step())[0], link.Peer{DriverID: "driver-a", Version: 1}
+	s.Linked(released, link.Node{}, []link.Task{runner})
+	require.Empty(t, only[Gap](s.Step()), "nothing can have run in an idle runner")
+
+	runner.State, runner.Lease = link.Claimed, &link.Lease{Confirmed: true}
+	s.link("a", runner)
+	require.Empty(t, only[Gap](s.Step()))
+	s.Linked(released, link.Node{}, []link.Task{runner})
+	one[Gap](s, s.Step())
+}

@@ -100,6 +100,6 @@ func TestTheCoordinatorsOwnProofAdmitsNobody(t *testing.T) {
 	require.NoError(t, stream.Send(hello{Version, "nonce"}))
 	theirs, err := wire.Expect[challenge](stream)
 	require.NoError(t, err)
-	require.NoError(t, stream.Send(proof{MAC: theirs.MAC}))
+	_ = stream.Send(proof{MAC: theirs.MAC}) // the refusal may overtake the write's result
 	require.ErrorIs(t, (<-result).err, ErrSecret)
 }

@@ -7,6 +7,7 @@ import (
 
 	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/fleet"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -27,6 +28,8 @@ type node struct {
 	link    *connection // nil while unlinked
 	// unlinked is when the link last broke.
 	unlinked time.Time
+	// revision is the highest that the driver has given.
+	revision uint64
 }
 
 type runner struct {
@@ -105,8 +108,7 @@ func (n *node) start(a *allocation) {
 			r.NodeFault = w.unlucky(0.5)
 			n.end(r, verdict.New(verdict.StartFailed, verdict.FromDocker, w.now, "no space left"))
 		default:
-			r.State = link.Idle
-			n.changed(r)
+			n.changedIf(r, lifecycle.Ready(&r.Task))
 		}
 	})
 }
@@ -120,15 +122,23 @@ func (n *node) restart(r *runner) {
 }
 
 func (n *node) end(r *runner, ending verdict.Verdict) {
-	r.State, r.Verdict, r.Settled = link.Ended, &ending, ending.Reason != verdict.Stopped
-	n.changed(r)
+	n.changedIf(r, lifecycle.End(&r.Task, ending))
+}
+
+func (n *node) confirm(r *runner) { n.changedIf(r, lifecycle.Amend(&r.Task, nil, n.w.now)) }
+
+func (n *node) changedIf(r *runner, changed bool) {
+	if changed {
+		n.changed(r)
+	}
 }
 
 func (n *node) changed(r *runner) {
-	r.Revision++
+	n.revision++
+	r.Revision = n.revision
 	n.w.logf("%s: runner %s in %s is %s %v", n.driverID, r.ID, r.JobID, r.State, r.Verdict)
 	report := r.Task
-	n.send(func(f *fleet.Fleet) { f.TaskReported(n.driverID, report) })
+	n.send(func(f *fleet.Fleet) { f.Reported(n.driverID, link.Report{Task: &report}) })
 	n.w.soon(n.sync)
 }
 
@@ -170,53 +180,35 @@ func (n *node) hangUp() {
 	}
 }
 
-// serve carries out an operation as package link specifies it.
+// serve carries out an operation by the driver's own rules, and checks what the coordinator has brought about by it.
 func (n *node) serve(id string, request wire.Message) (link.Task, error) {
 	r := n.journal[id]
 	if r == nil {
 		return link.Task{}, wire.Failf(wire.Gone, "unknown")
 	}
-	switch request := request.(type) {
-	case link.Claim:
-		if r.State == link.Idle {
-			request.Lease.Granted = n.w.now
-			r.State, r.Lease = link.Claimed, &request.Lease
-			n.changed(r)
-		}
-	case link.Amend:
-		n.confirm(r)
-	case link.Retire:
-		if r.State == link.Idle || r.State == link.Starting {
-			n.end(r, request.Verdict)
-		}
-	case link.End:
-		if r.State == link.Ended {
-			return link.Task{}, wire.Failf(wire.Gone, "ended")
-		}
-		n.w.checkEnd(r, request.Verdict)
-		n.end(r, request.Verdict)
-	case link.Settle:
-		n.settle(r, request)
+	task := r.Task
+	changed, err := lifecycle.Apply(&task, request, n.w.now)
+	if err != nil {
+		return link.Task{}, err
+	}
+	if changed {
+		n.checkChange(r, request)
+		r.Task = task
+		n.changed(r)
 	}
 	return r.Task, nil
 }
 
-func (n *node) confirm(r *runner) {
-	if r.State == link.Claimed && !r.Lease.Confirmed {
-		lease := *r.Lease
-		lease.Confirmed, r.Lease = true, &lease
-		n.changed(r)
-	}
-}
-
-func (n *node) settle(r *runner, request link.Settle) {
-	switch {
-	case r.State != link.Ended:
-	case request.Override:
-		n.end(r, request.Why)
-	case !r.Settled:
-		n.w.checkWhy(r, request.Why)
-		r.Verdict, r.Settled = new(r.Verdict.Refine(request.Why)), true
-		n.changed(r)
+// checkChange is given the runner as it was before the request.
+func (n *node) checkChange(r *runner, request wire.Message) {
+	switch request := request.(type) {
+	case link.End:
+		n.w.checkEnd(r, request.Verdict)
+	case link.Settle:
+		if !request.Override {
+			n.w.checkWhy(r, request.Why)
+		} else if r.State != link.Ended {
+			n.w.checkEnd(r, request.Why)
+		}
 	}
 }

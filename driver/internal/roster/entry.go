@@ -1,11 +1,13 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
 	"nereus/driver/internal/journal"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -59,29 +61,34 @@ func (e *Entry) Task() journal.Task {
 
 // Note changes what only the driver needs to know of a task, and sends no report.
 func (e *Entry) Note(durability Durability, change func(*journal.Task)) {
-	_, _, _ = e.update(durability, func(task *journal.Task) effect { change(task); return noted })
+	_, _, _ = e.update(durability, func(task *journal.Task) effect { change(task); return unreported })
 }
 
 // effect is what a change has done to a record.
 type effect int
 
 const (
-	refused effect = iota
-	noted
+	unchanged  effect = iota
+	unreported        // it is stored, and the coordinator need not hear of it
 	reported
 )
 
-// update lets change work on a copy, and returns the task as it then is, with whether it was changed.
+func reportIf(changed bool) effect {
+	if changed {
+		return reported
+	}
+	return unchanged
+}
+
+// update lets change work on a copy of the record, and stores that. It returns the task as it then is, and whether it
+// was changed.
 func (e *Entry) update(durability Durability, change func(*journal.Task) effect) (link.Task, bool, error) {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	before := e.Task()
 	task := before
-	if task.Lease != nil {
-		task.Lease = new(*task.Lease)
-	}
 	outcome := change(&task)
-	if outcome == refused {
+	if outcome == unchanged {
 		return before.Task, false, nil
 	}
 	if outcome == reported {
@@ -89,15 +96,16 @@ func (e *Entry) update(durability Durability, change func(*journal.Task) effect)
 	}
 	if durability != Lazy {
 		if err := e.roster.journal.Write(journal.PutTask(&task)); err != nil && durability == Required {
-			e.roster.journal.Later(journal.PutTask(&before))
+			e.roster.journal.Later(journal.PutTask(&before)) // the journal would otherwise write the refused change later
 			return before.Task, false, wire.Failf(wire.Unavailable, "the node's journal cannot be written: %v", err)
 		}
 	}
-	e.apply(&task, durability, outcome)
+	e.replace(&task, durability, outcome)
 	return task.Task, true, nil
 }
 
-func (e *Entry) apply(task *journal.Task, durability Durability, outcome effect) {
+// replace makes a change take effect.
+func (e *Entry) replace(task *journal.Task, durability Durability, outcome effect) {
 	r := e.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -121,75 +129,48 @@ func (e *Entry) apply(task *journal.Task, durability Durability, outcome effect)
 	}
 }
 
+// Apply carries out a request of the link as lifecycle.Apply does, and returns the task as it then is.
+func (e *Entry) Apply(request wire.Message, now time.Time) (task link.Task, changed bool, err error) {
+	var refusal error
+	task, changed, err = e.update(durabilityOf(request), func(task *journal.Task) effect {
+		changed, refusal = lifecycle.Apply(&task.Task, request, now)
+		return reportIf(changed)
+	})
+	return task, changed, cmp.Or(refusal, err)
+}
+
+func durabilityOf(request wire.Message) Durability {
+	switch request := request.(type) {
+	case link.End:
+		return Attempted // a client can release its runner also when the disk is full
+	case link.Amend:
+		if request.Inactivity == nil {
+			return Lazy // if the confirmation is lost, the next use of the runner repeats it
+		}
+	}
+	return Required
+}
+
 // Ready makes a starting task Idle or Running, and reports whether it was starting.
 func (e *Entry) Ready() bool {
-	_, changed, _ := e.update(Lazy, func(task *journal.Task) effect {
-		if task.State != link.Starting {
-			return refused
-		}
-		task.State = link.Running
-		if task.Runner {
-			task.State = link.Idle
-		}
-		return reported
-	})
+	_, changed, _ := e.update(Lazy, func(task *journal.Task) effect { return reportIf(lifecycle.Ready(&task.Task)) })
 	return changed
 }
 
-// Claim grants the lease if the runner is idle.
-func (e *Entry) Claim(lease link.Lease, now time.Time) (link.Task, bool, error) {
-	return e.update(Required, func(task *journal.Task) effect {
-		if task.State != link.Idle {
-			return refused
-		}
-		lease.Granted, lease.LastActive, lease.Confirmed = now, now, false
-		task.State, task.Lease = link.Claimed, &lease
-		return reported
-	})
-}
-
-// Amend confirms the lease. With inactivity it also sets that timeout and restarts it.
-func (e *Entry) Amend(inactivity *time.Duration, now time.Time) (link.Task, bool, error) {
-	durability := Lazy
-	if inactivity != nil {
-		durability = Required
-	}
-	return e.update(durability, func(task *journal.Task) effect {
-		if task.State != link.Claimed || task.Lease.Confirmed && inactivity == nil {
-			return refused
-		}
-		task.Lease.Confirmed = true
-		if inactivity != nil {
-			task.Lease.Inactivity, task.Lease.LastActive = *inactivity, now
-		}
-		return reported
-	})
-}
-
-// Touch notes that a client has used the runner, and reports whether it is still claimed.
-func (e *Entry) Touch(now time.Time) bool {
+// Use notes that a client has used the runner, and reports whether it is still claimed.
+func (e *Entry) Use(now time.Time) bool {
 	_, claimed, _ := e.update(Lazy, func(task *journal.Task) effect {
-		if task.State != link.Claimed {
-			return refused
+		before := task.Lease
+		switch {
+		case !lifecycle.Use(&task.Task, now):
+			return unchanged
+		case before.Confirmed:
+			return unreported // only the time of the last use has changed
+		default:
+			return reported
 		}
-		task.Lease.LastActive = now
-		if task.Lease.Confirmed {
-			return noted
-		}
-		task.Lease.Confirmed = true
-		return reported
 	})
 	return claimed
-}
-
-// Retire ends a runner that is not claimed.
-func (e *Entry) Retire(v verdict.Verdict) (link.Task, bool, error) {
-	return e.update(Required, func(task *journal.Task) effect {
-		if task.State == link.Claimed || !task.Runner {
-			return refused
-		}
-		return end(task, v)
-	})
 }
 
 // End ends a task, unless it has ended before.
@@ -197,13 +178,10 @@ func (e *Entry) End(v verdict.Verdict) (link.Task, bool) {
 	return e.EndIf(v, func(*journal.Task) bool { return true })
 }
 
-// EndIf ends a task if it is due, in one step with that decision.
+// EndIf ends a task if due says so. Nothing else can change the task between that decision and the end.
 func (e *Entry) EndIf(v verdict.Verdict, due func(*journal.Task) bool) (link.Task, bool) {
 	task, changed, _ := e.update(Attempted, func(task *journal.Task) effect {
-		if !due(task) {
-			return refused
-		}
-		return end(task, v)
+		return reportIf(due(task) && lifecycle.End(&task.Task, v))
 	})
 	return task, changed
 }
@@ -212,40 +190,11 @@ func (e *Entry) EndIf(v verdict.Verdict, due func(*journal.Task) bool) (link.Tas
 func (e *Entry) FailStart(v verdict.Verdict, nodeFault bool) {
 	_, _, _ = e.update(Attempted, func(task *journal.Task) effect {
 		task.NodeFault = nodeFault
-		return end(task, v)
+		return reportIf(lifecycle.End(&task.Task, v))
 	})
-}
-
-func end(task *journal.Task, v verdict.Verdict) effect {
-	if task.State == link.Ended {
-		return refused
-	}
-	task.State, task.Verdict, task.Settled = link.Ended, &v, v.Reason != verdict.Stopped
-	return reported
 }
 
 // Settle refines an ending that is not yet settled.
 func (e *Entry) Settle(durability Durability, why verdict.Verdict) (link.Task, bool, error) {
-	return e.update(durability, func(task *journal.Task) effect {
-		if task.State != link.Ended || task.Settled {
-			return refused
-		}
-		task.Verdict, task.Settled = new(task.Verdict.Refine(why)), true
-		return reported
-	})
-}
-
-// Override puts why in the place of any verdict, which becomes evidence. It ends a task that still lives.
-func (e *Entry) Override(why verdict.Verdict) (link.Task, bool, error) {
-	return e.update(Required, func(task *journal.Task) effect {
-		if own := task.Verdict; own != nil {
-			if task.Settled && own.Reason == why.Reason {
-				return refused
-			}
-			seen := verdict.Evidence{Source: verdict.FromDriver, Time: own.Time, Fact: "on its node it ended as " + own.String()}
-			why = why.With(own.Evidence...).With(seen)
-		}
-		task.State, task.Verdict, task.Settled = link.Ended, &why, true
-		return reported
-	})
+	return e.update(durability, func(task *journal.Task) effect { return reportIf(lifecycle.Settle(&task.Task, why)) })
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/journal"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -43,7 +44,7 @@ func (e *Entry) PutExecution(execution journal.Execution) (journal.Execution, er
 	case i >= 0 && e.executions[i].Phase == wire.Ended:
 		return *e.executions[i], nil
 	case e.task.State == link.Ended:
-		return execution, Gone(e.task.Task)
+		return execution, lifecycle.Gone(e.task.Task)
 	case i < 0:
 		if len(e.executions) >= MaxExecutions && !slices.ContainsFunc(e.executions, hasEnded) {
 			return execution, wire.Failf(wire.TooMany, "a runner can have at most %d executions that have not ended", MaxExecutions)
@@ -83,11 +84,6 @@ func byEnd(a, b *journal.Execution) int { return a.Verdict.Time.Compare(b.Verdic
 
 func (e *Entry) endedExecutions() []*journal.Execution {
 	return slices.DeleteFunc(slices.Clone(e.executions), func(execution *journal.Execution) bool { return !hasEnded(execution) })
-}
-
-// Gone is the failure of an operation on a task that has ended.
-func Gone(task link.Task) wire.Failure {
-	return wire.Failf(wire.Gone, "runner %s has ended: %s", task.ID, task.Verdict)
 }
 
 func (e *Entry) indexOf(id string) int {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/journal"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -92,7 +93,7 @@ func (r *Roster) Add(task journal.Task) *Entry {
 
 // Stray returns an ended entry that is neither journalled nor reported, for a task that only Nomad still asks about.
 func (r *Roster) Stray(task journal.Task, v verdict.Verdict) *Entry {
-	end(&task, v)
+	lifecycle.End(&task.Task, v)
 	entry := r.newEntry(&task)
 	entry.forgotten = true
 	entry.cancel()

@@ -63,8 +63,8 @@ func TestOneOfManyClaimsAndRetirementsWins(t *testing.T) {
 		}
 	}
 	for i := range 20 {
-		racing.Go(func() { count(entry.Claim(link.Lease{ClaimID: fmt.Sprint(i)}, time.Now())) })
-		racing.Go(func() { count(entry.Retire(because(verdict.Surplus))) })
+		racing.Go(func() { count(entry.Apply(link.Claim{Lease: link.Lease{ClaimID: fmt.Sprint(i)}}, time.Now())) })
+		racing.Go(func() { count(entry.Apply(link.Retire{Verdict: because(verdict.Surplus)}, time.Now())) })
 	}
 	racing.Wait()
 	require.EqualValues(t, 1, wins.Load())
@@ -73,12 +73,12 @@ func TestOneOfManyClaimsAndRetirementsWins(t *testing.T) {
 func TestAClaimOutlivesTheDriver(t *testing.T) {
 	dir := t.TempDir()
 	r, stop := open(t, dir, roomy)
-	first, _, err := idle(r, "a").Claim(link.Lease{ClaimID: "first"}, time.Now())
+	first, _, err := idle(r, "a").Apply(link.Claim{Lease: link.Lease{ClaimID: "first"}}, time.Now())
 	require.NoError(t, err)
 	stop()
 
 	r, _ = open(t, dir, roomy)
-	task, granted, err := r.Entry("a").Claim(link.Lease{ClaimID: "second"}, time.Now())
+	task, granted, err := r.Entry("a").Apply(link.Claim{Lease: link.Lease{ClaimID: "second"}}, time.Now())
 	require.NoError(t, err)
 	require.False(t, granted)
 	require.Equal(t, "first", task.Lease.ClaimID)
@@ -90,7 +90,7 @@ func TestABrokenJournalRefusesClaimsButNotEndings(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "missing")
 	r, stop := open(t, dir, roomy)
 	refused, ended := idle(r, "refused"), idle(r, "ended")
-	_, _, err := refused.Claim(link.Lease{ClaimID: "claim"}, time.Now())
+	_, _, err := refused.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim"}}, time.Now())
 	require.Equal(t, wire.Unavailable, wire.CodeOf(err))
 	require.Equal(t, link.Idle, refused.Task().State)
 	_, changed := ended.End(because(verdict.Released))
@@ -124,8 +124,8 @@ func TestCutExecutionsFollowTheirRunner(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, []string{"exited", "runner_ended (drained)", "drained"}, verdicts(), "a verdict is refined once")
 	}
-	first, _, _ := entry.Override(because(verdict.NodeLost))
-	again, _, _ := entry.Override(because(verdict.NodeLost))
+	first, _, _ := entry.Apply(link.Settle{Why: because(verdict.NodeLost), Override: true}, time.Now())
+	again, _, _ := entry.Apply(link.Settle{Why: because(verdict.NodeLost), Override: true}, time.Now())
 	require.Equal(t, first, again)
 	require.Equal(t, []string{"exited", "runner_ended (node_lost)", "node_lost"}, verdicts())
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"nereus/driver/internal/roster"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -121,7 +121,7 @@ func (x *exchange) forward(client *wire.Conn, check answerCheck) error {
 // unserved says why the runner is no longer served.
 func (r *Runner) unserved() error {
 	if task := r.Entry.Task(); task.State == link.Ended {
-		return roster.Gone(task.Task)
+		return lifecycle.Gone(task.Task)
 	}
 	return wire.Failf(wire.Unavailable, "the driver is shutting down")
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/roster"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -53,7 +54,7 @@ func answerEnded(entry *roster.Entry, client *wire.Conn, frame wire.Frame) error
 			return client.Send(afterRunner(entry, record.Execution, request.From))
 		}
 	}
-	return roster.Gone(entry.Task().Task)
+	return lifecycle.Gone(entry.Task().Task)
 }
 
 // afterRunner returns the last frame for a client whose runner has ended. A program that had ended before is cut off as
@@ -71,7 +72,7 @@ func covers(delivered, written wire.Offsets) bool {
 
 // use restarts the inactivity timeout.
 func (r *Runner) use() error {
-	if !r.Entry.Touch(time.Now()) {
+	if !r.Entry.Use(time.Now()) {
 		return r.unserved()
 	}
 	return nil

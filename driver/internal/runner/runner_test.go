@@ -99,7 +99,7 @@ func TestCancelsAProgramWhoseClientIsGone(t *testing.T) {
 func TestInactivityCountsFromTheLastUse(t *testing.T) {
 	s := newScene(t)
 	const timeout = time.Second
-	_, _, err := s.entry.Amend(new(timeout), time.Now().Add(-timeout/4))
+	_, _, err := s.entry.Apply(link.Amend{Inactivity: new(timeout)}, time.Now().Add(-timeout/4))
 	require.NoError(t, err)
 	s.runner.Leased()
 	used := time.Now()

@@ -83,7 +83,7 @@ func (s *scene) startDriver() {
 
 func newScene(t *testing.T) *scene {
 	s := newIdleScene(t)
-	_, _, err := s.entry.Claim(link.Lease{ClaimID: "claim"}, time.Now())
+	_, _, err := s.entry.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim"}}, time.Now())
 	require.NoError(t, err)
 	s.serveWatch()
 	return s

@@ -6,7 +6,6 @@ import (
 
 	"nereus/driver/internal/roster"
 	"nereus/shared/link"
-	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
@@ -36,15 +35,15 @@ func (c *Client) serveStream(ctx context.Context, stream *wire.Conn) {
 func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Frame) error {
 	switch frame.Kind {
 	case link.KindClaim:
-		return change(stream, frame, c.claim)
+		return wire.Handle(frame, func(request link.Claim) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindAmend:
-		return change(stream, frame, c.amend)
+		return wire.Handle(frame, func(request link.Amend) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindRetire:
-		return change(stream, frame, c.retire)
+		return wire.Handle(frame, func(request link.Retire) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindEnd:
-		return change(stream, frame, c.end)
+		return wire.Handle(frame, func(request link.End) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindSettle:
-		return change(stream, frame, c.settle)
+		return wire.Handle(frame, func(request link.Settle) error { return c.changeTask(stream, request.TaskID, request) })
 	case link.KindDescribe:
 		return wire.Handle(frame, func(request link.Describe) error { return c.describe(stream, request) })
 	case link.KindRoute:
@@ -61,17 +60,6 @@ func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Fra
 	}
 }
 
-// change serves an operation whose answer is a Task.
-func change[M wire.Message](stream *wire.Conn, frame wire.Frame, operation func(M) (link.Task, error)) error {
-	return wire.Handle(frame, func(request M) error {
-		task, err := operation(request)
-		if err != nil {
-			return err
-		}
-		return stream.Send(task)
-	})
-}
-
 func (c *Client) find(id string) (*roster.Entry, error) {
 	if entry := c.roster.Entry(id); entry != nil {
 		return entry, nil
@@ -79,75 +67,23 @@ func (c *Client) find(id string) (*roster.Entry, error) {
 	return nil, wire.Failf(wire.Gone, "this node has no record of %s", id)
 }
 
-// findToEnd also checks the verdict that a request brings.
-func (c *Client) findToEnd(id string, v verdict.Verdict) (*roster.Entry, error) {
-	if v.Reason == "" || v.Time.IsZero() {
-		return nil, wire.Failf(wire.Invalid, "a verdict needs a reason and a time")
-	}
-	return c.find(id)
-}
-
-func (c *Client) claim(request link.Claim) (link.Task, error) {
-	if request.Lease.ClaimID == "" || request.Lease.Inactivity < 0 {
-		return link.Task{}, wire.Failf(wire.Invalid, "a lease needs a claim id, and an inactivity timeout that is not negative")
-	}
-	entry, err := c.find(request.RunnerID)
-	if err == nil {
+// changeTask serves an operation whose answer is a Task.
+func (c *Client) changeTask(stream *wire.Conn, id string, request wire.Message) error {
+	entry, err := c.find(id)
+	if err == nil && request.Kind() == link.KindClaim {
 		err = c.node.Offerable(entry)
 	}
 	if err != nil {
-		return link.Task{}, err
+		return err
 	}
-	task, granted, err := entry.Claim(request.Lease, time.Now())
-	if granted {
+	task, changed, err := entry.Apply(request, time.Now())
+	if err != nil {
+		return err
+	}
+	if changed && task.State == link.Claimed {
 		c.node.Leased(entry)
 	}
-	return task, err
-}
-
-func (c *Client) amend(request link.Amend) (link.Task, error) {
-	entry, err := c.find(request.RunnerID)
-	if err != nil {
-		return link.Task{}, err
-	}
-	task, amended, err := entry.Amend(request.Inactivity, time.Now())
-	if amended && request.Inactivity != nil {
-		c.node.Leased(entry)
-	}
-	return task, err
-}
-
-func (c *Client) retire(request link.Retire) (link.Task, error) {
-	entry, err := c.findToEnd(request.RunnerID, request.Verdict)
-	if err != nil {
-		return link.Task{}, err
-	}
-	task, _, err := entry.Retire(request.Verdict)
-	return task, err
-}
-
-func (c *Client) end(request link.End) (link.Task, error) {
-	entry, err := c.findToEnd(request.RunnerID, request.Verdict)
-	if err != nil {
-		return link.Task{}, err
-	}
-	task, ended := entry.End(request.Verdict)
-	if !ended {
-		return task, roster.Gone(task)
-	}
-	return task, nil
-}
-
-func (c *Client) settle(request link.Settle) (task link.Task, err error) {
-	entry, err := c.findToEnd(request.TaskID, request.Why)
-	switch {
-	case err != nil:
-	case request.Override:
-		task, _, err = entry.Override(request.Why)
-	default:
-		task, _, err = entry.Settle(roster.Required, request.Why)
-	}
-	return task, err
+	return stream.Send(task)
 }
 
 func (c *Client) describe(stream *wire.Conn, request link.Describe) error {

@@ -36,8 +36,8 @@ type Request struct {
 	Policy  Policy
 	Auth    *config.Auth
 	Timeout time.Duration // 0 is the plugin's
-	// Archive, a path inside the folder ArchiveRoot, is loaded in the place of a pull.
-	ArchiveRoot, Archive string
+	// OpenArchive, if set, opens the output of `docker save`, which is loaded in the place of a pull.
+	OpenArchive func() (*os.File, error)
 }
 
 // PolicyOf returns what a task's configuration asks for.
@@ -88,7 +88,7 @@ func (s *Store) Ensure(ctx context.Context, request Request, progress func(strin
 		return engine.Image{}, err
 	case present && (request.Policy == IfMissing || request.Policy == IfStale && s.isFresh(request.Name)):
 		return local, nil
-	case request.Archive != "":
+	case request.OpenArchive != nil:
 		err = s.load(ctx, request)
 	default:
 		err = s.pull(ctx, request, progress)
@@ -112,7 +112,7 @@ func (s *Store) isFresh(name string) bool {
 func (s *Store) load(ctx context.Context, request Request) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout(request))
 	defer cancel()
-	archive, err := os.OpenInRoot(request.ArchiveRoot, request.Archive)
+	archive, err := request.OpenArchive()
 	if err != nil {
 		return fmt.Errorf("load: %w", err)
 	}

@@ -13,27 +13,30 @@ import (
 )
 
 const (
+	// The copier opens no path. It inherits the state file and, after it, the FIFOs of stdout and stderr.
 	stateDescriptor = 3
-	engineTimeout   = 30 * time.Second
-	retryPause      = 250 * time.Millisecond
-	orphanCheck     = 5 * time.Second
+
+	engineTimeout = 30 * time.Second
+	retryPause    = 250 * time.Millisecond
+	orphanCheck   = 5 * time.Second
 )
 
 // Copy is the copier's main function. It takes the arguments that Follow puts after Command.
 func Copy(args []string) error {
-	if len(args) != 5 {
+	if len(args) != 3 {
 		return fmt.Errorf("%s is for the driver's own use", Command)
 	}
-	endpoint, container, statePath, fifos := args[0], args[1], args[2], args[3:]
+	endpoint, container, statePath := args[0], args[1], args[2]
 	client, err := engine.New(endpoint, engineTimeout)
 	if err != nil {
 		return err
 	}
 	state := os.NewFile(stateDescriptor, statePath)
 	var streams errgroup.Group
-	for i, fifo := range fifos {
-		s := &stream{engine: client, container: container, stderr: i == 1, state: state}
-		streams.Go(func() error { return s.copyTo(context.Background(), fifo) })
+	for i, name := range []string{"stdout", "stderr"} {
+		fifo := os.NewFile(uintptr(stateDescriptor+1+i), name)
+		s := &stream{engine: client, container: container, stderr: name == "stderr", state: state, fifo: fifo}
+		streams.Go(func() error { return s.copy(context.Background()) })
 	}
 	finished := make(chan error, 1)
 	go func() { finished <- streams.Wait() }()
@@ -42,7 +45,7 @@ func Copy(args []string) error {
 		case err := <-finished:
 			return err
 		case <-time.After(orphanCheck):
-			if _, err := os.Stat(statePath); errors.Is(err, os.ErrNotExist) {
+			if _, err := os.Lstat(statePath); errors.Is(err, os.ErrNotExist) {
 				return errors.New("the allocation is gone")
 			}
 		}
@@ -58,11 +61,7 @@ type stream struct {
 	copied    cursor
 }
 
-func (s *stream) copyTo(ctx context.Context, path string) (err error) {
-	// Being a reader too, it neither waits for the collector nor loses output while that restarts.
-	if s.fifo, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
-		return err
-	}
+func (s *stream) copy(ctx context.Context) (err error) {
 	defer s.fifo.Close()
 	for s.copied = readCursor(s.state, s.stderr); !s.copied.Done; {
 		if s.copied.Done, err = s.pass(ctx); err != nil {

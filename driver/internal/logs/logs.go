@@ -37,7 +37,7 @@ func Follow(endpoint, container string, task spec.Task) error {
 	if !task.WantsLogs() {
 		return nil
 	}
-	state, err := os.OpenFile(statePath(task), os.O_RDWR|os.O_CREATE, 0o600)
+	state, err := task.AllocDir.OpenFile(statePath(task), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return fmt.Errorf("follow the task's output: %w", err)
 	}
@@ -45,12 +45,22 @@ func Follow(endpoint, container string, task spec.Task) error {
 	if !tryLock(state) || readCursor(state, false).Done && readCursor(state, true).Done {
 		return nil
 	}
+	files := []*os.File{state} // with its lock
+	for _, path := range []string{task.StdoutPath, task.StderrPath} {
+		// Being a reader too, the copier neither waits for the collector nor loses output while that restarts.
+		fifo, err := task.AllocDir.OpenFIFO(path, os.O_RDWR)
+		if err != nil {
+			return fmt.Errorf("follow the task's output: %w", err)
+		}
+		defer fifo.Close()
+		files = append(files, fifo)
+	}
 	copier := &exec.Cmd{
 		Path:        "/proc/self/exe", // still there when an upgrade has replaced the file
-		Args:        []string{"nereus-logs", Command, endpoint, container, state.Name(), task.StdoutPath, task.StderrPath},
+		Args:        []string{"nereus-logs", Command, endpoint, container, statePath(task)},
 		Env:         []string{"GOMAXPROCS=1", "GOGC=25"},
 		Dir:         "/",
-		ExtraFiles:  []*os.File{state}, // with its lock
+		ExtraFiles:  files,
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := copier.Start(); err != nil {
@@ -66,7 +76,7 @@ func Drain(ctx context.Context, task spec.Task) error {
 	if !task.WantsLogs() {
 		return nil
 	}
-	state, err := os.Open(statePath(task))
+	state, err := task.AllocDir.OpenFile(statePath(task), os.O_RDONLY)
 	if err != nil {
 		Skip(task)
 		return nil //nolint:nilerr // no copier was ever started
@@ -91,7 +101,7 @@ func Drain(ctx context.Context, task spec.Task) error {
 // Skip tells the collector that a task has no output, as after a failed start. It would otherwise delay the ending.
 func Skip(task spec.Task) {
 	for _, path := range []string{task.StdoutPath, task.StderrPath} {
-		if fifo, err := os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK, 0); err == nil {
+		if fifo, err := task.AllocDir.OpenFIFO(path, os.O_WRONLY|unix.O_NONBLOCK); err == nil {
 			_ = fifo.Close()
 		}
 	}

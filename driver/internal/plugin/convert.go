@@ -3,6 +3,7 @@ package plugin
 import (
 	"maps"
 
+	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/engine"
 	pb "nereus/driver/internal/nomadproto"
 	"nereus/driver/internal/spec"
@@ -15,7 +16,7 @@ func taskOf(t *pb.Task) spec.Task {
 		ID: t.GetId(), Name: t.GetName(), AllocID: t.GetAllocId(), JobID: t.GetJobId(), JobName: t.GetJobName(),
 		Group: t.GetGroup(), Namespace: t.GetNamespace(), NodeID: t.GetNodeId(), NodeName: t.GetNodeName(),
 		Env: map[string]string{}, User: t.GetUser(),
-		AllocDir: t.GetAllocDir(), StdoutPath: t.GetStdoutPath(), StderrPath: t.GetStderrPath(),
+		AllocDir: allocdir.Dir(t.GetAllocDir()), StdoutPath: t.GetStdoutPath(), StderrPath: t.GetStderrPath(),
 		Resources: spec.Resources{
 			MemoryMB:    resources.GetAllocated().GetMemory().GetMb(),
 			MemoryMaxMB: resources.GetAllocated().GetMemory().GetMaxMb(),

@@ -33,7 +33,7 @@ func (s *server) StartTask(ctx context.Context, request *pb.StartRequest) (*pb.S
 	}
 	started := s.hold(n, t)
 	// Only a task tells the driver where Nomad keeps its allocations.
-	if err := n.groups.Sweep(ctx, filepath.Dir(t.AllocDir)); err != nil {
+	if err := n.groups.Sweep(ctx, filepath.Dir(string(t.AllocDir))); err != nil {
 		s.log.Warn("cannot remove forgotten group networks", "error", err)
 	}
 	response := &pb.StartResponse{Handle: &pb.Handle{

@@ -6,9 +6,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/image"
@@ -44,84 +44,78 @@ func New(ctx context.Context, client *engine.Client, cfg config.Plugin, driverID
 // Close releases what no running container needs.
 func (p *Preparer) Close(ctx context.Context) { p.Network.Close(ctx) }
 
-// Prepare returns what to create, and the image that it is of. It may take as long as a pull, and tells progress in a
-// few lines for users. engine.Retryable tells a passing error from a lasting one.
-func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (engine.Spec, engine.Image, error) {
+// Prepare returns what to create. It may take as long as a pull, and tells progress in a few lines for users.
+// engine.Retryable tells a passing error from a lasting one.
+func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (spec.Container, error) {
 	node, networked := p.node, task.Config.Runner != nil && task.Config.Runner.Network
 	if networked {
 		node.Resolvers = p.Network.Resolvers()
 	}
 	container, err := spec.Build(task, at, node)
 	if err == nil {
-		err = prepareFiles(task, &container)
+		err = prepareFiles(task.AllocDir, &container)
 	}
 	if err == nil && networked {
 		err = p.Network.Ensure(ctx)
 	}
 	if err != nil {
-		return engine.Spec{}, engine.Image{}, err
+		return spec.Container{}, err
 	}
-	found, err := p.Images.Ensure(ctx, image.Request{
-		Name: task.Config.Image, Policy: image.PolicyOf(task.Config), Auth: task.Config.Auth,
-		Timeout: task.Config.ImagePullTimeout, ArchiveRoot: filepath.Join(task.Dir(), "local"), Archive: task.Config.Load,
-	}, progress)
+	request := image.Request{
+		Name: task.Config.Image, Policy: image.PolicyOf(task.Config), Auth: task.Config.Auth, Timeout: task.Config.ImagePullTimeout,
+	}
+	if task.Config.Load != "" {
+		request.OpenArchive = func() (*os.File, error) {
+			return task.AllocDir.OpenInput(filepath.Join(task.Dir(), "local", task.Config.Load))
+		}
+	}
+	found, err := p.Images.Ensure(ctx, request, progress)
 	if task.Config.Runner != nil {
 		container.Image = found.ID // the tag may move before the container is created
 	}
-	return container.Spec, found, err
+	return container, err
 }
 
-func prepareFiles(task spec.Task, container *spec.Container) (err error) {
-	for _, source := range container.Confined {
-		if err := checkConfined(task.AllocDir, source); err != nil {
-			return err
-		}
-	}
+func prepareFiles(dir allocdir.Dir, container *spec.Container) (err error) {
 	for _, file := range container.Files {
-		if err := writeFile(task.AllocDir, file); err != nil {
+		if err := dir.Replace(file.Path, file.Content); err != nil {
 			return engine.Passing(err)
 		}
 	}
-	container.Security.Options, err = inlineSeccomp(container.Security.Options)
+	container.Security.Options, err = inlineSeccomp(dir, container.Security.Options)
 	return err
 }
 
-// checkConfined refuses a source that a task has made a symbolic link to the host's files.
-func checkConfined(allocDir, source string) error {
-	return inAllocation(allocDir, source, func(root *os.Root, name string) error {
-		if _, err := root.Stat(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("volumes: a mount's source must stay inside the allocation's folder: %w", err)
+// CheckMounts refuses a source that a task has made a link to the host's files, or to the folder of logs. Docker follows
+// links when it starts the container, so call it just before that.
+func CheckMounts(dir allocdir.Dir, mounts []spec.AllocMount) error {
+	for _, mount := range mounts {
+		resolved, err := dir.Resolve(mount.Source)
+		if err != nil {
+			return fmt.Errorf("the source of the mount at %s must stay inside the allocation's folder: %w", mount.Target, err)
 		}
-		return nil
-	})
+		inEffect := spec.AllocMount{Source: resolved, ReadOnly: mount.ReadOnly}
+		if resolved != mount.Source && inEffect.ExposesLogs(dir) {
+			return fmt.Errorf("the source of the mount at %s is a link that would make the folder of logs writable", mount.Target)
+		}
+	}
+	return nil
 }
 
-// writeFile replaces whatever is there, since a task that mounts its own folder may have put anything in its place.
-func writeFile(allocDir string, file spec.File) error {
-	return inAllocation(allocDir, file.Path, func(root *os.Root, name string) error {
-		if err := root.RemoveAll(name); err != nil {
-			return err
-		}
-		const mode = 0o644 // whatever the agent's umask
-		return errors.Join(root.WriteFile(name, []byte(file.Content), mode), root.Chmod(name, mode))
-	})
-}
-
-func inAllocation(allocDir, path string, do func(root *os.Root, name string) error) error {
-	name, err := filepath.Rel(allocDir, path)
-	if err != nil {
-		return err
+func readProfile(dir allocdir.Dir, path string) ([]byte, error) {
+	if !dir.Contains(path) {
+		return os.ReadFile(path)
 	}
-	root, err := os.OpenRoot(allocDir)
+	file, err := dir.OpenInput(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer root.Close()
-	return do(root, name)
+	defer file.Close()
+	return io.ReadAll(file)
 }
 
 // inlineSeccomp puts a profile in the place of its path, as Docker's command line does.
-func inlineSeccomp(options []string) ([]string, error) {
+func inlineSeccomp(dir allocdir.Dir, options []string) ([]string, error) {
 	options = slices.Clone(options)
 	for i, option := range options {
 		path, ok := strings.CutPrefix(option, "seccomp=")
@@ -131,7 +125,7 @@ func inlineSeccomp(options []string) ([]string, error) {
 		if !ok || path == "unconfined" || path == "builtin" {
 			continue
 		}
-		content, err := os.ReadFile(path)
+		content, err := readProfile(dir, path)
 		if err != nil {
 			return nil, fmt.Errorf("security_opt: %w", err)
 		}

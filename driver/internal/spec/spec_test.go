@@ -39,12 +39,16 @@ func TestPlainTask(t *testing.T) {
 	})
 	task.Mounts = []Mount{{HostPath: "/srv", TaskPath: "/data", ReadOnly: true, Propagation: "host-to-task"}}
 	require.Equal(t, Container{
-		Confined: []string{"/a/t/local/conf"},
+		AllocMounts: []AllocMount{
+			{"/a/alloc", "/alloc", false}, {"/a/t/local", "/local", false}, {"/a/t/secrets", "/secrets", false},
+			{"/a/t/local/conf", "/etc/conf", true}, {"/a/alloc/logs", "/alloc/logs", true},
+		},
 		Spec: engine.Spec{
 			Name: "c", Image: "image", Labels: placement.Labels, User: "me", KeepLogs: true,
 			Command: []string{"run", "fast"}, Env: []string{"A=1", "NOMAD_TOKEN=secret"},
 			Binds: []string{
 				"/a/alloc:/alloc", "/a/t/local:/local", "/a/t/secrets:/secrets", "/a/t/local/conf:/etc/conf:ro", "/srv:/data:ro,rslave",
+				"/a/alloc/logs:/alloc/logs:ro",
 			},
 			Network: engine.Network{Ports: []engine.Port{
 				{HostIP: "192.0.2.1", HostPort: 20000, Container: 80}, {HostIP: "192.0.2.1", HostPort: 20001, Container: 20001},

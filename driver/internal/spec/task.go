@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"path/filepath"
 
+	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
 )
@@ -26,7 +27,7 @@ type Task struct {
 	Env    map[string]string
 	User   string
 
-	AllocDir   string
+	AllocDir   allocdir.Dir
 	StdoutPath string
 	StderrPath string
 
@@ -95,15 +96,21 @@ type Container struct {
 	engine.Spec
 	// Files must be written before it is created.
 	Files []File
-	// Confined are the sources of mounts that must not lead out of the allocation through a symbolic link.
-	Confined []string
+	// AllocMounts are its mounts whose source lies in the allocation's folder, where tasks can plant links.
+	AllocMounts []AllocMount
+}
+
+// AllocMount is a mount whose source is inside the allocation's folder.
+type AllocMount struct {
+	Source, Target string
+	ReadOnly       bool
 }
 
 // File is a file on the host that a container mounts.
 type File struct{ Path, Content string }
 
 // Dir returns the task's folder on the host. The container sees only folders inside it.
-func (t Task) Dir() string { return filepath.Join(t.AllocDir, t.Name) }
+func (t Task) Dir() string { return filepath.Join(string(t.AllocDir), t.Name) }
 
 // MemoryLimit returns the ceiling in bytes, or 0 if there is none.
 func (r Resources) MemoryLimit() int64 {

@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/spec"
@@ -71,7 +72,7 @@ func (m *machine) launch(task config.Task) (spec.Task, Handle) {
 	id := uuid.NewString()
 	task.Image = "busybox:local"
 	request := spec.Task{
-		ID: id, AllocID: id, Name: "main", AllocDir: m.TempDir(), Config: task, Resources: spec.Resources{MemoryMB: 32, CPUShares: 2000},
+		ID: id, AllocID: id, Name: "main", AllocDir: allocdir.Dir(m.TempDir()), Config: task, Resources: spec.Resources{MemoryMB: 32, CPUShares: 2000},
 	}
 	m.shell(fmt.Sprintf("cd %s && mkdir -p alloc main/local main/secrets", request.AllocDir))
 	handle, err := m.Start(m.Context(), request)

@@ -14,6 +14,7 @@ import (
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/journal"
+	"nereus/driver/internal/prepare"
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/spec"
 	"nereus/shared/link"
@@ -150,11 +151,11 @@ func (t *task) launch(ctx context.Context, request spec.Task) error {
 	if err != nil {
 		return err
 	}
-	wanted, _, err := t.node.preparer.Prepare(ctx, request, place, func(line string) { t.tell(line, nil) })
+	wanted, err := t.node.preparer.Prepare(ctx, request, place, func(line string) { t.tell(line, nil) })
 	if err != nil {
 		return err
 	}
-	container, err := t.runContainer(ctx, wanted)
+	container, err := t.runContainer(ctx, request, wanted)
 	if err != nil {
 		return err
 	}
@@ -201,17 +202,20 @@ func (t *task) place(ctx context.Context, request spec.Task) (place spec.Placeme
 }
 
 // runContainer creates and starts the container, or adopts the one that an earlier driver began.
-func (t *task) runContainer(ctx context.Context, wanted engine.Spec) (container engine.Container, err error) {
+func (t *task) runContainer(ctx context.Context, request spec.Task, wanted spec.Container) (container engine.Container, err error) {
 	if err := t.node.starts.Acquire(ctx, 1); err != nil {
 		return container, err
 	}
 	defer t.node.starts.Release(1)
 	// Docker finishes a call that is given up, so an ending must not cut one short.
 	ctx, docker := t.node.ctx, t.node.docker
-	if _, err = docker.Create(ctx, wanted); errors.Is(err, engine.ErrConflict) {
+	if _, err = docker.Create(ctx, wanted.Spec); errors.Is(err, engine.ErrConflict) {
 		container, err = t.awaitCreation(ctx)
 	}
 	if err != nil || !container.Started.IsZero() {
+		return container, err
+	}
+	if err := prepare.CheckMounts(request.AllocDir, wanted.AllocMounts); err != nil {
 		return container, err
 	}
 	if err := docker.Start(ctx, t.container()); err != nil {

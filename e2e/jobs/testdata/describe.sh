@@ -1,13 +1,14 @@
 # Prints what a task can see of its environment, mounts, limits and rights.
 # Nomad interpolates this text, so it must not use a dollar sign with braces.
 # All output goes to a file, because on a busy machine Docker's driver drops the end of a short task's output.
+# /alloc/logs is left out, because Docker's driver mounts it only from Nomad 2.0.1 on.
 exec >/alloc/data/output 2>&1
 {
   env | sort
   id
   pwd
   echo "first process: $(cat /proc/1/comm)"
-  awk '{ print "mount", $2, $3, $4 }' /proc/mounts | grep -v -e ' overlay ' -e ' /sys/fs/cgroup' | sort
+  awk '{ print "mount", $2, $3, $4 }' /proc/mounts | grep -v -e ' overlay ' -e ' /sys/fs/cgroup' -e ' /alloc/logs ' | sort
   awk '$2 == "/" { print "root", substr($4, 1, 2) }' /proc/mounts
   grep -e ^Cap -e ^NoNewPrivs -e ^Seccomp: /proc/self/status
   cat /proc/self/limits /proc/sys/net/core/somaxconn

@@ -5,8 +5,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/docker/docker/client"
@@ -53,13 +51,12 @@ func fetch[T any](ctx context.Context, c *Client, doing string, request func(con
 
 // Info describes an engine.
 type Info struct {
-	Version       string
-	CgroupDriver  string // cgroupfs or systemd
-	CgroupVersion string // 1 or 2
-	StorageDriver string
-	RootDir       string
-	Runtimes      []string
-	LiveRestore   bool
+	Version        string
+	CgroupDriver   string // cgroupfs or systemd
+	RootDir        string
+	LiveRestore    bool
+	DefaultRuntime string
+	Runtimes       map[string]Runtime
 }
 
 // Ping checks that the engine answers.
@@ -71,13 +68,12 @@ func (c *Client) Ping(ctx context.Context) error {
 // Info describes the engine. It makes the engine run several programs, so prefer Ping for a health check.
 func (c *Client) Info(ctx context.Context) (Info, error) {
 	info, err := fetch(ctx, c, "describe Docker", c.docker.Info)
+	runtimes := map[string]Runtime{}
+	for name, registered := range info.Runtimes {
+		runtimes[name] = identifyRuntime(ctx, name, registered.Runtime)
+	}
 	return Info{
-		Version:       info.ServerVersion,
-		CgroupDriver:  info.CgroupDriver,
-		CgroupVersion: info.CgroupVersion,
-		StorageDriver: info.Driver,
-		RootDir:       info.DockerRootDir,
-		Runtimes:      slices.Sorted(maps.Keys(info.Runtimes)),
-		LiveRestore:   info.LiveRestoreEnabled,
+		Version: info.ServerVersion, CgroupDriver: info.CgroupDriver, RootDir: info.DockerRootDir,
+		LiveRestore: info.LiveRestoreEnabled, DefaultRuntime: info.DefaultRuntime, Runtimes: runtimes,
 	}, err
 }

@@ -7,19 +7,19 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
 )
 
-// The actions of events that bear on an ending.
+// The actions of the events that the driver follows.
 const (
 	ActionStart   = "start"
 	ActionKill    = "kill" // someone asked the engine to send Signal
-	ActionOOM     = "oom"
 	ActionDie     = "die"
-	ActionStop    = "stop"
 	ActionDestroy = "destroy"
+	ActionReload  = "reload" // of the engine's own configuration, which may change its Info
 )
 
-// Event is something that happened to a container.
+// Event is something that happened to a container, or to the engine.
 type Event struct {
 	Container string
 	Action    string
@@ -30,12 +30,20 @@ type Event struct {
 	Attributes map[string]string
 }
 
-// Events hands over the events of containers whose label has that value, until ctx ends or the stream breaks; it always
-// returns an error. Unless since is zero, the engine first replays what it remembers from that time on.
+// Events hands over the engine's reloads, and the events of containers whose label has that value, until ctx ends or
+// the stream breaks; it always returns an error. Unless since is zero, the engine first replays what it remembers from
+// that time on.
 func (c *Client) Events(ctx context.Context, label, value string, since time.Time, handle func(Event)) error {
-	filter := labelled(label, value)
-	filter.Add("type", string(events.ContainerEventType))
-	return classify("follow Docker's events", c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, handle))
+	filter := filters.NewArgs(filters.Arg("type", string(events.ContainerEventType)), filters.Arg("type", string(events.DaemonEventType)))
+	for _, action := range []string{ActionStart, ActionKill, ActionDie, ActionDestroy, ActionReload} {
+		filter.Add("event", action)
+	}
+	err := c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, func(event Event) {
+		if event.Action == ActionReload || event.Attributes[label] == value { // the engine's own filter would drop reloads
+			handle(event)
+		}
+	})
+	return classify("follow Docker's events", err)
 }
 
 func (c *Client) follow(ctx context.Context, options events.ListOptions, handle func(Event)) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
@@ -42,7 +41,7 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
 		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},
 	}
-	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, pidsLimit(task.Config.Runtime, memory, node.Config.Runners.PidsLimit))
+	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, pidsLimit(at.Runtime, memory, node.Config.Runners.PidsLimit))
 	c.Limits.ShmBytes = min(memory/shmFraction, maxShmBytes)
 	c.Limits.ShmFiles = c.Limits.ShmBytes / shmBytesPerFile
 	if task.Config.Ulimit["core"] == "" {
@@ -55,20 +54,20 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 		// System V segments, queues and semaphores would otherwise hold memory after their program has been killed for it.
 		Sysctls: map[string]string{"kernel.shm_rmid_forced": "1", "kernel.msgmni": "16", "kernel.sem": "250 4096 250 128"},
 	}
-	return c.setRunnerNetwork(task, node)
+	return c.setRunnerNetwork(task, at, node)
 }
 
 // pidsLimit is higher under gVisor. There it counts the sandbox's own threads, several for each process, and reaching
 // it crashes the sandbox with no word of why. So the memory limit is made to come first, which the kernel does report.
-func pidsLimit(runtime string, memory, configured int64) int64 {
+func pidsLimit(runtime engine.Runtime, memory, configured int64) int64 {
 	const bytesPerThread, most = 32 << 10, 8192 // a fork bomb was seen to use 65 to 85 KB for each
-	if strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor") {
+	if runtime.GVisor {
 		return max(configured, min(memory/bytesPerThread, most))
 	}
 	return configured
 }
 
-func (c *Container) setRunnerNetwork(task Task, node Node) error {
+func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	if task.Sandbox != nil {
 		return errors.New("runner: its group's network must be in host mode; the driver isolates it")
 	}
@@ -84,7 +83,7 @@ func (c *Container) setRunnerNetwork(task Task, node Node) error {
 	}
 	// gVisor has a network stack of its own, in which Docker's resolver on the container's loopback does not exist.
 	direct := slices.DeleteFunc(slices.Clone(node.Resolvers), netip.Addr.IsLoopback)
-	if strings.Contains(c.Runtime, "runsc") && len(direct) > 0 {
+	if at.Runtime.GVisor && len(direct) > 0 {
 		c.provide(task, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
 	}
 	return err

@@ -85,9 +85,18 @@ func TestRunnerGetsNothingOfNomads(t *testing.T) {
 	require.Equal(t, engine.Network{
 		Mode: "filtered", Hostname: "runner", Ports: []engine.Port{{HostIP: "192.0.2.1", HostPort: 20000, Container: 80}},
 	}, build(t, task, node).Network)
+}
 
-	task.Config.Runtime, node.Resolvers = "runsc", []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("10.0.0.2")}
-	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 10.0.0.2\n"}}, build(t, task, node).Files)
+func TestRunnerFollowsTheRuntimeInEffect(t *testing.T) {
+	task, node := example(config.Task{Runner: &config.Runner{Network: true}})
+	node.Resolvers = []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("10.0.0.2")}
+	at := placement
+	at.Runtime = engine.Runtime{Name: "boxed", GVisor: true}
+	c, err := Build(task, at, node)
+	require.NoError(t, err)
+	require.Empty(t, c.Runtime, "the engine must apply its default as it is then")
+	require.EqualValues(t, 4096, c.Limits.Pids)
+	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 10.0.0.2\n"}}, c.Files)
 }
 
 func TestBridgeModeCarriesNamesInFiles(t *testing.T) {

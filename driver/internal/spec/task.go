@@ -75,6 +75,8 @@ type Placement struct {
 	Name         string
 	Labels       map[string]string
 	CgroupParent string
+	// Runtime is the one in effect: the task's own, or else the engine's default.
+	Runtime engine.Runtime
 
 	// Both are host paths, and for runners only.
 	Supervisor string

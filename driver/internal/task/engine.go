@@ -30,6 +30,13 @@ func (n *node) followEngine() {
 }
 
 func (n *node) dispatch(event engine.Event) {
+	if event.Action == engine.ActionReload {
+		n.loops.Go(func() {
+			_, err := n.refreshInfo(n.ctx)
+			n.setEngineProblem(err)
+		})
+		return
+	}
 	t := n.tasks.byID(event.Attributes[taskLabel])
 	if t == nil || !t.owns(event.Container) {
 		if event.Action == engine.ActionStart { // a start that was given up has completed

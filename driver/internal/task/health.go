@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"nereus/driver/internal/engine"
 	"nereus/shared/link"
 )
 
@@ -157,6 +158,12 @@ func (n *node) reportNode() {
 	n.condition.reporting.Lock()
 	defer n.condition.reporting.Unlock()
 	report := link.Node{Docker: n.info().Version, Cgroups: n.cgroups}
+	runtime := n.info().Runtime("")
+	report.Runtime, report.GVisor = runtime.Name, runtime.GVisor
+	if runtime.LacksHostSockets {
+		report.RuntimeProblem = fmt.Sprintf("Docker's default runtime %q is gVisor without the flag %s, so no runner can start under it",
+			runtime.Name, engine.HostSocketFlag)
+	}
 	report.Hostname, _ = os.Hostname() // only for display
 	report.Problem, report.ClaimProblem = n.problems()
 	n.roster.SetNode(report)

@@ -164,7 +164,7 @@ func (t *task) launch(ctx context.Context, request spec.Task) error {
 		record.ContainerID, record.ImageID, record.Started = container.ID, container.ImageID, container.Started
 		record.Ports = hostPorts(wanted.Network.Ports)
 	})
-	if err := t.awaitSupervisor(ctx, request); err != nil {
+	if err := t.awaitSupervisor(ctx, place.Runtime); err != nil {
 		return err
 	}
 	t.launched.Store(true)
@@ -184,6 +184,7 @@ func (t *task) place(ctx context.Context, request spec.Task) (place spec.Placeme
 	t.entry.Note(roster.Lazy, func(record *journal.Task) { record.Slice = usesSlices(info) })
 	record, group := t.entry.Task(), t.group()
 	place = spec.Placement{Name: containerName(t.id), Labels: containerLabels(t.node.id, record), CgroupParent: group.Parent()}
+	place.Runtime = info.Runtime(request.Config.Runtime)
 	limits := cgroup.Limits{Memory: record.MemoryLimit, CPUShares: request.Resources.CPUShares}
 	if err := group.Create(ctx, limits); err != nil {
 		t.log.Warn("starting without a cgroup of its own, so kills for memory may go unnoticed", "error", err)
@@ -234,15 +235,18 @@ func (t *task) awaitCreation(ctx context.Context) (engine.Container, error) {
 	}
 }
 
-func (t *task) awaitSupervisor(ctx context.Context, request spec.Task) error {
+func (t *task) awaitSupervisor(ctx context.Context, runtime engine.Runtime) error {
 	served := t.runner.Load()
 	if served == nil {
 		return nil
 	}
 	// It needs milliseconds, unless the node is overloaded.
 	greetingWait, hint := t.node.config.EngineTimeout/2, ""
-	if request.Config.Runtime != "" && request.Config.Runtime != "runc" {
-		hint = fmt.Sprintf("; if the runtime %q is gVisor, it needs the flag --host-uds=open", request.Config.Runtime)
+	switch {
+	case runtime.GVisor:
+		hint = fmt.Sprintf("; the runtime %q is gVisor, which needs the flag %s", runtime.Name, engine.HostSocketFlag)
+	case !runtime.IsStock():
+		hint = fmt.Sprintf("; if the runtime %q is gVisor, it needs the flag %s", runtime.Name, engine.HostSocketFlag)
 	}
 	select {
 	case <-served.Greeted():

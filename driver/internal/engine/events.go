@@ -14,6 +14,7 @@ import (
 const (
 	ActionStart   = "start"
 	ActionKill    = "kill" // someone asked the engine to send Signal
+	ActionOOM     = "oom"
 	ActionDie     = "die"
 	ActionDestroy = "destroy"
 	ActionReload  = "reload" // of the engine's own configuration, which may change its Info
@@ -35,7 +36,7 @@ type Event struct {
 // that time on.
 func (c *Client) Events(ctx context.Context, label, value string, since time.Time, handle func(Event)) error {
 	filter := filters.NewArgs(filters.Arg("type", string(events.ContainerEventType)), filters.Arg("type", string(events.DaemonEventType)))
-	for _, action := range []string{ActionStart, ActionKill, ActionDie, ActionDestroy, ActionReload} {
+	for _, action := range []string{ActionStart, ActionKill, ActionOOM, ActionDie, ActionDestroy, ActionReload} {
 		filter.Add("event", action)
 	}
 	err := c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, func(event Event) {

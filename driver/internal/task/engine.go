@@ -45,6 +45,9 @@ func (n *node) dispatch(event engine.Event) {
 		return
 	}
 	t.witness.note(event)
+	if meter := t.meter.Load(); meter != nil && event.Action == engine.ActionOOM {
+		meter.Read() // it dates a kill by the first reading that shows it
+	}
 	if !t.ended() && (event.Action == engine.ActionDie || event.Action == engine.ActionDestroy) {
 		go t.check()
 	}

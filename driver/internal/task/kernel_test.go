@@ -141,7 +141,7 @@ func TestKernelJudgesPrograms(t *testing.T) {
 	m := newMachine(t, &config.Coordinator{Address: listener.Addr().String(), Secret: "secret"})
 	conn, err := listener.Accept()
 	require.NoError(t, err)
-	session, _, err := link.Admit(conn, "secret", link.Welcome{Coordinator: "test", Grace: time.Hour})
+	session, _, err := link.AdmitDriver(conn, "secret", func(link.Peer) link.Welcome { return link.Welcome{Coordinator: "test", Grace: time.Hour} })
 	require.NoError(t, err)
 	ask := func(until wire.Kind, messages ...wire.Message) wire.Frame {
 		stream, err := session.Open()

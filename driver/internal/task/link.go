@@ -54,18 +54,13 @@ func (n *node) Offerable(entry *roster.Entry) error {
 // Leased starts the watch on a claimed runner.
 func (n *node) Leased(entry *roster.Entry) {
 	if t := n.tasks.byID(entry.Task().ID); t != nil {
-		t.leased(true)
+		t.leased()
 	}
 }
 
-func (t *task) leased(fresh bool) {
-	served := t.runner.Load()
-	if served == nil {
-		return
-	}
-	served.Leased()
-	if limit := t.entry.Task().DiskLimit; limit > 0 {
-		t.node.disk.Watch(t.entry.Life(), diskUser{t}, limit, fresh)
+func (t *task) leased() {
+	if served := t.runner.Load(); served != nil {
+		served.Leased()
 	}
 }
 

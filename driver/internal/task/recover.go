@@ -46,7 +46,7 @@ func (t *task) resumeLaunched() {
 	record := t.entry.Task()
 	t.meter.Load().Follow(record.ContainerID, 0)
 	if record.State == link.Claimed {
-		t.leased(false)
+		t.leased()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/roster"
@@ -87,11 +88,21 @@ func (t *task) observe() error {
 	}
 	served, err := runner.Listen(runner.Config{
 		Entry: t.entry, Dir: t.node.socketDir(t.id), Memory: t.meter.Load().Read, Welcome: t.node.welcome, Log: t.log,
+		Disk: t.node.disk, MeasureDisk: t.writtenBytes,
 	})
 	if err == nil {
 		t.runner.Store(served)
 	}
 	return err
+}
+
+func (t *task) writtenBytes(ctx context.Context) (int64, error) {
+	if dirs := t.writable.Load(); dirs != nil && len(*dirs) > 0 {
+		if size, err := disk.Measure(ctx, *dirs); err == nil {
+			return size, nil
+		}
+	}
+	return t.node.docker.WrittenBytes(ctx, t.container())
 }
 
 // letGo frees what this process holds for the task.

@@ -104,11 +104,13 @@ func (c *Client) header() http.Header {
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	header, body := c.header(), r.stream
 	if r.json != nil {
-		encoded, err := json.Marshal(r.json)
-		if err != nil {
+		var encoded bytes.Buffer
+		encoder := json.NewEncoder(&encoded)
+		encoder.SetEscapeHTML(false) // else each "<" would count six times toward the limit of a body
+		if err := encoder.Encode(r.json); err != nil {
 			return nil, fmt.Errorf("encode the request: %w", err)
 		}
-		body = bytes.NewReader(encoded)
+		body = &encoded
 		header.Set("Content-Type", "application/json")
 	} else if body != nil {
 		header.Set("Content-Type", "application/octet-stream")

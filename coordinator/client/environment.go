@@ -72,9 +72,20 @@ func (c *Client) Environment(ctx context.Context, id int) (Environment, error) {
 	return ask[Environment](ctx, c, get(environmentPath(id), url.Values{"pool": {"true"}}))
 }
 
-// PutEnvironment creates or replaces an environment. It does not wait for the pool to fill.
+// environmentPut sends MaxPoolSize and Runtime also when they are empty, since the coordinator keeps the stored value of
+// a field that is left out. A field that is added to EnvironmentSpec later does not belong here: a program that does not
+// know it must not clear it.
+type environmentPut struct {
+	EnvironmentSpec
+	MaxPoolSize int    `json:"maxPoolSize"`
+	Runtime     string `json:"runtime"`
+}
+
+// PutEnvironment creates or replaces an environment. An empty MaxPoolSize or Runtime clears the stored one. It does not
+// wait for the pool to fill.
 func (c *Client) PutEnvironment(ctx context.Context, id int, spec EnvironmentSpec) (created bool, err error) {
-	response, err := c.send(ctx, request{method: http.MethodPut, path: environmentPath(id), json: spec})
+	body := environmentPut{spec, spec.MaxPoolSize, spec.Runtime}
+	response, err := c.send(ctx, request{method: http.MethodPut, path: environmentPath(id), json: body})
 	if err != nil {
 		return false, err
 	}

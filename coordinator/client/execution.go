@@ -13,8 +13,8 @@ import (
 
 // Program says what to run and within which limits.
 type Program struct {
-	// Command is run by /bin/bash -c. Args, instead, is run without a shell.
-	Command          string            `json:"command,omitempty"`
+	// Command is run by /bin/bash -c. Args, instead, is run without a shell. With neither, the program exits with 0.
+	Command          string            `json:"command"`
 	Args             []string          `json:"args,omitempty"`
 	Environment      map[string]string `json:"environment,omitempty"`
 	WorkingDirectory string            `json:"workingDirectory,omitempty"`

@@ -14,6 +14,10 @@ type Status struct {
 	Nomad        NomadStatus   `json:"nomad"`
 	Environments []Environment `json:"executionEnvironments"`
 	Nodes        []Node        `json:"nodes"`
+	// Incomplete is why the counts of runners may be too low, such as a node that has not linked since the start.
+	Incomplete string `json:"incomplete,omitempty"`
+	// LinkProblem says that no driver has linked although Nomad sees healthy nodes, and until when no loss is declared.
+	LinkProblem string `json:"linkProblem,omitempty"`
 }
 
 // NomadStatus says how well the coordinator knows Nomad's state.
@@ -41,6 +45,12 @@ type Node struct {
 	Cgroups       string    `json:"cgroups,omitempty"`
 	// Problem is why the driver cannot start tasks or grant claims.
 	Problem string `json:"problem,omitempty"`
+
+	// Runtime is Docker's default runtime, which a runner gets unless its environment names one. GVisor says that it is
+	// gVisor, under whatever name, and RuntimeProblem why runners cannot start under it.
+	Runtime        string `json:"runtime,omitempty"`
+	GVisor         bool   `json:"gvisor,omitempty"`
+	RuntimeProblem string `json:"runtimeProblem,omitempty"`
 
 	Idle int `json:"idle"`
 	Used int `json:"used"`

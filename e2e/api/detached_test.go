@@ -88,6 +88,10 @@ func TestRestartOfTheCoordinator(t *testing.T) {
 			if round == 5 {
 				require.NoError(t, c.Coordinator.Restart(syscall.SIGKILL))
 				r.HTTP.CloseIdleConnections()
+				if statistics, err := r.Statistics(r.ctx); client.StatusOf(err) != http.StatusServiceUnavailable {
+					require.NoError(t, err)
+					require.Equal(t, 1, statistics[claim.EnvironmentID].UsedRunners, "the first counts after a start are true")
+				}
 			}
 			offsets = stream.Offsets()
 			_ = stream.Close()

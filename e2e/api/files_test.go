@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,9 +36,14 @@ func TestFiles(t *testing.T) {
 		require.JSONEq(t, `{"files": []}`, r.call("GET", r.path()+"/files", "").body)
 	})
 	r.test("copies belong to root, and listings omit dot files", func(t *testing.T, r runner) {
+		before := time.Now().Add(-time.Second / 10) // the kernel dates files by a coarse clock
 		r.copy(file("a", "abc"), file(".hidden", ""))
-		require.JSONEq(t, `{"files": [{"name": "./a", "entryType": "-", "size": 3, "modificationTime": 0,
-			"permissions": "rwxr--r--", "owner": "root", "group": "root"}]}`, r.call("GET", r.path()+"/files", "").body)
+		entries, err := r.ListFiles(r.ctx, r.id, client.ListRequest{})
+		require.NoError(t, err)
+		copied := entries[0].ModificationTime
+		require.WithinRange(t, time.Unix(copied, 0), before.Truncate(time.Second), time.Now())
+		require.JSONEq(t, fmt.Sprintf(`{"files": [{"name": "./a", "entryType": "-", "size": 3, "modificationTime": %d,
+			"permissions": "rwxr--r--", "owner": "root", "group": "root"}]}`, copied), r.call("GET", r.path()+"/files", "").body)
 	})
 	r.test("deletes come before copies", func(t *testing.T, r runner) {
 		require.NoError(t, r.UpdateFiles(r.ctx, r.id, client.FileUpdate{

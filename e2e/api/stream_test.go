@@ -26,7 +26,7 @@ func TestPoseidonsStream(t *testing.T) {
 		{"quotes and invisible characters", "printf %s 'a\tb\u200b'\nprintf %s \"'\"", "a\tb\u200b'", "", "exit 0"},
 		{"a command of 100 KB", "v=" + strings.Repeat("x", 100_000) + "; echo ${#v}", "100000\r\n", "", "exit 0"},
 		{"a character in two writes", `printf '\xe2\x82'; printf '\xe2' >&2; sleep 0.2; printf '\xac'; printf '\x82\xac' >&2`, "€", "€", "exit 0"},
-		{"bad bytes, then a crash", `printf 'a\xffb\xe2'; kill -SEGV $$`, "a\ufffdb\ufffd", "", "exit 139"},
+		{"bad bytes, then a crash", `printf 'a\xffb\xe2'; kill -SEGV $$`, "a\ufffdb\ufffd", "Segmentation fault\r\n", "exit 139"},
 		{"a daemon that holds stderr", "setsid sleep 600 >/dev/null </dev/null & echo done", "done\r\n", "", "exit 0"},
 		{"orphans are reaped", `(true & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.05; done`, "", "", "exit 0"},
 	} {

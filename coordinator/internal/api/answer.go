@@ -3,7 +3,6 @@ package api
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 
@@ -11,7 +10,9 @@ import (
 )
 
 // WriteJSON sends a whole answer.
-func WriteJSON(w http.ResponseWriter, status int, value any) { _ = writeJSON(w, w, status, value) }
+func WriteJSON(w http.ResponseWriter, status int, value any) {
+	_ = writeJSON(w, status, encoded(value))
+}
 
 // WriteError sends the answer that an error of the coordinator, of a runner or of type *client.Error calls for.
 func WriteError(w http.ResponseWriter, err error) {
@@ -20,25 +21,27 @@ func WriteError(w http.ResponseWriter, err error) {
 		w.WriteHeader(refusal.Status)
 		return
 	}
-	WriteJSON(w, refusal.Status, refusal)
+	_ = writeJSON(w, refusal.Status, encoded(refusal))
 }
 
-func writeJSON(w http.ResponseWriter, body io.Writer, status int, value any) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		WriteError(w, fmt.Errorf("encode the answer: %w", err))
-		return err
-	}
+func writeJSON(w http.ResponseWriter, status int, text []byte) error {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
 	w.WriteHeader(status)
-	_, err = body.Write(text)
+	_, err := w.Write(text)
 	return err
 }
 
-// answer ends a handler with a 200. A client that has gone cannot be told of anything, so there is no error.
-func (s *Server) answer(w http.ResponseWriter, r *http.Request, value any) error {
-	_ = writeJSON(w, s.timed(w, r), http.StatusOK, value)
+// answer ends a handler with a 200. A client that has gone cannot be told of anything, so that is no error.
+func (w *exchange) answer(value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encode the answer: %w", err)
+	}
+	if err := w.memory.Take(len(text)); err != nil {
+		return err
+	}
+	_ = writeJSON(w, http.StatusOK, text)
 	return nil
 }
 

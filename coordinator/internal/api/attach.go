@@ -7,22 +7,30 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/execution"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-// statusSuperseded closes the WebSocket of a detached execution to which another client has attached.
-const statusSuperseded websocket.StatusCode = 4409
+const (
+	// statusSuperseded closes the WebSocket of a detached execution to which another client has attached.
+	statusSuperseded websocket.StatusCode = 4409
+	// verdictWait is how long a stream that the coordinator ends waits for its program's verdict. It leaves a shutdown
+	// time to send the last message.
+	verdictWait = farewell * 2 / 3
+)
 
 // streamOptions are the parameters by which a client leaves Poseidon's stream.
 type streamOptions struct{ verdict, binary, control bool }
 
-func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) attach(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	options := streamOptions{q.flag("verdict", false), q.flag("binary", false), q.flag("control", false)}
 	runner, id, from := s.addressed(r), q.Get("executionID"), q.offsets()
@@ -35,14 +43,14 @@ func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
 	defer cancel()
 	program, err := runner.Attach(attaching, id, from)
 	if err != nil {
-		return err
+		return s.lifetime.explain(err)
 	}
-	stage := s.lifetime.working
-	if program.Detached {
-		stage = s.lifetime.draining
+	var streamErr error
+	if socket, err := acceptSocket(s.lifetime.tidying, w.ResponseWriter, r, w.timeout); err == nil {
+		defer socket.release(s.lifetime.draining)
+		streamErr = s.converse(socket, program, options)
 	}
-	err = s.converse(stage, w, r, program, options)
-	if err := errors.Join(err, program.Close(s.lifetime.tidying)); err != nil {
+	if err := errors.Join(streamErr, program.Close(s.lifetime.tidying)); err != nil {
 		s.log.Warn("execution broke off", "runner_id", runner.ID, "execution_id", hclog.Quote(id), "error", err)
 	}
 	return nil
@@ -61,49 +69,64 @@ func checkHandshake(r *http.Request) error {
 }
 
 // converse joins a WebSocket and a program until either ends. It returns only errors that are not the client's.
-func (s *Server) converse(stage context.Context, w http.ResponseWriter, r *http.Request, program *execution.Attachment, options streamOptions) error {
-	heart := newHeartbeat(s.options.ClientTimeout, program.InputBlocked)
-	socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{
-		Subprotocols: []string{subprotocol},
-		// A page of another origin knows neither the token nor the id of an execution.
-		InsecureSkipVerify: true,
-		OnPongReceived:     func(context.Context, []byte) { heart.beat() },
-	})
-	if err != nil {
-		return nil // Accept has told the client
+func (s *Server) converse(socket *socket, program *execution.Attachment, options streamOptions) error {
+	// A shutdown waits for a program that needs its client. A detached one's client can attach again later.
+	stage := s.lifetime.working
+	if program.Detached {
+		stage = s.lifetime.draining
 	}
-	present, left := context.WithCancel(s.lifetime.tidying)
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	present, left := context.WithCancel(socket.alive)
 	following, stop := until(present, stage)
 	defer stop()
-	context.AfterFunc(present, func() { _ = socket.CloseNow() })
-
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer left()
-	helpers.Go(func() {
+	reader.Go(func() {
 		defer left()
-		(&inputReader{socket: socket, program: program, control: options.control, heard: heart.beat}).run(following)
-	})
-	helpers.Go(func() {
-		defer left()
-		heart.watch(present, socket)
+		(&inputReader{socket: socket, program: program, control: options.control}).run(following)
 	})
 
 	out := newOutputWriter(socket, program, options)
 	out.send(client.Message{Type: client.Start})
-	record, err := program.Follow(following, out.pass)
+	record, err := program.Follow(following, func(piece execution.Output) error {
+		out.pass(piece)
+		return socket.conn.awaitRoom(following)
+	})
 	switch {
-	case present.Err() != nil || out.err != nil:
-		return nil
+	case present.Err() != nil:
 	case err == nil:
-		out.end(present, record)
+		out.end(lastMessage(*record.Verdict), record)
 	case errors.Is(err, execution.ErrSuperseded):
 		_ = socket.Close(statusSuperseded, execution.ErrSuperseded.Error())
 	case program.Detached && stage.Err() != nil:
 		_ = socket.Close(websocket.StatusServiceRestart, errShuttingDown.Message)
+	case program.Detached:
+		_ = socket.Close(websocket.StatusInternalError, closeReason(err.Error()))
+		return err
+	case stage.Err() != nil:
+		out.end(failure(client.FailureGeneral), s.abort(program, "the coordinator shut down"))
 	default:
-		out.fail(present)
+		out.end(failure(client.FailureGeneral), s.abort(program, "the coordinator lost its output: "+err.Error()))
 		return err
 	}
 	return nil
+}
+
+// abort cancels a program whose stream cannot go on, and returns its record, which always has a verdict. That is the
+// program's own if it had ended already.
+func (s *Server) abort(program *execution.Attachment, cause string) link.Execution {
+	ctx, cancel := context.WithTimeout(s.lifetime.tidying, verdictWait)
+	defer cancel()
+	record, _ := program.Cancel(ctx)
+	cancelled := verdict.New(verdict.Cancelled, verdict.FromCoordinator, time.Now(), cause)
+	switch own := record.Verdict; {
+	case own == nil: // its node is out of reach, and cancels it as soon as it learns that the client is gone
+		cancelled.Inferred = true
+	case own.Reason == verdict.Cancelled && own.Cause == "":
+		cancelled = own.With(cancelled.Evidence...)
+	default:
+		return record
+	}
+	cancelled.Cause = cause
+	record.Verdict = &cancelled
+	return record
 }

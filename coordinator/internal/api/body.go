@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -13,32 +12,81 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
+
+	"nereus/coordinator/internal/budget"
 )
 
-// readBody decodes a request's JSON object into target. Unknown fields are ignored, as Poseidon does.
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request, limit int64, target any) error {
-	tooLarge := func() error {
-		return refuse(http.StatusRequestEntityTooLarge, "the request is over the limit of %d MiB", limit>>20)
+// entryCost is about what one entry of an array or map takes once it is decoded, besides its text.
+const entryCost = 64
+
+// readBody decodes the request's JSON object into target. Unknown fields are ignored, as Poseidon does. What the decoded
+// request holds stays on the account.
+func (w *exchange) readBody(limit int, target any) error {
+	body, err := w.receive(limit)
+	if errors.Is(err, budget.ErrExhausted) && w.request.Header.Get("Expect") == "" {
+		// Many clients read the answer only once they have sent all, and would see a broken pipe in place of the 429.
+		w.memory.Close()
+		_, _ = io.CopyN(io.Discard, w, int64(limit))
 	}
-	if r.ContentLength > limit {
-		return tooLarge()
+	if err != nil {
+		return err
 	}
-	// The announced length alone must not make the coordinator allocate much.
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxRequestSize)+bytes.MinRead))
-	for {
-		n, err := body.ReadFrom(io.LimitReader(s.timed(w, r), maxRequestSize+1))
-		switch {
-		case err != nil:
-			return err
-		case int64(body.Len()) > limit:
-			return tooLarge()
-		case n <= maxRequestSize:
-			return decodeBody(body.Bytes(), target)
-		case !s.bodies.TryAcquire(maxRequestSize):
-			return refuse(http.StatusTooManyRequests, "the large requests under way have reached the limit of %d MiB", maxHeldBodies>>20)
+	entries, err := checkLists(body)
+	if err != nil {
+		return err
+	}
+	more := entries * entryCost
+	if !utf8.Valid(body) {
+		more += 6 * len(body) // a bad byte becomes the three of U+FFFD, in a buffer that grows by doubling
+	}
+	if err := w.memory.Take(more); err != nil {
+		return err
+	}
+	defer w.memory.Return(cap(body))
+	return decodeBody(body, target)
+}
+
+// receive reads the whole body. It takes twice the capacity from the account: for the text, and for what that decodes to.
+func (w *exchange) receive(limit int) (body []byte, err error) {
+	size := w.request.ContentLength // -1 if it is unknown
+	for size <= int64(limit) && len(body) <= limit {
+		if err == io.EOF {
+			return body, nil
 		}
-		context.AfterFunc(r.Context(), func() { s.bodies.Release(maxRequestSize) })
+		if len(body) == cap(body) {
+			// One byte to spare finds the end.
+			capacity := min(max(int(size), 2*len(body), bytes.MinRead), limit) + 1
+			if err := w.memory.Take(2 * (capacity - cap(body))); err != nil {
+				return nil, err
+			}
+			body = append(make([]byte, 0, capacity), body...)
+		}
+		var n int
+		if n, err = w.Read(body[len(body):cap(body)]); err != nil && err != io.EOF {
+			return nil, err
+		}
+		body = body[:len(body)+n]
 	}
+	return nil, refuse(http.StatusRequestEntityTooLarge, "the request is over the limit of %d MiB", limit>>20)
+}
+
+// optional tells a field that is left out from one that is empty. Null counts as empty.
+type optional[T any] struct {
+	value T
+	given bool
+}
+
+func (o *optional[T]) UnmarshalJSON(text []byte) error {
+	*o = optional[T]{given: true}
+	return json.Unmarshal(text, &o.value)
+}
+
+func (o optional[T]) or(absent T) T {
+	if o.given {
+		return o.value
+	}
+	return absent
 }
 
 func decodeBody(body []byte, target any) error {

@@ -10,19 +10,14 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"time"
 	"unicode/utf8"
 
-	"golang.org/x/sys/unix"
-
 	"nereus/coordinator/client"
+	"nereus/shared/signals"
 	"nereus/shared/wire"
 )
-
-const maxSignal = 64
 
 func required[T any](field string, value *T) error {
 	if value == nil {
@@ -66,16 +61,14 @@ func checkPath(field, path string) error {
 	return checkText(field, path, wire.MaxPathLength)
 }
 
-func checkPaths(field string, paths []string) error {
-	err := checkCount(field, len(paths), maxFiles)
+func checkPaths(field string, paths []string) (err error) {
 	for i := 0; err == nil && i < len(paths); i++ {
 		err = checkPath(fmt.Sprintf("%s[%d]", field, i), paths[i])
 	}
 	return err
 }
 
-func checkFiles(field string, files []client.File) error {
-	err := checkCount(field, len(files), maxFiles)
+func checkFiles(field string, files []client.File) (err error) {
 	for i := 0; err == nil && i < len(files); i++ {
 		err = checkPath(fmt.Sprintf("%s[%d].path", field, i), files[i].Path)
 	}
@@ -102,7 +95,11 @@ func duration(field string, seconds float64) (time.Duration, error) {
 }
 
 // specOf checks a program, whose fields' names follow prefix.
-func specOf(prefix string, program client.Program) (wire.Spec, error) {
+func specOf(prefix string, command optional[string], program client.Program) (wire.Spec, error) {
+	if !command.given && len(program.Args) == 0 {
+		return wire.Spec{}, badRequest("%scommand: is required, or args in its place", prefix)
+	}
+	program.Command = command.value
 	spec := wire.Spec{Command: program.Command, Args: program.Args, Dir: program.WorkingDirectory, Privileged: program.Privileged}
 	var envErr, timeErr, cpuErr error
 	spec.Env, envErr = variables(prefix+"environment", program.Environment)
@@ -118,14 +115,12 @@ func checkCommand(prefix string, program client.Program) error {
 	switch {
 	case program.Command != "" && len(program.Args) > 0:
 		return badRequest("%sargs: give either command or args", prefix)
-	case program.Command == "" && len(program.Args) == 0:
-		return badRequest("%scommand: is required, or args in its place", prefix)
-	case program.Command == "" && program.Args[0] == "":
+	case len(program.Args) > 0 && program.Args[0] == "":
 		return badRequest("%sargs[0]: is empty", prefix)
 	}
-	err := checkText(prefix+"command", program.Command, maxArgumentSize)
+	err := checkText(prefix+"command", program.Command, wire.MaxArgumentSize)
 	for i := 0; err == nil && i < len(program.Args); i++ {
-		err = checkText(fmt.Sprintf("%sargs[%d]", prefix, i), program.Args[i], maxArgumentSize)
+		err = checkText(fmt.Sprintf("%sargs[%d]", prefix, i), program.Args[i], wire.MaxArgumentSize)
 	}
 	return err
 }
@@ -137,7 +132,7 @@ func variables(field string, values map[string]string) ([]string, error) {
 			return nil, badRequest(`%s: the name %.40q is empty or contains "="`, field, name)
 		}
 		env = append(env, name+"="+values[name])
-		if err := checkText(fmt.Sprintf("%s.%.40s", field, name), env[len(env)-1], maxArgumentSize); err != nil {
+		if err := checkText(fmt.Sprintf("%s.%.40s", field, name), env[len(env)-1], wire.MaxArgumentSize); err != nil {
 			return nil, err
 		}
 	}
@@ -145,21 +140,17 @@ func variables(field string, values map[string]string) ([]string, error) {
 }
 
 func checkProgramSize(prefix string, spec wire.Spec) error {
-	if size := len(encoded(spec)); size > maxProgramSize {
+	if size := spec.ProgramSize(); size > wire.MaxProgramSize {
 		return refuse(http.StatusRequestEntityTooLarge,
-			"%scommand, args and environment: %d bytes of JSON are over the limit of %d", prefix, size, maxProgramSize)
+			"%scommand, args and environment: %d bytes are over the limit of %d", prefix, size, wire.MaxProgramSize)
 	}
 	return nil
 }
 
-// signalNumber reads "SIGTERM", "term" or "15".
 func signalNumber(name string) (int, error) {
-	number, err := strconv.Atoi(name)
+	number, err := signals.Parse(name)
 	if err != nil {
-		number = int(unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")))
-	}
-	if number < int(syscall.SIGHUP) || number > maxSignal {
-		return 0, badRequest("signal: %.40q is no signal", name)
+		return 0, badRequest("%v", err)
 	}
 	return number, nil
 }

@@ -2,13 +2,8 @@ package api
 
 import (
 	"nereus/coordinator/client"
+	"nereus/shared/signals"
 	"nereus/shared/verdict"
-)
-
-const (
-	signalBase = 128
-	// shellKilled is how a shell exits whose child got SIGKILL.
-	shellKilled = signalBase + 9
 )
 
 // lastMessage returns the ending of Poseidon's stream for a verdict. It gives an exit only if the program's own end was seen.
@@ -18,9 +13,9 @@ func lastMessage(v verdict.Verdict) client.Message {
 	case v.Reason == verdict.Exited && v.ExitCode != nil:
 		return exit(*v.ExitCode)
 	case v.Reason == verdict.Signaled:
-		return exit(signalBase + v.Signal)
+		return exit(signals.ExitBase + v.Signal)
 	case v.Reason == verdict.OOMKilled && v.Signal == 0:
-		return exit(shellKilled)
+		return exit(signals.KilledCode)
 	case v.Reason == verdict.OOMKilled, runnerEnded(verdict.OOMKilled):
 		return failure(client.FailureOutOfMemory)
 	case v.Reason == verdict.TimedOut, v.Reason == verdict.CPUExceeded, runnerEnded(verdict.Inactive):
@@ -42,4 +37,10 @@ func exit(code int) client.Message {
 
 func failure(text string) client.Message {
 	return client.Message{Type: client.Failure, Data: []byte(text)}
+}
+
+// endedByDriver reports whether the driver ended a program or its runner for what the program did, such as passing the
+// disk limit. The verdict's cause is then a sentence for the program's author.
+func endedByDriver(v verdict.Verdict) bool {
+	return v.Cause != "" && !v.Expected && (v.Reason == verdict.Cancelled || v.RunnerReason == verdict.Failed)
 }

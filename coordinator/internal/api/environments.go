@@ -61,7 +61,7 @@ func environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environ
 	}, q.err
 }
 
-func (s *Server) listEnvironments(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) listEnvironments(w *exchange, r *http.Request) error {
 	fetch, view, err := environmentView(r)
 	if err != nil {
 		return err
@@ -76,10 +76,10 @@ func (s *Server) listEnvironments(w http.ResponseWriter, r *http.Request) error 
 	if len(pools) > 0 { // Poseidon's empty list is null
 		list.Environments = each(pools, view)
 	}
-	return s.answer(w, r, list)
+	return w.answer(list)
 }
 
-func (s *Server) getEnvironment(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) getEnvironment(w *exchange, r *http.Request) error {
 	id, idErr := environmentID(r)
 	fetch, view, err := environmentView(r)
 	if err := cmp.Or(idErr, err); err != nil {
@@ -89,29 +89,35 @@ func (s *Server) getEnvironment(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return withoutBody(err)
 	}
-	return s.answer(w, r, view(pool))
+	return w.answer(view(pool))
 }
 
 // environmentRequest tells a missing pool size from 0, which would empty the pool.
 type environmentRequest struct {
 	client.EnvironmentSpec
 	PoolSize *int `json:"prewarmingPoolSize"`
+
+	// Poseidon's clients do not know the fields below, and put an environment whenever it is saved. So one that is left
+	// out keeps its stored value.
+	MaxPoolSize optional[int]    `json:"maxPoolSize"`
+	Runtime     optional[string] `json:"runtime"`
 }
 
-func (s *Server) putEnvironment(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) putEnvironment(w *exchange, r *http.Request) error {
 	id, err := environmentID(r)
 	if err != nil {
 		return err
 	}
 	var request environmentRequest
-	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
-	environment, err := request.environment(id)
-	if err != nil {
+	if err := request.check(); err != nil {
 		return err
 	}
-	created, err := s.coordinator.PutEnvironment(r.Context(), environment)
+	created, err := s.coordinator.ChangeEnvironment(r.Context(), id, func(stored *fleet.Environment) (fleet.Environment, error) {
+		return request.replace(*cmp.Or(stored, &fleet.Environment{ID: id})), nil
+	})
 	if err != nil {
 		return err
 	}
@@ -122,37 +128,45 @@ func (s *Server) putEnvironment(w http.ResponseWriter, r *http.Request) error {
 	return noContent(w)
 }
 
-func (r environmentRequest) environment(id int) (fleet.Environment, error) {
+// replace returns what a checked request makes of the stored environment.
+func (r environmentRequest) replace(stored fleet.Environment) fleet.Environment {
+	keptMaximum := stored.MaxPoolSize
+	if keptMaximum > 0 {
+		keptMaximum = max(keptMaximum, *r.PoolSize)
+	}
+	return fleet.Environment{
+		ID: stored.ID, Image: r.Image, PoolSize: *r.PoolSize, CPUMHz: r.CPULimit, MemoryMB: r.MemoryLimit,
+		Network: r.NetworkAccess, Ports: r.ExposedPorts,
+		MaxPoolSize: r.MaxPoolSize.or(keptMaximum), Runtime: r.Runtime.or(stored.Runtime),
+	}
+}
+
+func (r environmentRequest) check() error {
 	if err := cmp.Or(checkImage(r.Image), required("prewarmingPoolSize", r.PoolSize)); err != nil {
-		return fleet.Environment{}, err
+		return err
 	}
-	e := fleet.Environment{
-		ID: id, Image: r.Image, PoolSize: *r.PoolSize, MaxPoolSize: r.MaxPoolSize, CPUMHz: r.CPULimit, MemoryMB: r.MemoryLimit,
-		Network: r.NetworkAccess, Ports: r.ExposedPorts, Runtime: r.Runtime,
+	if r.MemoryLimit < fleet.MinMemoryMB {
+		return badRequest("memoryLimit: %d MB is below the minimum of %d MB", r.MemoryLimit, fleet.MinMemoryMB)
 	}
-	if e.MemoryMB < fleet.MinMemoryMB {
-		return e, badRequest("memoryLimit: %d MB is below the minimum of %d MB", e.MemoryMB, fleet.MinMemoryMB)
+	if !runtimeName.MatchString(r.Runtime.value) {
+		return badRequest("runtime: %.40q is not the name of a runtime", r.Runtime.value)
 	}
-	if !runtimeName.MatchString(e.Runtime) {
-		return e, badRequest("runtime: %.40q is not the name of a runtime", e.Runtime)
-	}
-	return e, cmp.Or(
-		checkRange("prewarmingPoolSize", e.PoolSize, 0, maxPoolSize),
-		checkRange("maxPoolSize", cmp.Or(e.MaxPoolSize, e.PoolSize), e.PoolSize, maxPoolSize),
-		checkRange("cpuLimit", e.CPUMHz, 1, maxCPUMHz),
-		checkRange("memoryLimit", e.MemoryMB, fleet.MinMemoryMB, maxMemoryMB),
-		checkPorts(e.Ports),
+	return cmp.Or(
+		checkRange("prewarmingPoolSize", *r.PoolSize, 0, maxPoolSize),
+		checkRange("maxPoolSize", cmp.Or(r.MaxPoolSize.value, *r.PoolSize), *r.PoolSize, maxPoolSize),
+		checkRange("cpuLimit", r.CPULimit, 1, maxCPUMHz),
+		checkRange("memoryLimit", r.MemoryLimit, fleet.MinMemoryMB, maxMemoryMB),
+		checkPorts(r.ExposedPorts),
 	)
 }
 
-func checkPorts(ports []int) error {
-	err := checkCount("exposedPorts", len(ports), maxPorts)
+func checkPorts(ports []int) (err error) {
 	for i := 0; err == nil && i < len(ports); i++ {
 		field := fmt.Sprintf("exposedPorts[%d]", i)
 		if slices.Contains(ports[:i], ports[i]) {
 			return badRequest("%s: %d is listed twice", field, ports[i])
 		}
-		err = checkRange(field, ports[i], 1, math.MaxUint16)
+		err = checkRange(field, ports[i], 0, math.MaxUint16)
 	}
 	return err
 }
@@ -168,7 +182,7 @@ func checkImage(image string) error {
 	return nil
 }
 
-func (s *Server) deleteEnvironment(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) deleteEnvironment(w *exchange, r *http.Request) error {
 	id, err := environmentID(r)
 	if err != nil {
 		return err
@@ -179,14 +193,14 @@ func (s *Server) deleteEnvironment(w http.ResponseWriter, r *http.Request) error
 	return noContent(w)
 }
 
-func (s *Server) statistics(w http.ResponseWriter, r *http.Request) error {
-	pools, err := s.coordinator.Environments(r.Context(), false)
+func (s *Server) statistics(w *exchange, r *http.Request) error {
+	pools, err := s.coordinator.Statistics(r.Context())
 	if err != nil {
-		return err
+		return notKnownYet(err)
 	}
 	statistics := map[int]client.PoolStatistics{}
 	for _, pool := range pools {
 		statistics[pool.ID] = client.PoolStatistics{ID: pool.ID, PrewarmingPoolSize: pool.PoolSize, IdleRunners: pool.Idle, UsedRunners: pool.Used}
 	}
-	return s.answer(w, r, statistics)
+	return w.answer(statistics)
 }

@@ -9,7 +9,7 @@ import (
 	"nereus/coordinator/internal/control"
 )
 
-func (s *Server) events(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) events(w *exchange, r *http.Request) error {
 	// A browser that reconnects repeats its first URL, so the header is the newer of the two.
 	cursor, err := s.coordinator.Events().After(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
 	if err != nil {
@@ -19,9 +19,8 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) error {
 	defer cancel()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no")
-	feed := s.timed(w, r)
 	for events := []control.Event(nil); ctx.Err() == nil; events = nextEvents(ctx, cursor) {
-		if _, err := feed.Write(formatEvents(events)); err != nil || feed.connection.Flush() != nil {
+		if _, err := w.Write(formatEvents(events)); err != nil || w.connection.Flush() != nil {
 			break
 		}
 	}

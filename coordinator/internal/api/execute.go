@@ -11,15 +11,20 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
-	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
 
-func (s *Server) execute(w http.ResponseWriter, r *http.Request) error {
-	var request client.ExecuteRequest
-	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+// executeRequest tells a missing command from an empty one.
+type executeRequest struct {
+	client.ExecuteRequest
+	Command optional[string] `json:"command"`
+}
+
+func (s *Server) execute(w *exchange, r *http.Request) error {
+	var request executeRequest
+	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
 	runner := s.addressed(r)
@@ -38,12 +43,12 @@ func (s *Server) execute(w http.ResponseWriter, r *http.Request) error {
 	if request.Detached {
 		prepared.ExecutionID = prepare.ID
 	}
-	return s.answer(w, r, prepared)
+	return w.answer(prepared)
 }
 
 // prepareOf derives the id from the key, so that the runner itself recognises a repetition, whichever coordinator asks.
-func prepareOf(runnerID, key string, request client.ExecuteRequest) (wire.Prepare, error) {
-	spec, err := specOf("", request.Program)
+func prepareOf(runnerID, key string, request executeRequest) (wire.Prepare, error) {
+	spec, err := specOf("", request.Command, request.Program)
 	if err != nil {
 		return wire.Prepare{}, err
 	}
@@ -69,7 +74,7 @@ func webSocketURL(r *http.Request, runnerID, executionID string) string {
 }
 
 // getExecution reads the driver's record, so it works after the runner's end and does not count as activity.
-func (s *Server) getExecution(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) getExecution(w *exchange, r *http.Request) error {
 	runner, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
 	if err != nil {
 		return err
@@ -77,7 +82,7 @@ func (s *Server) getExecution(w http.ResponseWriter, r *http.Request) error {
 	id := r.PathValue("executionId")
 	switch record, found := findExecution(runner, id); {
 	case found:
-		return s.answer(w, r, executionOf(record))
+		return w.answer(executionOf(record))
 	case runner.Linked:
 		return refuse(http.StatusNotFound, "runner %s has no execution %.100q", runner.ID, id)
 	case runner.Verdict != nil:
@@ -94,54 +99,17 @@ func findExecution(runner control.Record, id string) (link.Execution, bool) {
 	return link.Execution{}, false
 }
 
-func (s *Server) output(w http.ResponseWriter, r *http.Request) error {
-	q := queryOf(r)
-	from := q.offsets()
-	if q.err != nil {
-		return q.err
-	}
-	output := client.Output{
-		Stdout: client.Excerpt{Content: []byte{}, Next: from.Stdout},
-		Stderr: client.Excerpt{Content: []byte{}, Next: from.Stderr},
-	}
-	record, err := s.addressed(r).Peek(r.Context(), r.PathValue("executionId"), from, func(piece execution.Output) error {
-		if piece.Stream == wire.Stderr {
-			return extend(&output.Stderr, piece)
-		}
-		return extend(&output.Stdout, piece)
-	})
-	if err != nil {
-		return err
-	}
-	output.Execution = executionOf(record)
-	return s.answer(w, r, output)
-}
-
-// extend keeps an excerpt in one piece: what came before a gap counts as lost with it.
-func extend(excerpt *client.Excerpt, piece execution.Output) error {
-	if piece.Lost > 0 {
-		excerpt.Lost += int64(len(excerpt.Content)) + piece.Lost
-		excerpt.Content = excerpt.Content[:0]
-	}
-	if len(excerpt.Content) > maxRunOutput {
-		return wire.Failf(wire.Internal, "the runner sent more output than it may retain")
-	}
-	excerpt.Content = append(excerpt.Content, piece.Data...)
-	excerpt.Next = piece.Offset + int64(len(piece.Data))
-	return nil
-}
-
-func (s *Server) cancel(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) cancel(w *exchange, r *http.Request) error {
 	record, err := s.control(r, wire.Control{Cancel: true})
 	if err != nil {
 		return err
 	}
-	return s.answer(w, r, executionOf(record))
+	return w.answer(executionOf(record))
 }
 
-func (s *Server) signal(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) signal(w *exchange, r *http.Request) error {
 	var request client.SignalRequest
-	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
 	number, err := signalNumber(request.Signal)

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
@@ -11,12 +10,13 @@ import (
 	"strings"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/execution"
 	"nereus/shared/wire"
 )
 
-func (s *Server) updateFiles(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) updateFiles(w *exchange, r *http.Request) error {
 	var update client.FileUpdate
-	if err := s.readBody(w, r, maxFilesSize, &update); err != nil {
+	if err := w.readBody(maxFilesSize, &update); err != nil {
 		return err
 	}
 	if err := cmp.Or(checkPaths("delete", update.Delete), checkFiles("copy", update.Copy)); err != nil {
@@ -27,20 +27,12 @@ func (s *Server) updateFiles(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if updated.Failed > 0 {
-		return refuse(http.StatusInternalServerError, "%s", describeFailures(updated))
+		return refuse(http.StatusInternalServerError, "%s", execution.DescribeFailures(updated))
 	}
 	return noContent(w)
 }
 
-func describeFailures(updated wire.Updated) string {
-	text := strings.Join(updated.Failures, "; ")
-	if more := updated.Failed - len(updated.Failures); more > 0 {
-		text += fmt.Sprintf("; and %d more", more)
-	}
-	return text
-}
-
-func (s *Server) upload(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) upload(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	file := q.path("")
 	if strings.HasSuffix(file, "/") {
@@ -49,30 +41,38 @@ func (s *Server) upload(w http.ResponseWriter, r *http.Request) error {
 	if q.err != nil {
 		return q.err
 	}
-	updated, err := s.addressed(r).Upload(r.Context(), file, s.timed(w, r))
+	updated, err := s.addressed(r).Upload(r.Context(), file, w)
 	if err != nil {
 		return err
 	}
 	if updated.Failed > 0 {
-		return refuse(http.StatusFailedDependency, "%s", describeFailures(updated))
+		return refuse(http.StatusFailedDependency, "%s", execution.DescribeFailures(updated))
 	}
 	return noContent(w)
 }
 
-func (s *Server) listFiles(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) listFiles(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	list := wire.List{Path: q.path("./"), Recursive: q.flag("recursive", true), Privileged: q.flag("privilegedExecution", false)}
 	if q.err != nil {
 		return q.err
 	}
-	entries, err := s.addressed(r).List(r.Context(), list)
+	parts, err := s.addressed(r).List(r.Context(), list, w.memory)
 	if err != nil {
 		return err
 	}
-	return s.answer(w, r, client.FileList{Files: each(entries, fileEntryOf)})
+	return w.streamAnswer(func(j *jsonStream) {
+		j.member("files").array(func() {
+			for _, part := range parts {
+				for _, entry := range part {
+					j.raw(encoded(fileEntryOf(entry)))
+				}
+			}
+		})
+	})
 }
 
-func (s *Server) download(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) download(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	download := wire.Download{Path: q.path(""), Privileged: q.flag("privilegedExecution", false)}
 	if q.err != nil {
@@ -84,7 +84,7 @@ func (s *Server) download(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(download.Path)}))
-		return s.timed(w, r)
+		return w
 	})
 	if err != nil && begun {
 		// All that is left to tell the client is a broken connection, short of Content-Length.

@@ -13,21 +13,22 @@ import (
 	"nereus/shared/wire"
 )
 
-const maxCloseReason = 123 // bytes, by the WebSocket protocol
+// closeReason cuts a text to what a close frame holds.
+func closeReason(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxControlPayload-2)], "")
+}
 
 // inputReader passes a client's frames to its program.
 type inputReader struct {
-	socket  *websocket.Conn
+	socket  *socket
 	program *execution.Attachment
 	// control makes text frames commands; otherwise they are stdin, as binary frames always are.
 	control bool
-	heard   func()
 	buffer  []byte
 }
 
 // run returns when the client has gone.
 func (in *inputReader) run(ctx context.Context) {
-	in.socket.SetReadLimit(-1) // stdin is streamed, so a frame may have any size
 	for {
 		kind, frame, err := in.socket.Reader(context.Background())
 		if err != nil {
@@ -39,8 +40,7 @@ func (in *inputReader) run(ctx context.Context) {
 			err = in.forward(frame)
 		}
 		if refusal, ok := errors.AsType[*client.Error](err); ok {
-			reason := refusal.Message[:min(len(refusal.Message), maxCloseReason)]
-			_ = in.socket.Close(websocket.StatusPolicyViolation, strings.ToValidUTF8(reason, ""))
+			_ = in.socket.Close(websocket.StatusPolicyViolation, closeReason(refusal.Message))
 		}
 		if err != nil {
 			return
@@ -55,7 +55,6 @@ func (in *inputReader) forward(frame io.Reader) error {
 	for {
 		n, err := frame.Read(in.buffer)
 		in.program.Write(in.buffer[:n])
-		in.heard()
 		if err == io.EOF {
 			return nil
 		}
@@ -82,7 +81,6 @@ func (in *inputReader) obey(ctx context.Context, frame io.Reader) error {
 		// It fails only when the program or the stream has ended, which the last message says.
 		_ = in.program.Control(ctx, action)
 	}
-	in.heard()
 	return nil
 }
 

@@ -38,10 +38,7 @@ func (l *lifetime) leave() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.active--; l.active == 0 {
-		select {
-		case l.idle <- struct{}{}:
-		default:
-		}
+		wake(l.idle)
 	}
 }
 
@@ -70,6 +67,14 @@ func (l *lifetime) awaitIdle(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// explain names the shutdown as the cause of an error, if it has ended the work under way.
+func (l *lifetime) explain(err error) error {
+	if l.working.Err() != nil {
+		return errShuttingDown
+	}
+	return err
 }
 
 // until returns a context that also ends with stage.

@@ -6,15 +6,11 @@ import "time"
 const (
 	maxRequestSize = 1 << 20  // of a JSON body without files
 	maxFilesSize   = 96 << 20 // of one with files, which holds 64 MiB in base64 with room to spare
-	// maxHeldBodies bounds the bodies of all requests under way, of each what is past maxRequestSize.
-	maxHeldBodies = 1 << 30
-	maxFiles      = 10_000 // in one list of a request
+	maxFiles       = 10_000   // in one list of a request
 
-	// maxArgumentSize is what the kernel passes to a program as one argument or variable.
-	maxArgumentSize = 128<<10 - 1
-	// maxProgramSize bounds command, arguments and variables together, well within one frame of the link.
-	maxProgramSize = 512 << 10
-	maxSeconds     = 365 * 24 * 60 * 60
+	// maxArguments bounds a program's arguments, and its variables. Only empty ones reach it within wire.MaxProgramSize.
+	maxArguments = 1 << 18
+	maxSeconds   = 365 * 24 * 60 * 60
 
 	maxPoolSize = 100_000
 	maxCPUMHz   = 10_000_000
@@ -32,6 +28,4 @@ const (
 	defaultStepTime    = time.Minute
 	maxStepTime        = time.Hour
 	defaultOutputLimit = 1 << 20
-	// maxRunOutput bounds all that one run answers with: output and collected files.
-	maxRunOutput = 32 << 20
 )

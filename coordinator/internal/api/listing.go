@@ -53,18 +53,21 @@ func (f runnerFilter) matches(runner fleet.Runner) bool {
 }
 
 // listRunners pages by id, so that runners which come and go between two pages shift no others.
-func (s *Server) listRunners(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) listRunners(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	filter, limit := q.runnerFilter(), int(q.number("limit", defaultPageSize, 1, maxPageSize))
 	if q.err != nil {
 		return q.err
 	}
-	runners := s.coordinator.Runners(filter.matches)
+	runners, err := s.coordinator.ListRunners(r.Context(), filter.matches)
+	if err != nil {
+		return notKnownYet(err)
+	}
 	slices.SortFunc(runners, func(a, b fleet.Runner) int { return strings.Compare(a.ID, b.ID) })
 	var page client.RunnerPage
 	if len(runners) > limit {
 		runners, page.Next = runners[:limit], runners[limit-1].ID
 	}
 	page.Runners = each(runners, func(runner fleet.Runner) client.Runner { return runnerOf(runner.Task) })
-	return s.answer(w, r, page)
+	return w.answer(page)
 }

@@ -23,12 +23,12 @@ const (
 	nomadPatience  = 3 * time.Second
 )
 
-func (s *Server) lookup(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) lookup(w *exchange, r *http.Request) error {
 	id := r.PathValue("id")
 	if err := checkPath("id", id); err != nil {
 		return err
 	}
-	id = s.completeAllocationID(id)
+	id = s.completeAllocationID(r.Context(), id)
 	records, err := s.coordinator.Describe(r.Context(), id)
 	if err != nil {
 		return err
@@ -42,15 +42,16 @@ func (s *Server) lookup(w http.ResponseWriter, r *http.Request) error {
 		note := verdict.Evidence{Source: verdict.FromCoordinator, Time: time.Now(), Fact: "Nomad's events are missing: " + unread.Error()}
 		found.Timeline = append(found.Timeline, note)
 	}
-	return s.answer(w, r, found)
+	return w.answer(found)
 }
 
 // completeAllocationID returns the whole id of the one allocation that begins with id, or else id.
-func (s *Server) completeAllocationID(id string) string {
+func (s *Server) completeAllocationID(ctx context.Context, id string) string {
 	if len(id) != shortID {
 		return id
 	}
-	matches := s.coordinator.Runners(func(task fleet.Runner) bool { return strings.HasPrefix(task.AllocID, id) || task.JobID == id })
+	// If that fails, so does the search for the short id.
+	matches, _ := s.coordinator.ListRunners(ctx, func(task fleet.Runner) bool { return strings.HasPrefix(task.AllocID, id) || task.JobID == id })
 	if len(matches) == 0 || slices.ContainsFunc(matches, func(task fleet.Runner) bool { return task.AllocID != matches[0].AllocID || task.JobID == id }) {
 		return id
 	}

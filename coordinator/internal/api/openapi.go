@@ -8,7 +8,7 @@ import (
 //go:embed openapi.yaml
 var openAPIDocument []byte
 
-func (s *Server) openAPI(w http.ResponseWriter, _ *http.Request) error {
+func (s *Server) openAPI(w *exchange, _ *http.Request) error {
 	w.Header().Set("Content-Type", "application/yaml")
 	_, _ = w.Write(openAPIDocument)
 	return nil

@@ -16,7 +16,7 @@ paths:
   /health:
     get:
       operationId: health
-      summary: Fails while a pool's idle share is under the configured threshold
+      summary: Fails while not ready, and while a pool's idle share is under the configured threshold
       security: []
       responses:
         "204": {description: Every pool is full enough}
@@ -63,6 +63,7 @@ paths:
           description: The coordinator's view
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/TooMany"}
   /events:
     get:
       operationId: events
@@ -88,6 +89,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Lookup"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/ClientError"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /jobs/{id}:
     get:
@@ -107,7 +109,7 @@ paths:
   /statistics/execution-environments:
     get:
       operationId: statistics
-      summary: Each environment's counts
+      summary: Each environment's counts; 503 in place of counts that would be too low, as right after a start
       responses:
         "200":
           description: The counts by the environment's id
@@ -115,6 +117,7 @@ paths:
             application/json:
               schema: {type: object, additionalProperties: {$ref: "#/components/schemas/PoolStatistics"}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /execution-environments:
     get:
@@ -136,6 +139,7 @@ paths:
                   executionEnvironments: {type: array, nullable: true, items: {$ref: "#/components/schemas/Environment"}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /execution-environments/{environmentId}:
     parameters:
@@ -157,6 +161,7 @@ paths:
     put:
       operationId: putEnvironment
       summary: Create or replace an environment; claimed runners live on
+      description: maxPoolSize and runtime keep their stored values if they are left out. Null, 0 or the empty string clears them.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/EnvironmentSpec"}}}
@@ -168,6 +173,7 @@ paths:
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     delete:
       operationId: deleteEnvironment
@@ -198,6 +204,7 @@ paths:
         "404": {$ref: "#/components/responses/ClientError"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "422": {$ref: "#/components/responses/KeyReused"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     get:
       operationId: listRunners
@@ -222,6 +229,8 @@ paths:
                   next: {type: string, description: Absent on the last page}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
   /runners/{runnerId}:
     parameters:
       - $ref: "#/components/parameters/runnerId"
@@ -234,6 +243,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Runner"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     patch:
       operationId: changeRunner
@@ -253,6 +263,8 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     delete:
       operationId: release
@@ -311,6 +323,7 @@ paths:
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /runners/{runnerId}/files/raw:
     parameters:
@@ -388,7 +401,8 @@ paths:
       summary: Attach to an execution
       description: >-
         The server's text frames are PoseidonMessages, or Messages with `verdict` or a detached execution. The client's frames
-        are stdin; with `control`, its text frames are Controls.
+        are stdin; with `control`, its text frames are Controls. With `verdict`, every last message has one. A detached
+        execution's socket may close without a last message while its program runs on: with 4409, 1012 or 1011.
       parameters:
         - {name: executionID, in: query, required: true, schema: {type: string}}
         - {name: verdict, in: query, schema: {type: boolean}, description: Adds verdict and usage to the last message}
@@ -457,6 +471,8 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /runners/{runnerId}/executions/{executionId}/signal:
     parameters:
@@ -481,6 +497,8 @@ paths:
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
   /run:
@@ -492,7 +510,9 @@ paths:
         content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
       responses:
         "200":
-          description: What each step did
+          description: >-
+            What each step did. Outputs and files hold 32 MiB together. Past that stderr is cut first, down to 8 MiB together,
+            and always the longest outputs, to one length.
           content: {application/json: {schema: {$ref: "#/components/schemas/RunResult"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
@@ -534,7 +554,7 @@ components:
     ForeignOrigin: {description: A page of another origin called a coordinator without a token, content: *clientError}
     Gone: {description: The runner is unknown or has ended; the message names the reason, content: *clientError}
     TooLarge: {description: The message names the limit, content: *clientError}
-    TooMany: {description: Too many executions or large requests at once; the message names the limit, content: *clientError}
+    TooMany: {description: Too many executions or a full memory budget; the message names the limit, content: *clientError}
     KeyReused: {description: The Idempotency-Key was used for another request, content: *clientError}
     BadPath: {description: "The path is missing, closed or of the wrong type", content: *clientError}
     ServerError:
@@ -570,9 +590,13 @@ components:
         cpuLimit: {type: integer, minimum: 1, description: MHz; a weight}
         memoryLimit: {type: integer, minimum: 1, description: MB; a ceiling}
         networkAccess: {type: boolean}
-        exposedPorts: {type: array, nullable: true, uniqueItems: true, items: {type: integer, minimum: 1, maximum: 65535}}
-        maxPoolSize: {type: integer, minimum: 0, description: The pool grows toward it while claims outrun refills}
-        runtime: {type: string, description: "One of the Docker engine's, such as runsc"}
+        exposedPorts: {type: array, nullable: true, uniqueItems: true, items: {type: integer, minimum: 0, maximum: 65535}}
+        maxPoolSize:
+          type: integer
+          nullable: true
+          minimum: 0
+          description: The pool grows toward it while claims outrun refills. One that is kept rises to a larger prewarmingPoolSize.
+        runtime: {type: string, nullable: true, description: "One of the Docker engine's, such as runsc"}
     Environment:
       type: object
       additionalProperties: false
@@ -680,9 +704,9 @@ components:
 
     Program:
       type: object
-      description: Has either command or args
+      description: Has either command or args; an empty command may stand beside args
       properties:
-        command: {type: string, description: Run by /bin/bash -c}
+        command: {type: string, nullable: true, description: Run by /bin/bash -c; an empty one exits with 0}
         args: {type: array, items: {type: string}, description: Run without a shell}
         environment: {type: object, nullable: true, additionalProperties: {type: string}}
         workingDirectory: {type: string}
@@ -908,6 +932,8 @@ components:
             memoryOversubscription: {type: boolean}
         executionEnvironments: {type: array, items: {$ref: "#/components/schemas/Environment"}}
         nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
+        incomplete: {type: string, description: Why the counts of runners may be too low}
+        linkProblem: {type: string, description: "No driver has linked although Nomad sees healthy nodes, so no loss is declared yet"}
     Node:
       type: object
       additionalProperties: false
@@ -922,6 +948,9 @@ components:
         driverVersion: {type: string}
         docker: {type: string}
         cgroups: {type: string}
+        runtime: {type: string, description: Docker's default runtime}
+        gvisor: {type: boolean, description: The default runtime is gVisor}
+        runtimeProblem: {type: string, description: Why runners cannot start under the default runtime}
         problem: {type: string}
         idle: {$ref: "#/components/schemas/Count"}
         used: {$ref: "#/components/schemas/Count"}

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"context"
-
 	"github.com/coder/websocket"
 
 	"nereus/coordinator/client"
@@ -11,29 +9,26 @@ import (
 	"nereus/shared/wire"
 )
 
-// confirmAfter is the amount of output that any client's kernel takes at once.
-const confirmAfter = 32 << 10
-
 var outputTypes = [...]client.MessageType{wire.Stdout: client.Stdout, wire.Stderr: client.Stderr}
 
 // outputWriter writes a program's output and ending to a WebSocket.
 type outputWriter struct {
-	socket   *websocket.Conn
+	socket   *socket
 	options  streamOptions
 	detached bool
 	texts    [len(outputTypes)]textStream
-	frame    []byte
-	sent     int
-	err      error // the first, after which nothing is written
+	// midLine says that the last line of stderr has no end yet.
+	midLine bool
+	frame   []byte
 }
 
-func newOutputWriter(socket *websocket.Conn, program *execution.Attachment, options streamOptions) *outputWriter {
+func newOutputWriter(socket *socket, program *execution.Attachment, options streamOptions) *outputWriter {
 	o := &outputWriter{socket: socket, options: options, detached: program.Detached}
 	o.texts[wire.Stderr].crlf = !program.Pipes
 	return o
 }
 
-func (o *outputWriter) pass(piece execution.Output) error {
+func (o *outputWriter) pass(piece execution.Output) {
 	stream := piece.Stream
 	if piece.Lost > 0 {
 		o.sendText(stream, o.texts[stream].flush())
@@ -44,16 +39,18 @@ func (o *outputWriter) pass(piece execution.Output) error {
 	if o.options.binary {
 		message := client.Message{Type: outputTypes[stream], Data: piece.Data, Next: piece.Offset + int64(len(piece.Data))}
 		o.frame, _ = message.AppendBinary(o.frame[:0])
-		o.write(websocket.MessageBinary)
+		o.socket.send(websocket.MessageBinary, o.frame)
 	} else {
 		o.sendText(stream, o.texts[stream].add(piece.Offset, piece.Data))
 	}
-	return o.err
 }
 
 func (o *outputWriter) sendText(stream wire.Stream, text []byte) {
 	if len(text) == 0 {
 		return
+	}
+	if stream == wire.Stderr {
+		o.midLine = text[len(text)-1] != '\n'
 	}
 	message := client.Message{Type: outputTypes[stream], Data: text}
 	if o.detached {
@@ -64,35 +61,28 @@ func (o *outputWriter) sendText(stream wire.Stream, text []byte) {
 
 func (o *outputWriter) send(message client.Message) {
 	o.frame, _ = message.AppendJSON(o.frame[:0])
-	o.write(websocket.MessageText)
+	o.socket.send(websocket.MessageText, o.frame)
 }
 
-// write needs no deadline: the heartbeat closes the socket of a client that reads nothing.
-func (o *outputWriter) write(kind websocket.MessageType) {
-	if o.err == nil {
-		o.err = o.socket.Write(context.Background(), kind, o.frame)
-		o.sent += len(o.frame)
-	}
-}
-
-func (o *outputWriter) end(ctx context.Context, record link.Execution) {
-	last := lastMessage(*record.Verdict)
-	if o.options.verdict {
-		last.Verdict, last.Usage = record.Verdict, usageOf(record)
-	}
-	o.finish(ctx, last)
-}
-
-// fail ends a stream whose program's fate is unknown.
-func (o *outputWriter) fail(ctx context.Context) { o.finish(ctx, failure(client.FailureGeneral)) }
-
-func (o *outputWriter) finish(ctx context.Context, last client.Message) {
+// end sends the last message of an execution that has its verdict, and closes the socket.
+func (o *outputWriter) end(last client.Message, record link.Execution) {
 	o.sendText(wire.Stdout, o.texts[wire.Stdout].flush())
 	o.sendText(wire.Stderr, o.texts[wire.Stderr].flush())
-	o.send(last)
-	if o.sent > confirmAfter {
-		// Close waits only briefly. A slow client's next frame would then reset the connection and cost it the unread tail.
-		_ = o.socket.Ping(ctx)
+	switch {
+	case o.options.verdict:
+		last.Verdict, last.Usage = record.Verdict, usageOf(record)
+	case endedByDriver(*record.Verdict) && !o.options.binary && !o.detached:
+		// CodeOcean shows a learner nothing but output. A stream with offsets has no place for a line that is not the program's.
+		o.sendOwnLine(record.Verdict.Cause)
 	}
+	o.send(last)
 	_ = o.socket.Close(websocket.StatusNormalClosure, "")
+}
+
+func (o *outputWriter) sendOwnLine(line string) {
+	if o.midLine {
+		line = "\n" + line
+	}
+	stderr := &o.texts[wire.Stderr]
+	o.sendText(wire.Stderr, stderr.add(stderr.next, []byte(line+"\n")))
 }

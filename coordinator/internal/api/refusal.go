@@ -6,9 +6,11 @@ import (
 	"net/http"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/budget"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/grading"
 	"nereus/shared/wire"
 )
 
@@ -25,6 +27,8 @@ var answersByError = []struct {
 	code   client.ErrorCode
 }{
 	{fleet.ErrUnknownEnvironment, http.StatusNotFound, ""},
+	{budget.ErrExhausted, http.StatusTooManyRequests, ""},
+	{budget.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
 	{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
 	{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
 	{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
@@ -41,6 +45,11 @@ var statusByCode = map[wire.Code]int{
 	wire.TooMany:     http.StatusTooManyRequests,
 	wire.Unsupported: http.StatusNotImplemented,
 	wire.Unavailable: http.StatusServiceUnavailable,
+}
+
+// notKnownYet is the answer in place of counts or lists that would be too low, as right after a start.
+func notKnownYet(err error) error {
+	return &client.Error{Status: http.StatusServiceUnavailable, Code: client.NomadUnreachable, Message: err.Error()}
 }
 
 // refusalOf returns what a client is told of an error.
@@ -62,6 +71,9 @@ func classify(err error) client.Error {
 	message := cmp.Or(err.Error(), "the runner gave no reason")
 	if _, gone := errors.AsType[*control.GoneError](err); gone {
 		return client.Error{Status: http.StatusGone, Message: message}
+	}
+	if _, badFiles := errors.AsType[grading.CopyError](err); badFiles {
+		return client.Error{Status: http.StatusBadRequest, Message: message}
 	}
 	for _, answer := range answersByError {
 		if errors.Is(err, answer.err) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"nereus/coordinator/client"
 	"nereus/shared/wire"
 )
 
@@ -31,11 +30,13 @@ func FuzzRequests(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		decodeThen(t, body, func(r client.ExecuteRequest) error { _, err := prepareOf("runner", "key", r); return err })
-		decodeThen(t, body, func(r client.RunRequest) error { _, err := planRun(r); return err })
-		decodeThen(t, body, func(r environmentRequest) error { _, err := r.environment(1); return err })
+		decodeThen(t, body, func(r executeRequest) error { _, err := prepareOf("runner", "key", r); return err })
+		decodeThen(t, body, func(r runRequest) error { _, err := r.plan(); return err })
+		decodeThen(t, body, environmentRequest.check)
 		decodeThen(t, body, func(r claimRequest) error { _, err := r.claim("key"); return err })
-		_, _, err := parseControl(body)
+		_, err := checkLists(body)
+		requireClientsFault(t, err)
+		_, _, err = parseControl(body)
 		requireClientsFault(t, err)
 	})
 }
@@ -51,7 +52,7 @@ func decodeThen[Request any](t *testing.T, body []byte, check func(Request) erro
 
 func TestKeyNamesAnExecutionAndItsRequest(t *testing.T) {
 	prepare := func(runner, key, body string) wire.Prepare {
-		var request client.ExecuteRequest
+		var request executeRequest
 		require.NoError(t, decodeBody([]byte(body), &request))
 		prepared, err := prepareOf(runner, key, request)
 		require.NoError(t, err)

@@ -2,56 +2,86 @@ package api
 
 import (
 	"cmp"
-	"context"
 	"net/http"
-	"time"
 
 	"nereus/coordinator/client"
-	"nereus/coordinator/internal/fleet"
-	"nereus/shared/link"
+	"nereus/coordinator/internal/grading"
 )
 
-// runSlack is how long a run's runner outlives its longest step if the coordinator dies before it can release it.
-const runSlack = 2 * time.Minute
-
-func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
-	var request struct {
-		client.RunRequest
-		Environment *int `json:"executionEnvironmentId"`
-	}
-	if err := s.readBody(w, r, maxFilesSize, &request); err != nil {
+func (s *Server) run(w *exchange, r *http.Request) error {
+	var request runRequest
+	if err := w.readBody(maxFilesSize, &request); err != nil {
 		return err
 	}
 	environment, environmentErr := requestedEnvironment(request.Environment)
-	plan, err := planRun(request.RunRequest)
+	plan, err := request.plan()
 	if err := cmp.Or(environmentErr, err); err != nil {
 		return err
 	}
+	answer := runAnswer{encoding: request.Encoding}
+	request = runRequest{} // the plan has its own copy of each stdin
 	ctx, cancel := until(r.Context(), s.lifetime.working)
 	defer cancel()
-	result, err := s.runInFreshRunner(ctx, environment, plan)
-	if err != nil && s.lifetime.working.Err() != nil {
-		return errShuttingDown
+	grader := grading.Grader{Coordinator: s.coordinator, Log: s.log, Cleanup: s.lifetime.tidying}
+	if answer.Result, err = grader.RunInFreshRunner(ctx, environment, plan, w.memory); err != nil {
+		return s.lifetime.explain(err)
 	}
-	if err != nil {
-		return err
-	}
-	return s.answer(w, r, result)
+	return w.streamAnswer(answer.write)
 }
 
-func (s *Server) runInFreshRunner(ctx context.Context, environment int, plan runPlan) (client.RunResult, error) {
-	var runnerID string
-	err := s.coordinator.Claim(ctx, fleet.Claim{Environment: environment, Inactivity: plan.longestStep + runSlack}, func(runner link.Task) error {
-		runnerID = runner.ID
-		return nil
-	})
-	if err != nil {
-		return client.RunResult{}, err
-	}
-	defer func() {
-		if err := s.coordinator.Release(s.lifetime.tidying, runnerID); err != nil && refusalOf(err).Status != http.StatusGone {
-			s.log.Warn("a run's runner is left to its inactivity timeout", "runner_id", runnerID, "error", err)
+// runAnswer writes what a client reads as a client.RunResult.
+type runAnswer struct {
+	grading.Result
+	encoding client.Encoding
+}
+
+func (a runAnswer) write(j *jsonStream) {
+	j.member("runnerId").raw(encoded(a.RunnerID))
+	j.member("steps").array(func() {
+		for _, step := range a.Steps {
+			a.writeStep(j, step)
 		}
-	}()
-	return grade(ctx, s.runner(runnerID), plan)
+	})
+	j.member("files").array(func() {
+		for _, file := range a.Files {
+			writeCollectedFile(j, file)
+		}
+	})
+}
+
+func (a runAnswer) writeStep(j *jsonStream, step grading.StepResult) {
+	if step.Skipped {
+		j.raw(encoded(client.StepResult{Skipped: true}))
+		return
+	}
+	j.object(func() {
+		a.writeOutput(j.member("stdout"), step.Stdout)
+		a.writeOutput(j.member("stderr"), step.Stderr)
+		j.flag("stdoutTruncated", step.Stdout.Truncated)
+		j.flag("stderrTruncated", step.Stderr.Truncated)
+		j.member("verdict").raw(encoded(step.Execution.Verdict))
+		if usage := usageOf(step.Execution); usage != nil {
+			j.member("usage").raw(encoded(usage))
+		}
+	})
+}
+
+func (a runAnswer) writeOutput(j *jsonStream, output *grading.Output) {
+	if a.encoding == client.Base64 {
+		j.base64(output.Buffer)
+	} else {
+		j.text(output.Buffer, output.Truncated)
+	}
+}
+
+func writeCollectedFile(j *jsonStream, file grading.CollectedFile) {
+	if file.Err != nil {
+		j.raw(encoded(client.CollectedFile{Path: file.Path, Error: file.Err.Error()}))
+		return
+	}
+	j.object(func() {
+		j.member("path").raw(encoded(file.Path))
+		j.member("content").base64(file.Content.Buffer)
+		j.flag("truncated", file.Content.Truncated)
+	})
 }

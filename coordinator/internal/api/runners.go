@@ -34,9 +34,9 @@ func inactivityOf(seconds *int) (time.Duration, error) {
 	return time.Duration(*seconds) * time.Second, checkRange(field, *seconds, 0, maxSeconds)
 }
 
-func (s *Server) claim(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) claim(w *exchange, r *http.Request) error {
 	var request claimRequest
-	if err := s.readBody(w, r, maxRequestSize, &request); err != nil {
+	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
 	key, keyErr := idempotencyKey(r)
@@ -48,7 +48,7 @@ func (s *Server) claim(w http.ResponseWriter, r *http.Request) error {
 	err = s.coordinator.Claim(r.Context(), claim, func(runner link.Task) error {
 		answered = true
 		answer := client.Claim{RunnerID: runner.ID, MappedPorts: each(runner.Ports, portOf)}
-		return cmp.Or(writeJSON(w, s.timed(w, r), http.StatusOK, answer), http.NewResponseController(w).Flush())
+		return cmp.Or(writeJSON(w, http.StatusOK, encoded(answer)), w.connection.Flush())
 	})
 	if answered {
 		return nil
@@ -56,18 +56,18 @@ func (s *Server) claim(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-func (s *Server) release(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) release(w *exchange, r *http.Request) error {
 	if err := s.coordinator.Release(r.Context(), r.PathValue("runnerId")); err != nil {
 		return err
 	}
 	return noContent(w)
 }
 
-func (s *Server) changeRunner(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) changeRunner(w *exchange, r *http.Request) error {
 	var change struct {
 		InactivityTimeout *int `json:"inactivityTimeout"`
 	}
-	if err := s.readBody(w, r, maxRequestSize, &change); err != nil {
+	if err := w.readBody(maxRequestSize, &change); err != nil {
 		return err
 	}
 	timeout, err := inactivityOf(change.InactivityTimeout)
@@ -80,10 +80,10 @@ func (s *Server) changeRunner(w http.ResponseWriter, r *http.Request) error {
 	return noContent(w)
 }
 
-func (s *Server) getRunner(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) getRunner(w *exchange, r *http.Request) error {
 	record, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
 	if err != nil {
 		return err
 	}
-	return s.answer(w, r, runnerWithExecutions(record))
+	return w.answer(runnerWithExecutions(record))
 }

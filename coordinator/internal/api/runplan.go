@@ -4,69 +4,55 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"time"
 
 	"nereus/coordinator/client"
-	"nereus/shared/wire"
+	"nereus/coordinator/internal/grading"
 )
 
-// runPlan is a checked client.RunRequest.
-type runPlan struct {
-	files       []client.File
-	steps       []step
-	collect     []string
-	encoding    client.Encoding
-	outputLimit int
-	longestStep time.Duration
+// runRequest tells a missing environment from environment 0.
+type runRequest struct {
+	client.RunRequest
+	Environment *int          `json:"executionEnvironmentId"`
+	Steps       []stepRequest `json:"steps"`
 }
 
-type step struct {
-	spec     wire.Spec
-	stdin    []byte
-	required bool
+// stepRequest tells a missing command from an empty one.
+type stepRequest struct {
+	client.Step
+	Command optional[string] `json:"command"`
 }
 
-func planRun(request client.RunRequest) (runPlan, error) {
-	plan := runPlan{
-		files: request.Files, collect: request.Collect,
-		encoding: cmp.Or(request.Encoding, client.Text), outputLimit: cmp.Or(request.OutputLimit, defaultOutputLimit),
+func (r runRequest) plan() (grading.Plan, error) {
+	plan := grading.Plan{Files: r.Files, Collect: r.Collect, OutputLimit: cmp.Or(r.OutputLimit, defaultOutputLimit)}
+	if encoding := cmp.Or(r.Encoding, client.Text); encoding != client.Text && encoding != client.Base64 {
+		return plan, badRequest("encoding: want text or base64, got %.40q", encoding)
 	}
-	if plan.encoding != client.Text && plan.encoding != client.Base64 {
-		return plan, badRequest("encoding: want text or base64, got %.40q", plan.encoding)
-	}
-	if len(request.Steps) == 0 {
+	if len(r.Steps) == 0 {
 		return plan, badRequest("steps: at least one is required")
 	}
-	if err := cmp.Or(
-		checkCount("steps", len(request.Steps), maxSteps), checkFiles("files", plan.files), checkPaths("collect", plan.collect),
-		checkRange("outputLimit", plan.outputLimit, 0, maxRunOutput),
-	); err != nil {
-		return plan, err
+	err := cmp.Or(
+		checkFiles("files", plan.Files), checkPaths("collect", plan.Collect), checkRange("outputLimit", plan.OutputLimit, 0, grading.MaxOutput),
+	)
+	plan.Steps = make([]grading.Step, len(r.Steps))
+	for i := 0; err == nil && i < len(r.Steps); i++ {
+		plan.Steps[i], err = r.Steps[i].step(fmt.Sprintf("steps[%d].", i), r.Encoding)
 	}
-	for i, requested := range request.Steps {
-		step, err := planStep(fmt.Sprintf("steps[%d].", i), requested, plan.encoding)
-		if err != nil {
-			return plan, err
-		}
-		plan.steps, plan.longestStep = append(plan.steps, step), max(plan.longestStep, step.spec.TimeLimit)
-	}
-	return plan, nil
+	return plan, err
 }
 
-func planStep(prefix string, requested client.Step, encoding client.Encoding) (step, error) {
-	spec, err := specOf(prefix, requested.Program)
-	if err != nil {
-		return step{}, err
+// step checks a step, whose fields' names follow prefix.
+func (r stepRequest) step(prefix string, encoding client.Encoding) (step grading.Step, err error) {
+	if step.Spec, err = specOf(prefix, r.Command, r.Program); err != nil {
+		return step, err
 	}
-	if spec.TimeLimit > maxStepTime {
-		return step{}, badRequest("%stimeLimit: %v is over a step's limit of %v seconds", prefix, requested.TimeLimit, maxStepTime.Seconds())
+	if step.Spec.TimeLimit > maxStepTime {
+		return step, badRequest("%stimeLimit: %v is over a step's limit of %v seconds", prefix, r.TimeLimit, maxStepTime.Seconds())
 	}
-	spec.Pipes, spec.TimeLimit = true, cmp.Or(spec.TimeLimit, defaultStepTime)
-	stdin := []byte(requested.Stdin)
-	if encoding == client.Base64 {
-		if stdin, err = base64.StdEncoding.DecodeString(requested.Stdin); err != nil {
-			return step{}, badRequest("%sstdin: %v", prefix, err)
-		}
+	step.Spec.Pipes, step.Spec.TimeLimit, step.Required = true, cmp.Or(step.Spec.TimeLimit, defaultStepTime), r.Required
+	if encoding != client.Base64 {
+		step.Stdin = []byte(r.Stdin)
+	} else if step.Stdin, err = base64.StdEncoding.DecodeString(r.Stdin); err != nil {
+		return step, badRequest("%sstdin: %v", prefix, err)
 	}
-	return step{spec, stdin, requested.Required}, nil
+	return step, nil
 }

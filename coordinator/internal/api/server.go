@@ -9,23 +9,28 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sync/semaphore"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/budget"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 )
 
-const defaultClientTimeout = 2 * time.Minute
+const (
+	defaultClientTimeout = 2 * time.Minute
+	defaultMemoryBudget  = 1 << 30
+)
 
 // Options configure a Server. The zero value serves everybody.
 type Options struct {
 	Token string
 	// PoolThreshold is the share of idle runners under which a pool makes GET /health fail.
 	PoolThreshold float64
-	// ClientTimeout is how long a client may answer no ping, or stall a transfer, before it is dropped.
+	// ClientTimeout is how long a client may show no life before it is dropped.
 	ClientTimeout time.Duration
-	Logger        hclog.Logger
+	// MemoryBudget is how many bytes of memory the bodies and answers under way may cost together.
+	MemoryBudget int64
+	Logger       hclog.Logger
 	// Routes are served behind the token and OpenRoutes without it. Their keys are patterns of http.ServeMux.
 	Routes, OpenRoutes map[string]http.Handler
 }
@@ -37,18 +42,25 @@ type Server struct {
 	log         hclog.Logger
 	mux         *http.ServeMux
 	lifetime    *lifetime
-	bodies      *semaphore.Weighted // bytes
+	memory      *budget.Budget
 }
 
 // handler serves a route. It returns an error only before it has begun its answer.
-type handler func(http.ResponseWriter, *http.Request) error
+type handler func(*exchange, *http.Request) error
+
+func plain(next http.Handler) handler {
+	return func(w *exchange, r *http.Request) error {
+		next.ServeHTTP(w, r)
+		return nil
+	}
+}
 
 // New returns the API of a coordinator.
 func New(coordinator *control.Coordinator, options Options) *Server {
 	options.ClientTimeout = cmp.Or(options.ClientTimeout, defaultClientTimeout)
 	s := &Server{
 		coordinator: coordinator, options: options, log: cmp.Or(options.Logger, hclog.NewNullLogger()),
-		mux: http.NewServeMux(), lifetime: newLifetime(), bodies: semaphore.NewWeighted(maxHeldBodies),
+		mux: http.NewServeMux(), lifetime: newLifetime(), memory: budget.New(cmp.Or(options.MemoryBudget, defaultMemoryBudget)),
 	}
 	door := newDoor(options.Token)
 	for _, route := range s.routes() {
@@ -59,10 +71,10 @@ func New(coordinator *control.Coordinator, options Options) *Server {
 		s.mux.Handle(route.method+" "+client.BasePath+route.path, handler)
 	}
 	for pattern, handler := range options.Routes {
-		s.mux.Handle(pattern, door.guard(handler))
+		s.mux.Handle(pattern, door.guard(s.answering(plain(handler))))
 	}
 	for pattern, handler := range options.OpenRoutes {
-		s.mux.Handle(pattern, handler)
+		s.mux.Handle(pattern, s.answering(plain(handler)))
 	}
 	return s
 }
@@ -122,6 +134,10 @@ func (s *Server) routes() []route {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
+	if r.ContentLength != 0 {
+		// Before it answers, net/http reads a body that no handler wanted, and would wait for it without end.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.options.ClientTimeout))
+	}
 	if handler, pattern := s.mux.Handler(r); pattern == "" {
 		handler.ServeHTTP(bodiless{w}, r)
 		return
@@ -135,9 +151,11 @@ type bodiless struct{ http.ResponseWriter }
 func (bodiless) Write(text []byte) (int, error) { return len(text), nil }
 
 func (s *Server) answering(serve handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.HandlerFunc(func(writer http.ResponseWriter, r *http.Request) {
 		s.lifetime.enter()
 		defer s.lifetime.leave()
+		w := s.newExchange(writer, r)
+		defer w.memory.Close()
 		err := serve(w, r)
 		if err == nil {
 			return
@@ -152,7 +170,7 @@ func (s *Server) answering(serve handler) http.Handler {
 
 // newWork refuses what a shutdown would have to wait for.
 func (s *Server) newWork(serve handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
+	return func(w *exchange, r *http.Request) error {
 		if s.lifetime.draining.Err() != nil {
 			return errShuttingDown
 		}

@@ -59,24 +59,6 @@ func TestBodyOfUnknownLengthIsBounded(t *testing.T) {
 	require.Equal(t, http.StatusRequestEntityTooLarge, answer.Code)
 }
 
-func TestLargeBodiesShareALimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := New(nil, Options{})
-		require.True(t, server.bodies.TryAcquire(maxHeldBodies-2*maxRequestSize))
-		read := func(ctx context.Context, size int) error {
-			request := httptest.NewRequestWithContext(ctx, http.MethodPost, "/", strings.NewReader(strings.Repeat(" ", size)+"{}"))
-			return server.readBody(httptest.NewRecorder(), request, maxFilesSize, &client.FileUpdate{})
-		}
-		first, finish := context.WithCancel(t.Context())
-		require.NoError(t, read(first, 2*maxRequestSize))
-		require.Equal(t, http.StatusTooManyRequests, client.StatusOf(read(t.Context(), 2*maxRequestSize)))
-		require.NoError(t, read(t.Context(), 1000))
-		finish()
-		synctest.Wait()
-		require.NoError(t, read(t.Context(), 2*maxRequestSize))
-	})
-}
-
 func TestRefusals(t *testing.T) {
 	for _, tc := range []struct {
 		err    error
@@ -104,8 +86,7 @@ func TestShutdownWaitsAndThenEndsWork(t *testing.T) {
 		life.enter()
 		go func() {
 			<-life.working.Done()
-			time.Sleep(time.Second)
-			life.leave()
+			time.AfterFunc(time.Second, life.leave)
 		}()
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -15,27 +15,34 @@ var errNotReady = &client.Error{
 	Status: http.StatusServiceUnavailable, Code: client.NomadUnreachable, Message: "the environments have not been read from Nomad yet",
 }
 
-func (s *Server) version(w http.ResponseWriter, r *http.Request) error {
-	return s.answer(w, r, version.Commit)
+func (s *Server) version(w *exchange, r *http.Request) error {
+	return w.answer(version.Commit)
 }
 
-func (s *Server) live(w http.ResponseWriter, _ *http.Request) error { return noContent(w) }
+func (s *Server) live(w *exchange, _ *http.Request) error { return noContent(w) }
 
-// ready stays true while Nomad is away, because claims, executions and files do not need it.
-func (s *Server) ready(w http.ResponseWriter, _ *http.Request) error {
+func (s *Server) ready(w *exchange, _ *http.Request) error {
+	if err := s.readiness(); err != nil {
+		return err
+	}
+	return noContent(w)
+}
+
+// readiness holds while Nomad is away, because claims, executions and files do not need it.
+func (s *Server) readiness() error {
 	switch {
 	case s.lifetime.draining.Err() != nil:
 		return errShuttingDown
 	case !s.coordinator.Ready():
 		return errNotReady
 	default:
-		return noContent(w)
+		return nil
 	}
 }
 
-func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
-	if !s.coordinator.Ready() {
-		return errNotReady
+func (s *Server) health(w *exchange, r *http.Request) error {
+	if err := s.readiness(); err != nil {
+		return err
 	}
 	pools, err := s.coordinator.Environments(r.Context(), false)
 	if err != nil {
@@ -44,7 +51,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	var depleted []string
 	for _, pool := range pools {
 		if float64(pool.Idle) < s.options.PoolThreshold*float64(pool.PoolSize) {
-			depleted = append(depleted, fmt.Sprintf("environment %d has %d of %d idle runners", pool.ID, pool.Idle, pool.PoolSize))
+			depleted = append(depleted, describeDepleted(pool))
 		}
 	}
 	if depleted != nil {
@@ -53,7 +60,16 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	return noContent(w)
 }
 
-func (s *Server) status(w http.ResponseWriter, r *http.Request) error {
+func describeDepleted(pool fleet.Pool) string {
+	text := fmt.Sprintf("environment %d has %d of %d idle runners", pool.ID, pool.Idle, pool.PoolSize)
+	if pool.Uncounted > 0 {
+		text += fmt.Sprintf(", and %d slots on nodes that have not linked yet", pool.Uncounted)
+	}
+	return text
+}
+
+func (s *Server) status(w *exchange, r *http.Request) error {
+	s.coordinator.AwaitStart(r.Context())
 	status := s.coordinator.Status()
 	var nodes []fleet.Node
 	for _, node := range status.Nodes {
@@ -61,8 +77,9 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) error {
 			nodes = append(nodes, node)
 		}
 	}
-	return s.answer(w, r, client.Status{
+	return w.answer(client.Status{
 		Version: version.Number, Instance: s.coordinator.Instance(), Ready: status.Ready,
+		Incomplete: status.Incomplete, LinkProblem: status.LinkProblem,
 		Nomad: client.NomadStatus{
 			Reachable: status.Ready && status.Nomad.Problem == "", LastList: status.Nomad.LastList,
 			Problem: cmp.Or(status.Nomad.Problem, status.Nomad.StreamProblem), MemoryOversubscription: status.Nomad.Oversubscription,

@@ -117,6 +117,7 @@ func nodeOf(node fleet.Node) client.Node {
 		ID: node.ID, Name: node.Name, Status: node.Status, Draining: node.Draining || node.Eligibility == "ineligible",
 		Linked: node.Linked, Since: node.Since, DriverVersion: node.Release, Docker: node.Report.Docker, Cgroups: node.Report.Cgroups,
 		Problem: cmp.Or(node.Report.Problem, node.Report.ClaimProblem), Idle: node.Idle, Used: node.Used,
+		Runtime: node.Report.Runtime, GVisor: node.Report.GVisor, RuntimeProblem: node.Report.RuntimeProblem,
 	}
 	if node.HasDriver && !node.Healthy {
 		view.Problem = cmp.Or(view.Problem, node.Health)

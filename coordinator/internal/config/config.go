@@ -26,6 +26,7 @@ type Config struct {
 	ClientTimeout    time.Duration
 	ShutdownTimeout  time.Duration
 
+	MemoryBudgetMB      int
 	MemoryReservationMB int
 	DiskLimitMB         int
 	PoolThreshold       float64

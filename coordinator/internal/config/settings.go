@@ -44,9 +44,10 @@ func (c *Config) settings() []setting {
 		{"placement-timeout", "1m", duration(&c.PlacementTimeout, brief), "how long a slot may wait for an allocation"},
 		{"retention", "24h", duration(&c.Retention, brief), "how long endings are kept"},
 		{"pool-shrink-after", "1m", duration(&c.PoolShrinkAfter, brief), "quiet time before a grown pool shrinks"},
-		{"client-timeout", "2m", duration(&c.ClientTimeout, brief), "how long a WebSocket client may answer no ping"},
+		{"client-timeout", "2m", duration(&c.ClientTimeout, brief), "how long a client may show no life"},
 		{"shutdown-timeout", "1m", duration(&c.ShutdownTimeout, 0), "how long a shutdown waits for executions"},
 
+		{"memory-budget-mb", "1024", integer(&c.MemoryBudgetMB, 1, maxMB), "memory for the bodies and answers of all requests under way"},
 		{"memory-reservation-mb", "32", integer(&c.MemoryReservationMB, minMemoryMB, maxMB), "memory that a slot reserves under oversubscription"},
 		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write"},
 		{"pool-threshold", "0", share(&c.PoolThreshold), "idle share of a pool under which /health fails; 0 is off"},

@@ -68,7 +68,7 @@ func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, e
 // connect attaches on a new connection, at the offsets reached so far.
 func (a *Attachment) connect(conn *wire.Conn) (accepted wire.Attached, err error) {
 	a.request.From, a.acked = a.output.next, a.output.total()
-	if err := conn.Send(a.request); err != nil {
+	if err := send(conn, a.request); err != nil {
 		return accepted, err
 	}
 	frame, err := conn.Receive()
@@ -108,8 +108,13 @@ func (a *Attachment) Follow(ctx context.Context, sink Sink) (link.Execution, err
 		attached = nil
 		return a.receive(sink)
 	})
-	if ending, ended := CutOff(err); ended {
-		a.record, err = link.Execution{ID: a.request.ID, RunnerID: a.runner.ID, Phase: wire.Ended, Verdict: &ending}, nil
+	return a.outcome(err)
+}
+
+// outcome returns the program's record. An error that reports the runner's end becomes the program's verdict.
+func (a *Attachment) outcome(err error) (link.Execution, error) {
+	if ending := RunnerVerdict(err); ending != nil {
+		a.record, err = link.Execution{ID: a.request.ID, RunnerID: a.runner.ID}.AfterRunner(ending), nil
 	}
 	return a.runner.Coordinator.Refine(a.record), err
 }
@@ -178,9 +183,6 @@ func (a *Attachment) Write(data []byte) { a.input.write(data) }
 // CloseInput ends the program's input.
 func (a *Attachment) CloseInput() { a.input.close() }
 
-// InputBlocked reports whether Write is waiting for the program.
-func (a *Attachment) InputBlocked() bool { return a.input.isBlocked() }
-
 // Control cancels, signals or resizes the program, waiting through breaks of the link.
 func (a *Attachment) Control(ctx context.Context, action wire.Control) error {
 	action.ID = a.request.ID
@@ -189,6 +191,12 @@ func (a *Attachment) Control(ctx context.Context, action wire.Control) error {
 		return nil
 	}
 	return err
+}
+
+// Cancel kills the program, after Follow has returned, and returns its record. It waits through breaks of the link.
+func (a *Attachment) Cancel(ctx context.Context) (link.Execution, error) {
+	_ = a.conn.Close() // unread output must not hold the program's end back
+	return a.outcome(a.runner.persist(ctx, exchange(wire.Control{ID: a.request.ID, Cancel: true}, &a.record)))
 }
 
 // Close gives up the hold, after Follow has returned or in its place. It kills a program that still runs and is not

@@ -23,12 +23,33 @@ func (r Runner) Control(ctx context.Context, control wire.Control) (link.Executi
 
 func exchange(request wire.Message, record *link.Execution) func(*wire.Conn) error {
 	return func(conn *wire.Conn) (err error) {
-		if err := conn.Send(request); err != nil {
+		if err := send(conn, request); err != nil {
 			return err
 		}
 		*record, err = wire.Expect[link.Execution](conn)
 		return err
 	}
+}
+
+// send writes an operation's first message.
+//
+// An older driver refuses a program that needs several frames, and stops reading in the middle of it. So a long program is
+// sent in the background, while the caller reads the answer. A failure to send shows there too.
+func send(conn *wire.Conn, request wire.Message) error {
+	var program wire.Spec
+	switch request := request.(type) {
+	case wire.Prepare:
+		program = request.Spec
+	case wire.Attach:
+		if request.Prepare != nil {
+			program = request.Prepare.Spec
+		}
+	}
+	if program.ProgramSize() <= wire.MaxArgumentSize {
+		return conn.Send(request)
+	}
+	go func() { _ = conn.Send(request) }()
+	return nil
 }
 
 // Peek passes on the retained output of a detached program, each byte once, and returns its present record.

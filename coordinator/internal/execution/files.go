@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/budget"
 	"nereus/shared/wire"
 )
 
@@ -16,6 +18,8 @@ const (
 	writeSize = 4 * wire.MaxData
 	// maxListingSize bounds what a runner can make the coordinator hold.
 	maxListingSize = 32 << 20
+	// entrySize is that of a wire.Entry in memory, without its strings.
+	entrySize = 112
 )
 
 // Update deletes paths, then copies files.
@@ -101,14 +105,25 @@ func (r Runner) change(ctx context.Context, queue func(*wire.Conn) error) (updat
 	return updated, err
 }
 
-// List returns the entries of a path.
-func (r Runner) List(ctx context.Context, list wire.List) (entries []wire.Entry, err error) {
+// DescribeFailures names the changes of an update that failed.
+func DescribeFailures(updated wire.Updated) string {
+	text := strings.Join(updated.Failures, "; ")
+	if more := updated.Failed - len(updated.Failures); more > 0 {
+		text += fmt.Sprintf("; and %d more", more)
+	}
+	return text
+}
+
+// List returns the entries of a path, in the parts in which they came. They are held on the account.
+func (r Runner) List(ctx context.Context, list wire.List, memory *budget.Account) (parts []wire.Entries, err error) {
+	held := 0
 	err = r.do(ctx, func(conn *wire.Conn) error {
-		entries = entries[:0]
+		memory.Return(held) // that of an earlier attempt
+		parts, held = nil, 0
 		if err := conn.Send(list); err != nil {
 			return err
 		}
-		for size := 0; ; {
+		for count, size := 0, 0; ; {
 			frame, err := conn.Receive()
 			if err != nil || frame.Kind == wire.KindDone {
 				return err
@@ -117,13 +132,17 @@ func (r Runner) List(ctx context.Context, list wire.List) (entries []wire.Entry,
 			if err != nil {
 				return err
 			}
-			entries = append(entries, part...)
-			if size += len(frame.Payload); len(entries) > wire.MaxEntries || size > maxListingSize {
+			if count, size = count+len(part), size+len(frame.Payload); count > wire.MaxEntries || size > maxListingSize {
 				return wire.Failf(wire.TooLarge, "the listing is over the limit of %d entries or %d MiB", wire.MaxEntries, maxListingSize>>20)
 			}
+			cost := len(frame.Payload) + cap(part)*entrySize
+			if err := memory.Take(cost); err != nil {
+				return callersError{err}
+			}
+			parts, held = append(parts, part), held+cost
 		}
 	})
-	return entries, err
+	return parts, err
 }
 
 // Download writes a file's content to the writer that begin returns once the size is known.

@@ -19,7 +19,6 @@ type input struct {
 	held    []byte
 	ended   bool
 	discard bool // nobody will read any more
-	blocked bool
 }
 
 func newInput() *input {
@@ -49,10 +48,8 @@ func (in *input) awaitRoom() int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for len(in.held) == wire.InputWindow && !in.discard && !in.ended {
-		in.blocked = true
 		in.room.Wait()
 	}
-	in.blocked = false
 	if in.discard || in.ended {
 		return 0
 	}
@@ -111,10 +108,4 @@ func (in *input) abandon() {
 	defer in.mu.Unlock()
 	in.discard = true
 	in.room.Broadcast()
-}
-
-func (in *input) isBlocked() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.blocked
 }

@@ -43,12 +43,12 @@ type Runner struct {
 // ErrUnreachable marks an operation whose connection broke, so that its effect is unknown.
 var ErrUnreachable = errors.New("the connection to the runner broke")
 
-// CutOff returns the verdict of a program whose runner an error reports as ended.
-func CutOff(err error) (verdict.Verdict, bool) {
-	if gone, ok := errors.AsType[*control.GoneError](err); ok && gone.Verdict != nil {
-		return gone.Verdict.OfExecution(), true
+// RunnerVerdict returns why the runner has ended, if that is what the error reports. Otherwise it returns nil.
+func RunnerVerdict(err error) *verdict.Verdict {
+	if gone, ok := errors.AsType[*control.GoneError](err); ok {
+		return gone.Verdict
 	}
-	return verdict.Verdict{}, false
+	return nil
 }
 
 // final wraps an error after which an operation must not be repeated.

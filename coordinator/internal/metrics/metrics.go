@@ -53,12 +53,16 @@ func New() *Meters {
 	return m
 }
 
-// Handler serves the meters, and the state that status returns at each scrape.
-func (m *Meters) Handler(status func() control.Status) http.Handler {
+// Handler serves the meters, and the coordinator's state at each scrape.
+func (m *Meters) Handler(coordinator *control.Coordinator) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.claims, m.verdicts, m.claimWait, m.executionTime, state{status, time.Now()},
+	registry.MustRegister(m.claims, m.verdicts, m.claimWait, m.executionTime, state{coordinator.Status, time.Now()},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		coordinator.AwaitStart(r.Context())
+		scrape.ServeHTTP(w, r)
+	})
 }
 
 // ObserveClaim is control.Options.OnClaim.

@@ -48,6 +48,9 @@ func collectPool(out chan<- prometheus.Metric, pool fleet.Pool) {
 	g.set("pool_target", "Idle runners aimed at, above the size while the pool follows demand.", float64(pool.Target))
 	g.set("pool_waiting_claims", "Claims that wait for a runner.", float64(pool.Waiting))
 	g.flag("pool_problem", "Whether something keeps the pool from filling.", pool.Problem != "")
+	if pool.Uncounted > 0 {
+		return // a gap in a graph is true, and a zero would not be
+	}
 	for name, count := range map[string]int{"idle": pool.Idle, "used": pool.Used, "starting": pool.Starting} {
 		gauges{out, prometheus.Labels{environmentLabel: id, "state": name}}.set("pool_runners", "Runners by state.", float64(count))
 	}

@@ -77,14 +77,15 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	})
 	handler := api.New(coordinator, api.Options{
 		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
+		MemoryBudget: int64(c.MemoryBudgetMB) << 20,
 		Routes: map[string]http.Handler{
-			"GET /metrics": meters.Handler(coordinator.Status),
+			"GET /metrics": meters.Handler(coordinator),
 			"GET " + client.BasePath + "/jobs/{id...}": jobHandler(coordinator),
 		},
 		OpenRoutes: statuspage.Routes(),
 	})
 	return &service{log, coordinator, handler, &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
 		ErrorLog: log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}}, nil
 }

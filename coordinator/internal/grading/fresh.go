@@ -1,0 +1,51 @@
+package grading
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"nereus/coordinator/internal/budget"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/execution"
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+)
+
+// abandonedAfter is how long a run's runner outlives its longest step if the coordinator dies before it can release it.
+const abandonedAfter = 2 * time.Minute
+
+// Grader gives each run a runner of its own.
+type Grader struct {
+	Coordinator *control.Coordinator
+	Log         hclog.Logger
+	// Cleanup bounds the release of a runner, which must also happen when the run's context has ended.
+	Cleanup context.Context
+}
+
+// RunInFreshRunner claims a runner of an environment, carries out the plan in it, and releases it.
+func (g Grader) RunInFreshRunner(ctx context.Context, environment int, plan Plan, memory *budget.Account) (Result, error) {
+	claim := fleet.Claim{Environment: environment}
+	for _, step := range plan.Steps {
+		claim.Inactivity = max(claim.Inactivity, step.Spec.TimeLimit+abandonedAfter)
+	}
+	runner := execution.Runner{Coordinator: g.Coordinator}
+	err := g.Coordinator.Claim(ctx, claim, func(claimed link.Task) error {
+		runner.ID = claimed.ID
+		return nil
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	defer g.release(runner.ID)
+	return Run(ctx, runner, plan, memory)
+}
+
+func (g Grader) release(runnerID string) {
+	err := g.Coordinator.Release(g.Cleanup, runnerID)
+	if _, gone := errors.AsType[*control.GoneError](err); err != nil && !gone {
+		g.Log.Warn("a run's runner is left to its inactivity timeout", "runner_id", runnerID, "error", err)
+	}
+}

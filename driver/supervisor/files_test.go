@@ -170,7 +170,7 @@ func TestTheSupervisorsProcessLooksAsItDoesToTheUser(t *testing.T) {
 
 	require.NotEmpty(t, r.list(wire.List{Path: "/proc/1/fd", Privileged: true}))
 	own := strings.TrimSpace(r.shell("mkdir fd; echo 'Tgid:\t1' >status; touch fd/a; sleep 100 & echo $!"))
-	r.eventually(func() bool { return r.living(100) == 1 })
+	r.eventually(func() bool { return r.sleepers(100) == 1 })
 	require.Len(t, r.list(wire.List{Path: "/proc/" + own + "/fd"}), 3)
 	require.Len(t, r.list(wire.List{Path: "fd"}), 1)
 }

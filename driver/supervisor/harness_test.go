@@ -17,7 +17,7 @@ import (
 	"nereus/shared/wire"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 var binary string
 
@@ -88,11 +88,11 @@ func (r *runner) listen() {
 // open starts an operation.
 func (r *runner) open(messages ...wire.Message) *wire.Conn {
 	r.t.Helper()
-	require.NoError(r.t, r.listener.SetDeadline(time.Now().Add(patience)))
+	require.NoError(r.t, r.listener.SetDeadline(time.Now().Add(timeout)))
 	socket, err := r.listener.Accept()
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = socket.Close() })
-	require.NoError(r.t, socket.SetDeadline(time.Now().Add(patience)))
+	require.NoError(r.t, socket.SetDeadline(time.Now().Add(timeout)))
 	conn := wire.NewConn(socket)
 	require.Equal(r.t, wire.Hello{Version: wire.Version}, expect[wire.Hello](r.t, conn))
 	require.NoError(r.t, conn.Send(messages...))
@@ -209,8 +209,8 @@ func (s *session) finish() *session {
 	return s
 }
 
-// living counts the processes that run `sleep seconds`.
-func (r *runner) living(seconds int) int {
+// sleepers counts the processes that run `sleep seconds`.
+func (r *runner) sleepers(seconds int) int {
 	r.t.Helper()
 	paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*/cmdline", r.process.Process.Pid))
 	require.NoError(r.t, err)
@@ -225,22 +225,23 @@ func (r *runner) living(seconds int) int {
 
 func (r *runner) eventually(condition func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	poll := time.Tick(5 * time.Millisecond)
+	for deadline := time.Now().Add(timeout); !condition(); <-poll {
 		require.True(r.t, time.Now().Before(deadline), "the condition never held")
 	}
 }
 
-// bothWays runs a test in an empty runner, and in one whose other program forces a keeper in between. That one must
+// aloneAndBeside runs a test in an empty runner, and in one whose other program forces a keeper in between. That one must
 // come to no harm.
-func bothWays(t *testing.T, test func(*testing.T, *runner)) {
+func aloneAndBeside(t *testing.T, test func(*testing.T, *runner)) {
 	t.Parallel()
 	t.Run("alone", func(t *testing.T) { test(t, startRunner(t)) })
 	t.Run("beside another", func(t *testing.T) {
 		r := startRunner(t)
 		r.start(wire.Spec{Command: "(setsid sleep 9000 &); sleep 9000"})
-		r.eventually(func() bool { return r.living(9000) == 2 })
+		r.eventually(func() bool { return r.sleepers(9000) == 2 })
 		test(t, r)
-		require.Equal(t, 2, r.living(9000))
+		require.Equal(t, 2, r.sleepers(9000))
 	})
 }
 

@@ -119,7 +119,7 @@ func TestAProgramRunsThoughItsKeeperDiedBeforeNamingIt(t *testing.T) {
 	require.Empty(t, s.finish().ended.StartError)
 	require.Equal(t, "ran\n", s.stdout.String())
 	require.Equal(t, 7, s.ended.ExitCode)
-	require.Equal(t, 1, r.living(200))
+	require.Equal(t, 1, r.sleepers(200))
 }
 
 func TestAStoppedKeeperDelaysNoEnding(t *testing.T) {

@@ -28,8 +28,8 @@ import (
 )
 
 const (
-	// reservedThreads exceeds the calls that can block at once: those of the file operations, the launcher, the
-	// account database and the signal loop, and the one that runs.
+	// reservedThreads are started in advance, since a fork bomb may leave room for none later. They cover the calls
+	// that can block at once (file operations, launcher, account database, signal loop) and the running goroutine.
 	reservedThreads = files.MaxConcurrent + 7
 	// gcPercent keeps the heap near 1 MB, since it counts against the runner's memory limit.
 	gcPercent = 25
@@ -70,7 +70,7 @@ func serve(args []string) error {
 	if err != nil {
 		return fmt.Errorf("find the working directory: %w", err)
 	}
-	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // whatever a runtime leaked stops here
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // programs inherit no descriptor that the runtime leaked
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(gcPercent)
 	handleSignals()

@@ -17,7 +17,7 @@ func TestPrograms(t *testing.T) {
 		stdout, stderr   string
 		exitCode, signal int
 	}
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		for _, tc := range []struct {
 			name string
 			spec wire.Spec
@@ -60,7 +60,7 @@ func TestPrograms(t *testing.T) {
 }
 
 func TestAFailedStartNamesItsCause(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		for want, spec := range map[string]wire.Spec{
 			"start nothing-such: not found in PATH":         {Args: []string{"nothing-such"}},
 			"start /etc/passwd: permission denied":          {Args: []string{"/etc/passwd"}},
@@ -73,13 +73,13 @@ func TestAFailedStartNamesItsCause(t *testing.T) {
 }
 
 func TestTheTerminalTakesKeys(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		s := r.start(wire.Spec{Command: `echo ready; read line; echo "<$line>"; cat; echo over; exec sleep 100`}).await("ready")
 		s.write("\x1a")
 		s.await("^Z").write("ax\x7fb\n")
 		s.await("<ab>").write("\x04")
 		s.await("over")
-		r.eventually(func() bool { return r.living(100) == 1 })
+		r.eventually(func() bool { return r.sleepers(100) == 1 })
 		s.write("\x03")
 		require.Equal(t, int(syscall.SIGINT), s.finish().ended.Signal)
 	})
@@ -130,7 +130,7 @@ func TestTheEndOfInput(t *testing.T) {
 }
 
 func TestControl(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		s := r.start(wire.Spec{Command: "trap 'stty size' WINCH; trap 'exit 7' USR1; echo ready; while :; do sleep 0.01; done"}).await("ready")
 		require.Equal(t, wire.Running, r.status(wire.Control{ID: s.id, Resize: &wire.Size{Rows: 3, Columns: 9}}).Phase)
 		s.await("3 9")
@@ -143,63 +143,67 @@ func TestControl(t *testing.T) {
 const escapes = `trap '' TERM HUP QUIT; setsid sleep 100 & (env -i setsid sleep 100 &); (sleep 100 &); sleep 100`
 
 func TestAKillTakesEveryDescendant(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		s := r.start(wire.Spec{Command: escapes})
-		r.eventually(func() bool { return r.living(100) == 4 })
+		r.eventually(func() bool { return r.sleepers(100) == 4 })
 		status := r.status(wire.Control{ID: s.id, Cancel: true})
 		require.Equal(t, wire.KilledOnRequest, status.Kill)
-		require.Zero(t, r.living(100))
+		require.Zero(t, r.sleepers(100))
 
 		status = r.run(wire.Spec{Command: escapes, TimeLimit: 300 * time.Millisecond}).ended
 		require.Equal(t, wire.KilledAtTimeLimit, status.Kill)
 		require.GreaterOrEqual(t, status.Usage.Wall, 300*time.Millisecond)
-		require.Zero(t, r.living(100))
+		require.Zero(t, r.sleepers(100))
 	})
 }
 
 func TestKillingTheFirstProgramSparesALaterOne(t *testing.T) {
 	r := startRunner(t)
 	first := r.start(wire.Spec{Command: escapes})
-	r.eventually(func() bool { return r.living(100) == 4 })
-	r.run(wire.Spec{Command: "(sleep 0.1; setsid sleep 200 &) &"})
+	r.eventually(func() bool { return r.sleepers(100) == 4 })
+	r.run(wire.Spec{Command: "(until [ -e go ]; do sleep 0.01; done; setsid sleep 200 &) &"})
+	r.copy("go", "") // so the orphan appears after its program has ended
 	r.start(wire.Spec{Command: "(setsid sleep 200 &); sleep 200"})
-	r.eventually(func() bool { return r.living(200) == 3 })
+	r.eventually(func() bool { return r.sleepers(200) == 3 })
 	r.status(wire.Control{ID: first.id, Cancel: true})
-	require.Equal(t, []int{0, 3}, []int{r.living(100), r.living(200)})
+	require.Equal(t, []int{0, 3}, []int{r.sleepers(100), r.sleepers(200)})
 }
 
 func TestAProgramOutlivesItsKeeper(t *testing.T) {
-	r := startRunner(t)
-	r.shell("sleep 200 &")
+	r := startBusyRunner(t)
 	s := r.start(wire.Spec{Command: "read; kill -9 $PPID; " + escapes, Privileged: true, Pipes: true})
 	s.write("\n")
-	r.eventually(func() bool { return r.living(100) == 4 })
+	r.eventually(func() bool { return r.sleepers(100) == 4 })
 	require.Equal(t, wire.KilledOnRequest, r.status(wire.Control{ID: s.id, Cancel: true}).Kill)
-	require.Equal(t, []int{0, 1}, []int{r.living(100), r.living(200)})
+	require.Equal(t, []int{0, 1}, []int{r.sleepers(100), r.sleepers(200)})
 }
 
 func TestBackgroundChildrenLiveOnAndDelayNothing(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		s := r.run(wire.Spec{Command: `sleep 100 & (until [ -e go ]; do sleep 0.01; done; seq 50000 && seq 50000 >&2 && exec sleep 100) & echo last`})
 		require.Equal(t, "last\r\n", s.stdout.String())
 		r.shell("touch go")
-		r.eventually(func() bool { return r.living(100) == 2 })
+		r.eventually(func() bool { return r.sleepers(100) == 2 })
 
 		r.run(wire.Spec{Command: "sleep 50", TimeLimit: time.Millisecond})
-		require.Equal(t, 2, r.living(100))
+		require.Equal(t, 2, r.sleepers(100))
 	})
 }
 
 func TestAChattyDaemonDelaysNothing(t *testing.T) {
 	r := startRunner(t)
-	s := r.run(wire.Spec{Command: "yes & yes >&2 & sleep 0.05; exit 4"})
-	require.Equal(t, 4, s.ended.ExitCode)
+	s := r.start(wire.Spec{Command: "yes & yes >&2 & read; exit 4"})
+	for s.stdout.Len() == 0 || s.stderr.Len() == 0 {
+		s.step()
+	}
+	s.write("\n")
+	require.Equal(t, 4, s.finish().ended.ExitCode)
 	require.Equal(t, "alive\n", r.shell("echo alive"))
 }
 
 func TestTheCPULimit(t *testing.T) {
 	const limit = 150 * time.Millisecond
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		for _, command := range []string{"while :; do :; done", "while :; do (for i in {1..2000}; do :; done &) | cat; done"} {
 			status := r.run(wire.Spec{Command: command, CPUTimeLimit: limit}).ended
 			require.Equal(t, wire.KilledAtCPULimit, status.Kill, command)
@@ -214,12 +218,12 @@ func TestTheCPULimit(t *testing.T) {
 
 func TestPeakMemory(t *testing.T) {
 	const mb = 1 << 20
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		peak := func(command string) int64 { return r.run(wire.Spec{Command: command}).ended.Usage.PeakMemory }
 		require.InDelta(t, 2*mb, peak("true"), 2*mb-1)
 		require.Less(t, peak("head -c 30M /dev/zero >file; cat file >/dev/null"), int64(8*mb))
 		require.InDelta(t, 40*mb, peak("dd if=/dev/zero of=/dev/null bs=40M count=1"), 6*mb)
-		// Each dd holds its buffer until the reader, which waits for all three, has gone.
+		// Each dd holds its buffer until the reader, which waits for all three and then for a sample, has gone.
 		together := `hold() { dd if=/dev/zero bs=20M count=1 | { head -c 1 >$1; until [ -s a -a -s b -a -s c ]; do sleep 0.01; done; sleep 1.2; }; }
 			hold a & hold b & hold c & wait`
 		require.InDelta(t, 63*mb, peak(together), 6*mb)

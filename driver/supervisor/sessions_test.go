@@ -206,7 +206,7 @@ func TestEndlessDroppedOutputStillMeetsItsTimeLimit(t *testing.T) {
 }
 
 func TestTheLargestProgramRunsWhateverItsBytes(t *testing.T) {
-	bothWays(t, func(t *testing.T, r *runner) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
 		argument := strings.Repeat("\x01<", 65_000)
 		s := r.run(wire.Spec{Args: []string{"printf", "%s", argument, argument, argument, argument}, Pipes: true})
 		require.True(t, strings.Repeat(argument, 4) == s.stdout.String(), s.ended.StartError)

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"nereus/shared/signals"
 )
 
 // handleSignals ends the runner on SIGTERM, at once, so that no program is reported as having died of it. The other
@@ -16,16 +18,16 @@ func handleSignals() {
 	signal.Notify(terminate, unix.SIGTERM)
 	go func() {
 		<-terminate
-		os.Exit(128 + int(unix.SIGTERM))
+		os.Exit(signals.ExitBase + int(unix.SIGTERM))
 	}()
 }
 
 // unignoreSignals restores the default of every signal that came ignored from the engine. It asks the kernel, since Go
 // cannot catch the two that the C library reserves, and which posix_spawn leaves ignored.
 func unignoreSignals() {
-	const lastSignal, ignore, maskSize = 64, 1, 8
+	const ignore, maskSize = 1, 8
 	type action struct{ handler, flags, restorer, mask uint64 }
-	for number := uintptr(1); number <= lastSignal; number++ {
+	for number := uintptr(1); number <= signals.Max; number++ {
 		var present, fallback action
 		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, number, 0, uintptr(unsafe.Pointer(&present)), maskSize, 0, 0)
 		if present.handler == ignore {

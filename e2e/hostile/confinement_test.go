@@ -59,8 +59,15 @@ import os, signal, termios, time
 signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 os.tcsetpgrp(0, 1)
 print("ready", flush=True)
-time.sleep(1)'`})
+while not os.path.exists("done"): time.sleep(0.01)'`})
 	require.NoError(t, stream.Send(r.ctx, []byte("\x03\x1c\x1a")))
+	for echo := ""; !strings.Contains(echo, "^Z"); { // the last key's echo follows its signal
+		message, err := stream.Next(r.ctx)
+		require.NoError(t, err)
+		require.False(t, message.Last(), "it ended early: %v", message.Verdict)
+		echo += string(message.Data)
+	}
+	require.NoError(t, r.copy("done", ""))
 	require.Equal(t, "exited 0", r.wait(stream).Verdict.String())
 	r.works()
 }

@@ -1,7 +1,8 @@
-// Package slack makes a process that relays short messages cheaper to wake.
+// Package slack raises the kernel's timer slack, which is how late a timer may fire. That makes a process that relays
+// short messages cheaper to wake.
 //
-// Whenever a Go process leaves idleness, the runtime's monitor polls every 20 µs until it is idle again, which costs a
-// timer interrupt and two context switches each time. Letting the kernel delay timers thins that out.
+// Whenever a Go process leaves idleness, the runtime's monitor thread polls every 20 µs until it is idle again. Each
+// poll costs a timer interrupt and two context switches, and a larger slack makes them fewer.
 package slack
 
 import (
@@ -15,11 +16,11 @@ const (
 	kernelDefault = 50 * time.Microsecond
 )
 
-// Allow sets the allowance for this process and those that it starts. A build with cgo refuses, and only runs slower.
+// Allow sets the allowance for this process and those that it starts. In a build with cgo it has no effect.
 func Allow() { setAllThreads(allowance) }
 
-// Without gives the processes that fork starts the kernel's default.
-func Without(fork func()) {
+// WithDefault runs fork with the kernel's default slack, which the processes that it starts inherit.
+func WithDefault(fork func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	setThread(kernelDefault)

@@ -63,7 +63,7 @@ type Size struct {
 	Columns uint16 `json:"columns"`
 }
 
-// Session names one client's hold on an execution, across any number of connections.
+// Session identifies one client of an execution, across any number of connections.
 type Session struct {
 	Coordinator string `json:"coordinator"` // the instance that holds the client's WebSocket
 	ID          string `json:"id"`

@@ -16,7 +16,7 @@ type Delete struct {
 	Path string `json:"path"`
 }
 
-// Copy makes a file of the Data frames that follow, or a directory if Path ends in "/".
+// Copy makes a file of the Data frames that follow, or a directory if Path ends in "/". It is dated now.
 type Copy struct {
 	Path string `json:"path"`
 }

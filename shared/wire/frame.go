@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// MaxPayload bounds what a peer can make the reader allocate.
+	// MaxPayload bounds one frame, and so what a peer can make Receive allocate.
 	MaxPayload = 1 << 20
 	// MaxData is the most content in one Data or Chunk frame; more would save no system calls.
 	MaxData = 64 << 10

@@ -16,19 +16,20 @@ func (a Account) Assume(work func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer func() {
-		if err := become(Account{}); err != nil {
+		if err := setThreadIDs(Account{}); err != nil {
 			panic(err) // this thread would go on with the wrong rights
 		}
 	}()
-	if err := become(a); err != nil {
+	if err := setThreadIDs(a); err != nil {
 		return err
 	}
 	return work()
 }
 
-// become changes this thread alone. The saved ids stay root's, so the user can neither signal nor trace it, and the
-// capabilities are out of effect until the thread is root again. The file-system ids would do, but gVisor lacks them.
-func become(a Account) error {
+// setThreadIDs changes the effective ids of this thread alone. The real and saved ids stay root's, so the user can
+// neither signal nor trace it. Its capabilities are out of effect until it is root again. Setting only the file-system
+// ids would be enough, but gVisor lacks them.
+func setThreadIDs(a Account) error {
 	const unchanged = ^uintptr(0)
 	_, _, regained := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
 	_, _, groups := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(a.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(a.Groups))), 0)

@@ -19,6 +19,7 @@ type Database struct {
 	versions [2]version // guarded by mu
 }
 
+// version changes whenever a file is written or replaced.
 type version struct {
 	inode   uint64
 	size    int64

@@ -12,9 +12,9 @@ const maxEnded = 256
 
 // budget is the share of the runner's memory that the supervisor may fill, in bytes.
 type budget struct {
-	window    int // of one stream, unacknowledged
-	retention int // of one stream of a detached execution
-	total     int // for all output beyond the running executions' windows; and again for all prepared commands
+	window    int // the most unacknowledged output of one stream
+	retention int // the most retained output of one stream of a detached execution
+	total     int // bounds all retained output together, and separately all specs that wait for a client
 }
 
 func budgetFor(memoryLimit int64) budget {
@@ -30,9 +30,9 @@ func budgetFor(memoryLimit int64) budget {
 	}
 }
 
-// makeRoom drops the output of ended executions until size more bytes fit, and reports whether they do. What a client
-// has been sent goes first, then the oldest.
-func (r *Registry) makeRoom(size int, spare *execution) bool {
+// makeRoom frees the output of ended executions, other than except, until size more bytes fit the budget, and reports
+// whether they do. Output that was delivered goes first, then the oldest.
+func (r *Registry) makeRoom(size int, except *execution) bool {
 	excess := size - r.budget.total
 	for _, e := range r.order {
 		excess += e.memory()
@@ -42,7 +42,7 @@ func (r *Registry) makeRoom(size int, spare *execution) bool {
 			if excess <= 0 {
 				return true
 			}
-			if e != spare && e.idle() && (e.delivered || !deliveredOnly) {
+			if e != except && e.endedWithoutClient() && (e.delivered || !deliveredOnly) {
 				excess -= e.memory()
 				e.outputs[0].ring.Free()
 				e.outputs[1].ring.Free()
@@ -52,14 +52,15 @@ func (r *Registry) makeRoom(size int, spare *execution) bool {
 	return excess <= 0
 }
 
-// trim keeps the ended executions within their bounds, at the cost of others than the latest.
-func (r *Registry) trim(latest *execution) {
+// forgetExcess keeps the output and the number of ended executions within their bounds. It spares the one that has just
+// ended.
+func (r *Registry) forgetExcess(latest *execution) {
 	r.makeRoom(0, latest)
 	if r.count(wire.Ended) <= maxEnded {
 		return
 	}
 	// A detached execution's result is fetched later, so a run of ordinary ones must not push it out.
-	oldest := slices.IndexFunc(r.order, func(e *execution) bool { return e != latest && e.idle() && e.delivered })
+	oldest := slices.IndexFunc(r.order, func(e *execution) bool { return e != latest && e.endedWithoutClient() && e.delivered })
 	if oldest < 0 {
 		oldest = slices.IndexFunc(r.order, func(e *execution) bool { return e != latest && e.ended() })
 	}

@@ -7,20 +7,14 @@ import (
 	"nereus/shared/wire"
 )
 
-const (
-	// farewell is how long a client that was replaced has to take notice.
-	farewell = 5 * time.Second
-	// After a frame of bulkSize, more is likely to follow, and output waits up to gatherTime for a full frame. A terminal
-	// yields small pieces, and each frame wakes three more processes. An echo on its own does not wait.
-	bulkSize   = 1 << 10
-	gatherTime = 2 * time.Millisecond
-)
+// closeTimeout is how long a client has to read the Failure that ends its connection.
+const closeTimeout = 5 * time.Second
 
-// client is one connection's hold on an execution. It is guarded by the registry's mu.
+// client is the connection that is attached to an execution. It is guarded by the registry's mu.
 type client struct {
 	conn       *wire.Conn
 	socket     *fdio.File
-	sent       [2]int64
+	sent       [2]int64 // the offsets of stdout and stderr
 	ackedInput int64
 	gathering  *time.Timer // nil unless output is waiting for more
 	lost       bool        // the connection has ended
@@ -46,15 +40,16 @@ func (r *Registry) Attach(conn *wire.Conn, socket *fdio.File, request wire.Attac
 		e.send(c)
 		socket.CloseWrite()
 	}()
-	e.listen(c)
+	e.receive(c)
 	<-sending
 	return nil
 }
 
+// attach makes c the execution's client in place of any other, and starts a prepared program.
 func (r *Registry) attach(c *client, request wire.Attach) (*execution, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e, err := r.target(request)
+	e, err := r.findForAttach(request)
 	if err == nil {
 		err = e.admitClient(request)
 	}
@@ -63,7 +58,7 @@ func (r *Registry) attach(c *client, request wire.Attach) (*execution, error) {
 	}
 	if old := e.client; old != nil {
 		old.failure = wire.Failf(wire.Conflict, "another connection has attached to execution %s", request.ID)
-		old.socket.ExpireIn(farewell)
+		old.socket.ExpireIn(closeTimeout)
 	}
 	e.client, e.status.Session = c, request.Session
 	for i := range e.outputs {
@@ -75,10 +70,11 @@ func (r *Registry) attach(c *client, request wire.Attach) (*execution, error) {
 		e.start(request.OOMKills)
 	}
 	e.changed.Broadcast()
-	return e, c.conn.Queue(e.greeting())
+	return e, c.conn.Queue(e.attached())
 }
 
-func (r *Registry) target(request wire.Attach) (*execution, error) {
+// findForAttach returns the execution that a request names or prepares, and checks the request's offsets.
+func (r *Registry) findForAttach(request wire.Attach) (*execution, error) {
 	if request.Prepare != nil {
 		if _, err := r.prepare(*request.Prepare); err != nil {
 			return nil, err
@@ -88,7 +84,7 @@ func (r *Registry) target(request wire.Attach) (*execution, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, written := request.From, e.snapshot().Written
+	from, written := request.From, e.currentStatus().Written
 	if from.Stdout < 0 || from.Stdout > written.Stdout || from.Stderr < 0 || from.Stderr > written.Stderr {
 		return nil, wire.Failf(wire.Invalid, "offsets: %d and %d are outside the %d bytes of stdout and %d of stderr written so far",
 			from.Stdout, from.Stderr, written.Stdout, written.Stderr)
@@ -110,7 +106,7 @@ func (e *execution) admitClient(request wire.Attach) error {
 	return nil
 }
 
-func (e *execution) greeting() wire.Attached {
+func (e *execution) attached() wire.Attached {
 	return wire.Attached{Received: e.input.ring.End(), Pipes: e.pipes, Detached: e.status.Detached}
 }
 
@@ -132,9 +128,9 @@ func (e *execution) detach(c *client) {
 	e.changed.Broadcast()
 }
 
-// listen reads until the peer closes, also after the last frame was sent: closing first would fail the peer's writes
-// while it has output left to read.
-func (e *execution) listen(c *client) {
+// receive handles the client's frames until it closes the connection. It goes on after the last frame was sent, because
+// closing first would fail the client's writes while it still has output to read.
+func (e *execution) receive(c *client) {
 	for lost := false; !lost; {
 		frame, err := c.conn.Receive()
 		e.registry.mu.Lock()
@@ -144,7 +140,7 @@ func (e *execution) listen(c *client) {
 		} else if c.active() {
 			if err := e.handle(c, frame); err != nil {
 				c.failure = err
-				c.socket.ExpireIn(farewell)
+				c.socket.ExpireIn(closeTimeout)
 			}
 		}
 		e.changed.Broadcast()
@@ -175,76 +171,4 @@ func (e *execution) handle(c *client, frame wire.Frame) (err error) {
 		return wire.Failf(wire.Invalid, "%v", err)
 	}
 	return nil
-}
-
-// send is the only writer to the connection, so queueing never waits for a flush.
-func (e *execution) send(c *client) {
-	mu := &e.registry.mu
-	for last := false; ; {
-		err := c.conn.Flush()
-		mu.Lock()
-		if err != nil {
-			c.lost = true
-			e.changed.Broadcast()
-		}
-		for !last && !e.due(c) {
-			e.changed.Wait()
-		}
-		stop := last || c.lost
-		if !stop {
-			last = e.queueNext(c)
-		}
-		mu.Unlock()
-		if stop {
-			return
-		}
-	}
-}
-
-func (e *execution) due(c *client) bool {
-	unsent := e.unsent(c)
-	return !c.active() || e.ended() || unsent >= wire.MaxData || unsent > 0 && c.gathering == nil ||
-		e.input.ring.Start()-c.ackedInput >= ackAfter
-}
-
-func (e *execution) unsent(c *client) int64 {
-	return e.outputs[0].ring.End() - c.sent[0] + e.outputs[1].ring.End() - c.sent[1]
-}
-
-func (e *execution) gather(c *client) {
-	if c.gathering != nil {
-		c.gathering.Reset(gatherTime)
-		return
-	}
-	c.gathering = time.AfterFunc(gatherTime, func() {
-		e.registry.mu.Lock()
-		defer e.registry.mu.Unlock()
-		c.gathering = nil
-		e.changed.Broadcast()
-	})
-}
-
-// queueNext reports whether it queued the connection's last frame. The messages here always fit a frame.
-func (e *execution) queueNext(c *client) (last bool) {
-	if c.failure != nil {
-		_ = c.conn.Queue(wire.AsFailure(c.failure))
-		return true
-	}
-	if e.unsent(c) >= bulkSize && !e.ended() {
-		e.gather(c)
-	}
-	for i := range e.outputs {
-		o := &e.outputs[i]
-		c.sent[i] = o.queue(c.conn, c.sent[i], o.ring.End())
-	}
-	if consumed := e.input.ring.Start(); consumed > c.ackedInput && !e.ended() {
-		c.ackedInput = consumed
-		_ = c.conn.Queue(wire.Ack{Stdin: consumed})
-	}
-	if !e.ended() || e.unsent(c) > 0 {
-		return false
-	}
-	e.delivered = !e.status.Detached
-	_ = c.conn.Queue(e.snapshot())
-	return true
 }

@@ -11,10 +11,11 @@ import (
 	"nereus/shared/wire"
 )
 
-// execution is guarded by its registry's mu, which its methods expect to be held unless they run as a goroutine.
+// execution is one program with its input, output and client. It is guarded by its registry's mu. Its methods expect
+// that to be held, except for those that start a goroutine's work or serve a connection, which take it.
 type execution struct {
 	registry *Registry
-	changed  sync.Cond
+	changed  sync.Cond // broadcast after each change that a goroutine may wait for
 	status   wire.Status
 	pipes    bool
 
@@ -30,9 +31,9 @@ type execution struct {
 	cancelled bool
 
 	input     input
-	outputs   [2]output
+	outputs   [2]output // stdout and stderr
 	client    *client
-	delivered bool // its only client has been sent all of it
+	delivered bool // it is not detached, and its client has been sent all output and the status
 }
 
 func newExecution(r *Registry, request wire.Prepare) *execution {
@@ -52,18 +53,18 @@ func newExecution(r *Registry, request wire.Prepare) *execution {
 
 func (e *execution) ended() bool { return e.status.Phase == wire.Ended }
 
-func (e *execution) idle() bool { return e.ended() && e.client == nil }
+func (e *execution) endedWithoutClient() bool { return e.ended() && e.client == nil }
 
 func (e *execution) memory() int { return e.outputs[0].ring.Cap() + e.outputs[1].ring.Cap() }
 
-func (e *execution) snapshot() wire.Status {
+func (e *execution) currentStatus() wire.Status {
 	status := e.status
 	status.Written = wire.Offsets{Stdin: e.input.ring.End(), Stdout: e.outputs[0].ring.End(), Stderr: e.outputs[1].ring.End()}
 	status.Dropped = wire.OutputSizes{Stdout: e.outputs[0].dropped, Stderr: e.outputs[1].dropped}
 	return status
 }
 
-// takeSpec ends the wait for a client.
+// takeSpec returns the spec and frees it, and stops the timer that would forget an execution without a client.
 func (e *execution) takeSpec() wire.Spec {
 	if e.expiry != nil {
 		e.expiry.Stop()
@@ -86,10 +87,11 @@ func (e *execution) expire() {
 func (e *execution) start(oomKills uint64) {
 	e.status.Phase, e.status.Started, e.status.OOMKills = wire.Running, time.Now(), oomKills
 	e.cancel = make(chan struct{})
-	e.registry.announce(e)
+	e.registry.notifyWatchers(e)
 	go e.run(e.takeSpec())
 }
 
+// run starts the program and waits for its end.
 func (e *execution) run(spec wire.Spec) {
 	mu := &e.registry.mu
 	family, streams, err := e.registry.launch(spec)
@@ -102,8 +104,8 @@ func (e *execution) run(spec wire.Spec) {
 	}
 	e.family, e.streams = family, streams
 	e.outputs[0].file, e.outputs[1].file = streams.Stdout, streams.Stderr
-	go e.pump(&e.outputs[0], streams.Stdout)
-	go e.pump(&e.outputs[1], streams.Stderr)
+	go e.copyOutput(&e.outputs[0], streams.Stdout)
+	go e.copyOutput(&e.outputs[1], streams.Stderr)
 	e.changed.Broadcast()
 	mu.Unlock()
 
@@ -120,9 +122,9 @@ func (e *execution) run(spec wire.Spec) {
 }
 
 func (r *Registry) launch(spec wire.Spec) (*process.Family, *stdio.Streams, error) {
-	r.launching.Lock()
-	defer r.launching.Unlock()
-	program, err := resolve(spec, r.imageEnv, r.accounts.Current().For(spec.Privileged))
+	r.startMu.Lock()
+	defer r.startMu.Unlock()
+	program, err := programOf(spec, r.imageEnv, r.accounts.Current().For(spec.Privileged))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -147,8 +149,8 @@ func (e *execution) end(result process.Result) {
 	e.takeSpec()
 	e.family, e.streams = nil, nil
 	e.input.ring.Free()
-	e.registry.announce(e)
-	e.registry.trim(e)
+	e.registry.notifyWatchers(e)
+	e.registry.forgetExcess(e)
 	e.changed.Broadcast()
 }
 
@@ -165,6 +167,7 @@ func (e *execution) controlPrepared(request wire.Control) error {
 }
 
 func (e *execution) controlStarted(request wire.Control) {
+	// The phase is Running from just before the program starts.
 	for e.family == nil && !e.ended() {
 		e.changed.Wait()
 	}

@@ -8,10 +8,12 @@ import (
 const (
 	// ackAfter is how much input is consumed before that alone is worth a frame. A keystroke's Ack travels with its echo.
 	ackAfter = wire.InputWindow / 4
-	// maxInput leaves room for clients that count their window from Attached, each time they attach.
+	// maxInput is the most input that is held. It is several windows, since a client may count a new window each time
+	// it attaches.
 	maxInput = 4 * wire.InputWindow
-	// feedSize is the most that is acknowledged at once; a pipe holds four times as much.
-	feedSize = 16 << 10
+	// inputStep is the most that is written to the program, and so acknowledged, at once. A pipe holds four times as
+	// much.
+	inputStep = 16 << 10
 )
 
 // input is stdin.
@@ -20,7 +22,7 @@ type input struct {
 	end     int64     // the offset of the end of input, if closed
 	closed  bool
 	endSent bool
-	feeding bool // a goroutine runs feed
+	copying bool // a goroutine runs copyInput
 }
 
 func (e *execution) receiveInput(c *client, chunk wire.Chunk) error {
@@ -31,13 +33,13 @@ func (e *execution) receiveInput(c *client, chunk wire.Chunk) error {
 	if e.ended() || !c.active() {
 		return nil
 	}
-	known := in.ring.End() - chunk.Offset
-	if chunk.Stream != wire.Stdin || known < 0 {
+	repeated := in.ring.End() - chunk.Offset
+	if chunk.Stream != wire.Stdin || repeated < 0 {
 		return wire.Failf(wire.Invalid, "got stream %d at offset %d, want input at %d", chunk.Stream, chunk.Offset, in.ring.End())
 	}
-	if known < int64(len(chunk.Data)) {
-		in.ring.Write(chunk.Data[known:])
-		e.startFeeding()
+	if repeated < int64(len(chunk.Data)) {
+		in.ring.Write(chunk.Data[repeated:])
+		e.startCopyingInput()
 	}
 	return nil
 }
@@ -45,25 +47,25 @@ func (e *execution) receiveInput(c *client, chunk wire.Chunk) error {
 func (e *execution) receiveInputEnd(end wire.InputEnd) {
 	if in := &e.input; !in.closed {
 		in.closed, in.end = true, max(end.Offset, in.ring.Start())
-		e.startFeeding()
+		e.startCopyingInput()
 	}
 }
 
-func (e *execution) startFeeding() {
-	if !e.input.feeding {
-		e.input.feeding = true
-		go e.feed()
+func (e *execution) startCopyingInput() {
+	if !e.input.copying {
+		e.input.copying = true
+		go e.copyInput()
 	}
 	e.changed.Broadcast()
 }
 
-// feed gives the input to the program until it ends. What the program can no longer read counts as consumed.
-func (e *execution) feed() {
+// copyInput gives the input to the program until it ends. What the program can no longer read counts as consumed.
+func (e *execution) copyInput() {
 	mu, in := &e.registry.mu, &e.input
 	mu.Lock()
 	defer mu.Unlock()
 	for !e.ended() {
-		size := int64(feedSize)
+		size := int64(inputStep)
 		endDue := in.closed && !in.endSent
 		if endDue {
 			size = min(size, in.end-in.ring.Start())

@@ -12,23 +12,23 @@ import (
 
 // output is stdout or stderr.
 type output struct {
-	stream wire.Stream
-	file   *fdio.File // nil before the start, and once nothing can come of it
-	ring   ring.Ring
-	limit  int   // on the bytes held
-	acked  int64 // by the present client
+	stream   wire.Stream
+	file     *fdio.File // nil before the start, and once nothing can come of it
+	ring     ring.Ring
+	capacity int   // the most bytes that the ring may hold
+	acked    int64 // the offset that the present client has acknowledged
 
 	dropFrom int64 // the offset from which output is dropped
 	dropped  int64
 }
 
 func newOutput(stream wire.Stream, window int, outputLimit int64) output {
-	return output{stream: stream, limit: window, dropFrom: cmp.Or(outputLimit, math.MaxInt64)}
+	return output{stream: stream, capacity: window, dropFrom: cmp.Or(outputLimit, math.MaxInt64)}
 }
 
-// pump moves output into the ring while the program runs. Afterwards it reads on, so that background children neither
-// block nor die of SIGPIPE.
-func (e *execution) pump(o *output, file *fdio.File) {
+// copyOutput moves output into the ring while the program runs. Afterwards it reads on, so that background children
+// neither block nor die of SIGPIPE.
+func (e *execution) copyOutput(o *output, file *fdio.File) {
 	mu := &e.registry.mu
 	mu.Lock()
 	for o.file != nil {
@@ -52,7 +52,8 @@ func (e *execution) pump(o *output, file *fdio.File) {
 	_ = file.Close()
 }
 
-// drain takes all that the ended program wrote, whatever the client's pace, and waits for no background child.
+// drain reads what an ended program has left in a stream, even if the client is behind. It reads only what is there
+// now, so a background child that keeps writing delays nothing.
 func (e *execution) drain(o *output) {
 	if o.file != nil {
 		e.read(o, e.streams.Backlog(o.file))
@@ -83,9 +84,11 @@ func (e *execution) room(o *output) int {
 	if o.ring.End() >= o.dropFrom || e.status.Detached && e.client == nil {
 		return e.registry.budget.window
 	}
-	return max(0, o.limit-int(o.ring.End()-o.acked))
+	return max(0, o.capacity-int(o.ring.End()-o.acked))
 }
 
+// append holds new output, up to the output limit. A detached execution's ring grows while the budget allows, and then
+// loses its oldest bytes.
 func (e *execution) append(o *output, data []byte) {
 	kept := min(int64(len(data)), o.dropFrom-o.ring.End())
 	o.dropped += int64(len(data)) - kept
@@ -94,10 +97,10 @@ func (e *execution) append(o *output, data []byte) {
 	}
 	if e.status.Detached {
 		r := e.registry
-		if o.ring.Len()+len(data) > o.limit && o.limit < r.budget.retention && r.makeRoom(o.limit, e) {
-			o.limit *= 2
+		if o.ring.Len()+len(data) > o.capacity && o.capacity < r.budget.retention && r.makeRoom(o.capacity, e) {
+			o.capacity *= 2
 		}
-		keepFrom := o.ring.End() + int64(len(data)-o.limit)
+		keepFrom := o.ring.End() + int64(len(data)-o.capacity)
 		if e.client != nil {
 			keepFrom = min(keepFrom, o.acked)
 		}

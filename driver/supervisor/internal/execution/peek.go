@@ -6,15 +6,15 @@ import "nereus/shared/wire"
 // retains none.
 func (r *Registry) peek(conn *wire.Conn, request wire.Attach) error {
 	r.mu.Lock()
-	e, err := r.target(request)
+	e, err := r.findForAttach(request)
 	if err != nil {
 		r.mu.Unlock()
 		return err
 	}
-	status, greeting := e.snapshot(), e.greeting()
+	status, attached := e.currentStatus(), e.attached()
 	r.mu.Unlock()
 
-	if err := conn.Queue(greeting); err != nil {
+	if err := conn.Queue(attached); err != nil {
 		return err
 	}
 	for i, span := range [2][2]int64{{request.From.Stdout, status.Written.Stdout}, {request.From.Stderr, status.Written.Stderr}} {

@@ -8,10 +8,9 @@ import (
 
 	"nereus/driver/supervisor/internal/account"
 	"nereus/driver/supervisor/internal/process"
+	"nereus/shared/signals"
 	"nereus/shared/wire"
 )
-
-const maxSignal = 64
 
 // Registry holds all executions that the supervisor remembers.
 type Registry struct {
@@ -19,10 +18,10 @@ type Registry struct {
 	accounts *account.Database
 	imageEnv []string
 	budget   budget
-	// launching lets programs start one at a time, which bounds the threads that this takes.
-	launching sync.Mutex
+	// startMu lets programs start one at a time, which bounds the threads that this takes.
+	startMu sync.Mutex
 
-	// mu guards the rest and all executions. It is never held over a call that waits.
+	// mu guards the fields below and all executions. It is never held during a call that blocks.
 	mu       sync.Mutex
 	byID     map[string]*execution
 	order    []*execution // oldest first
@@ -46,7 +45,7 @@ func (r *Registry) Prepare(request wire.Prepare) (wire.Status, error) {
 	if err != nil {
 		return wire.Status{}, err
 	}
-	return e.snapshot(), nil
+	return e.currentStatus(), nil
 }
 
 func (r *Registry) prepare(request wire.Prepare) (*execution, error) {
@@ -98,8 +97,8 @@ func (r *Registry) admitRunning() error {
 
 // Control acts on an execution.
 func (r *Registry) Control(request wire.Control) (wire.Status, error) {
-	if request.Signal < 0 || request.Signal > maxSignal {
-		return wire.Status{}, wire.Failf(wire.Invalid, "signal: %d is not between 1 and %d", request.Signal, maxSignal)
+	if request.Signal < 0 || request.Signal > signals.Max {
+		return wire.Status{}, wire.Failf(wire.Invalid, "signal: %d is not between 1 and %d", request.Signal, signals.Max)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -112,7 +111,7 @@ func (r *Registry) Control(request wire.Control) (wire.Status, error) {
 	} else {
 		e.controlStarted(request)
 	}
-	return e.snapshot(), err
+	return e.currentStatus(), err
 }
 
 func (r *Registry) find(id string) (*execution, error) {

@@ -15,7 +15,7 @@ func (r *Registry) Watch(conn *wire.Conn) error {
 	changes := make(chan wire.Status, watchBacklog)
 	r.mu.Lock()
 	for _, e := range r.order {
-		_ = conn.Queue(e.snapshot()) // a status always fits a frame
+		_ = conn.Queue(e.currentStatus()) // a status always fits a frame
 	}
 	r.watchers = append(r.watchers, changes)
 	r.mu.Unlock()
@@ -46,10 +46,10 @@ func (r *Registry) unwatch(changes chan wire.Status) {
 	}
 }
 
-func (r *Registry) announce(e *execution) {
+func (r *Registry) notifyWatchers(e *execution) {
 	for _, changes := range slices.Clone(r.watchers) {
 		select {
-		case changes <- e.snapshot():
+		case changes <- e.currentStatus():
 		default:
 			r.unwatch(changes)
 		}

@@ -1,7 +1,8 @@
-// Package fdio reads and writes non-blocking descriptors without telling Go's scheduler.
+// Package fdio reads and writes non-blocking descriptors with raw system calls, of which Go's scheduler is not told.
 //
-// The scheduler answers a slow system call with another thread, and under a fork bomb every call is slow and no thread
-// is to be had. An announced call also wakes the runtime's monitor, which costs more than relaying a keystroke.
+// When an ordinary system call is slow, the scheduler starts another thread. Under a fork bomb every call is slow and
+// no thread can be started, which aborts the process. An ordinary call also wakes the runtime's monitor thread, which
+// costs more than relaying a keystroke.
 package fdio
 
 import (
@@ -14,16 +15,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxStreak is how many reads in a row may succeed before an announced call wakes the monitor. Only it polls the
-// other descriptors while a goroutine stays busy.
-const maxStreak = 64
+// While one goroutine reads without pause, only the monitor thread polls the other descriptors, and raw calls do not
+// wake it. So after maxRawReads reads in a row, one ordinary system call is made.
+const maxRawReads = 64
 
 // File is a non-blocking descriptor. One goroutine may read while another writes.
 type File struct {
-	file   *os.File
-	raw    syscall.RawConn
-	fd     int
-	streak int
+	file     *os.File
+	raw      syscall.RawConn
+	fd       int
+	rawReads int // since the descriptor was last empty
 }
 
 // New takes over a non-blocking descriptor.
@@ -58,13 +59,13 @@ func (f *File) CloseWrite() {
 
 // TryRead returns what there is to read, which may be nothing. The caller must rule out a concurrent Close or read.
 func (f *File) TryRead(p []byte) (int, error) {
-	if f.streak++; f.streak%maxStreak == 0 {
+	if f.rawReads++; f.rawReads%maxRawReads == 0 {
 		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
 	}
 	n, errno := transfer(unix.SYS_READ, f.fd, p)
 	switch {
 	case errno == unix.EAGAIN:
-		f.streak = 0
+		f.rawReads = 0
 		return 0, nil
 	case errno != 0:
 		return 0, errno

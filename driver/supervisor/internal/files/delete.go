@@ -11,20 +11,20 @@ import (
 )
 
 const (
-	everything = "./*"
+	wholeWorkDir = "./*"
 	// maxDepth bounds descriptors and stack. A deeper directory is moved to the top of the tree, and removed from there.
 	maxDepth = 32
-	// deletePatience ends a race against a program that keeps making files.
-	deletePatience = 20 * time.Second
+	// deleteTimeout ends a race against a program that keeps making files.
+	deleteTimeout = 20 * time.Second
 )
 
-var errRefilled = errors.New("not finished in " + deletePatience.String() + ": it is huge, or a program keeps adding to it")
+var errRefilled = errors.New("not finished in " + deleteTimeout.String() + ": it is huge, or a program keeps adding to it")
 
 func (s *System) delete(path string) error {
-	if path == everything {
+	if path == wholeWorkDir {
 		return s.emptyWorkDir()
 	}
-	_, err := s.at(trimSlashes(path), true, walk{}, func(target place) error {
+	_, err := s.atPath(trimSlashes(path), true, walk{}, func(target place) error {
 		if target.name == "." || target.name == ".." {
 			return errors.New(`"/", "." and ".." cannot be removed`)
 		}
@@ -40,7 +40,7 @@ func (s *System) emptyWorkDir() error {
 	if s.workDir == "/" {
 		return errors.New("the image sets no working directory, so this would remove the whole file system")
 	}
-	_, err := s.at("./", true, walk{}, func(workDir place) error {
+	_, err := s.atPath("./", true, walk{}, func(workDir place) error {
 		dir, err := workDir.openDir()
 		if err != nil {
 			return err
@@ -57,7 +57,7 @@ type removal struct {
 	top      int // the outermost directory of the present tree
 }
 
-func newRemoval() *removal { return &removal{deadline: time.Now().Add(deletePatience)} }
+func newRemoval() *removal { return &removal{deadline: time.Now().Add(deleteTimeout)} }
 
 func (r *removal) remove(target place, depth int) error {
 	err := unix.Unlinkat(target.dir, target.name, 0)
@@ -65,7 +65,8 @@ func (r *removal) remove(target place, depth int) error {
 		if depth >= maxDepth {
 			err = unix.Renameat(target.dir, target.name, r.top, hiddenName())
 		}
-		if errors.Is(err, unix.EISDIR) || errors.Is(err, unix.EXDEV) { // an image's own directories cannot move
+		// EXDEV: the overlay cannot move a directory of the image, so that is removed where it is.
+		if errors.Is(err, unix.EISDIR) || errors.Is(err, unix.EXDEV) {
 			err = r.removeDir(target, depth)
 		}
 	}

@@ -14,7 +14,7 @@ var errNotRegular = errors.New("not a regular file")
 func (s *System) Download(conn *wire.Conn, request wire.Download) error {
 	var fd int
 	var size int64
-	_, err := s.at(request.Path, request.Privileged, walk{followLast: true}, func(target place) (err error) {
+	_, err := s.atPath(request.Path, request.Privileged, walk{followLast: true}, func(target place) (err error) {
 		fd, size, err = openRegular(target)
 		return err
 	})
@@ -47,7 +47,8 @@ func (s *System) Download(conn *wire.Conn, request wire.Download) error {
 	return conn.Send(wire.Done{})
 }
 
-// openRegular looks before it opens, which would wake a FIFO's writer, and again afterwards, in case of a swap.
+// openRegular opens nothing but a regular file. It checks the type first, because opening a FIFO would wake its writer,
+// and again afterwards, because a program may have swapped the file.
 func openRegular(target place) (fd int, size int64, err error) {
 	stat, err := target.stat()
 	switch {

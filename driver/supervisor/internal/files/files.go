@@ -23,13 +23,14 @@ const MaxConcurrent = 2
 type System struct {
 	workDir  string
 	accounts *account.Database
-	turns    chan struct{}
+	threads  chan struct{} // has one element for each operation that is in the kernel
 	python   pythonDates
 }
 
 // New returns the file system in which relative paths start at workDir.
 func New(workDir string, accounts *account.Database) *System {
-	// Any change makes the overlay copy the directory up from the image, which the first copy would otherwise wait for.
+	// The first change in a directory makes the overlay copy it up from the image. Doing that now spares the first
+	// upload the wait.
 	var stat unix.Stat_t
 	if unix.Stat(workDir, &stat) == nil {
 		_ = unix.Chmod(workDir, stat.Mode)
@@ -37,24 +38,26 @@ func New(workDir string, accounts *account.Database) *System {
 	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent), pythonDates{seed: maphash.MakeSeed()}}
 }
 
-// as runs work, which must not wait for the peer, with an account's rights to files.
-func (s *System) as(who account.Account, work func() error) error {
-	s.turns <- struct{}{}
-	defer func() { <-s.turns }()
+// withRights runs work with an account's rights to files. The work must not wait for the peer, since it holds one of
+// few threads.
+func (s *System) withRights(who account.Account, work func() error) error {
+	s.threads <- struct{}{}
+	defer func() { <-s.threads }()
 	return who.Assume(work)
 }
 
 // asRoot runs work on descriptors that are already open.
-func (s *System) asRoot(work func() error) error { return s.as(account.Account{}, work) }
+func (s *System) asRoot(work func() error) error { return s.withRights(account.Account{}, work) }
 
-// at runs work on the place that a path names, and returns the account whose rights it had.
-func (s *System) at(path string, privileged bool, how walk, work func(place) error) (account.Account, error) {
+// atPath runs work on the place that a path names, and returns the account whose rights it had. A privileged operation
+// that meets a link which the user could have placed starts again as the user.
+func (s *System) atPath(path string, privileged bool, how walk, work func(place) error) (account.Account, error) {
 	if err := validatePath(path); err != nil {
 		return account.Account{}, err
 	}
 	attempt := func(who account.Account) error {
-		return s.as(who, func() error {
-			how.wary = who.UID == 0
+		return s.withRights(who, func() error {
+			how.refuseUserLinks = who.UID == 0
 			found, err := how.resolve(s.absolute(path))
 			if err != nil {
 				return err
@@ -64,7 +67,7 @@ func (s *System) at(path string, privileged bool, how walk, work func(place) err
 		})
 	}
 	if privileged {
-		if err := attempt(account.Account{}); !errors.Is(err, errPlanted) {
+		if err := attempt(account.Account{}); !errors.Is(err, errUserLink) {
 			return account.Account{}, err
 		}
 	}

@@ -26,7 +26,7 @@ func (s *System) List(conn *wire.Conn, request wire.List) error {
 	dir := -1
 	var itself wire.Entry
 	var err error
-	l.rights, err = s.at(request.Path, request.Privileged, walk{}, func(target place) (err error) {
+	l.rights, err = s.atPath(request.Path, request.Privileged, walk{}, func(target place) (err error) {
 		if itself, err = l.describe(target, request.Path); err == nil && itself.Type == "d" {
 			dir, err = target.openDir()
 		}
@@ -59,11 +59,11 @@ type listing struct {
 	unflushed    int
 }
 
-// sendDir closes dir.
+// sendDir sends a directory's entries, then those of its subdirectories, and closes it.
 func (l *listing) sendDir(dir int, prefix string) error {
 	defer unix.Close(dir)
 	var names []string
-	if err := l.system.as(l.rights, func() (err error) {
+	if err := l.system.withRights(l.rights, func() (err error) {
 		names, err = l.visibleNames(dir, len(prefix))
 		return err
 	}); err != nil {
@@ -83,7 +83,7 @@ func (l *listing) sendDir(dir int, prefix string) error {
 	}
 	for _, path := range subdirs {
 		var subdir int
-		if l.system.as(l.rights, func() (err error) {
+		if l.system.withRights(l.rights, func() (err error) {
 			subdir, err = place{dir, path[len(prefix):]}.openDir()
 			return err
 		}) != nil {
@@ -111,7 +111,7 @@ func (l *listing) visibleNames(dir, prefixLength int) ([]string, error) {
 			if strings.HasPrefix(name, ".") {
 				continue
 			}
-			if err := l.admit(prefixLength + len(name)); err != nil {
+			if err := l.countName(prefixLength + len(name)); err != nil {
 				return nil, err
 			}
 			visible = append(visible, name)
@@ -119,7 +119,7 @@ func (l *listing) visibleNames(dir, prefixLength int) ([]string, error) {
 	}
 }
 
-func (l *listing) admit(length int) error {
+func (l *listing) countName(length int) error {
 	l.count++
 	l.bytes += length
 	switch {
@@ -135,7 +135,7 @@ func (l *listing) admit(length int) error {
 
 func (l *listing) sendBatch(dir int, prefix string, names []string) (wire.Entries, error) {
 	entries := make(wire.Entries, 0, len(names))
-	err := l.system.as(l.rights, func() error {
+	err := l.system.withRights(l.rights, func() error {
 		for _, name := range names {
 			if entry, err := l.describe(place{dir, name}, prefix+name); err == nil {
 				entries = append(entries, entry)

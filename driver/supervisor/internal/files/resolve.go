@@ -13,7 +13,7 @@ const (
 	parentMode = 0o755
 )
 
-var errPlanted = errors.New("a link that the user could have placed")
+var errUserLink = errors.New("a link that the user could have placed")
 
 // place is a name in an open directory. The name is "." if the path ended at the directory itself.
 type place struct {
@@ -54,9 +54,9 @@ func (p place) makeDir(mode uint32) error {
 
 // walk says how a path is resolved.
 type walk struct {
-	followLast  bool // a link at the end is followed too
-	makeParents bool
-	wary        bool // fail with errPlanted
+	followLast      bool // a link at the end is followed too
+	makeParents     bool
+	refuseUserLinks bool // fail with errUserLink at a link that the user could have placed
 }
 
 // resolve opens the directory of a path's last name, one name at a time. A trailing slash counts as a last name ".".
@@ -82,8 +82,8 @@ func (w walk) resolve(path string) (place, error) {
 		case linkErr != nil && last:
 			return at, nil
 		case linkErr != nil:
-		case w.wary && !onlyRootWrites(at.dir):
-			err = errPlanted
+		case w.refuseUserLinks && !onlyRootWrites(at.dir):
+			err = errUserLink
 		case links == maxLinks:
 			err = unix.ELOOP
 		default:
@@ -95,6 +95,7 @@ func (w walk) resolve(path string) (place, error) {
 	}
 }
 
+// enter opens a directory on the way. It fails at a link.
 func (w walk) enter(at place) (int, error) {
 	const flags = unix.O_PATH | unix.O_DIRECTORY
 	dir, err := at.open(flags, 0)
@@ -118,7 +119,8 @@ func namesOf(path string) []string {
 	return names
 }
 
-// onlyRootWrites judges a link by its directory. Its owner proves nothing, since a user can move root's links.
+// onlyRootWrites reports whether only root can have placed the entries of a directory. A link's own owner proves
+// nothing, since a user can move root's links.
 func onlyRootWrites(dir int) bool {
 	var stat unix.Stat_t
 	return unix.Fstat(dir, &stat) == nil && stat.Uid == 0 && stat.Mode&0o022 == 0

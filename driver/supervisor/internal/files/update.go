@@ -3,14 +3,10 @@ package files
 import (
 	"errors"
 	"fmt"
-	"hash/maphash"
-	"math/rand/v2"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"nereus/driver/supervisor/internal/account"
 	"nereus/shared/wire"
 )
 
@@ -23,7 +19,7 @@ const (
 // Update makes the changes that arrive on the connection, and answers.
 func (s *System) Update(conn *wire.Conn) error {
 	u := update{system: s}
-	defer u.abandon()
+	defer u.discardDraft()
 	for {
 		frame, err := conn.Receive()
 		if err != nil {
@@ -46,24 +42,14 @@ func (s *System) Update(conn *wire.Conn) error {
 	}
 }
 
+// update is the state of one Update operation.
 type update struct {
 	system *System
 	result wire.Updated
 	draft  *draft // nil while there is no file to write to
 }
 
-// draft is a file that is written under a hidden name, and takes its true one when it is whole.
-type draft struct {
-	path    string
-	rights  account.Account
-	target  place
-	hidden  string
-	fd      int
-	size    int64
-	content maphash.Hash
-}
-
-func (u *update) note(verb, path string, err error) {
+func (u *update) noteFailure(verb, path string, err error) {
 	if err == nil {
 		return
 	}
@@ -72,11 +58,12 @@ func (u *update) note(verb, path string, err error) {
 	}
 }
 
+// begin carries out a Delete or the Copy of a directory, or opens the draft of a file.
 func (u *update) begin(frame wire.Frame) error {
 	if frame.Kind == wire.KindDelete {
 		change, err := wire.Decode[wire.Delete](frame)
 		if err == nil {
-			u.note("delete", change.Path, u.system.delete(change.Path))
+			u.noteFailure("delete", change.Path, u.system.delete(change.Path))
 		}
 		return err
 	}
@@ -89,7 +76,7 @@ func (u *update) begin(frame wire.Frame) error {
 	} else {
 		u.draft, err = u.system.newDraft(change.Path)
 	}
-	u.note("copy", change.Path, err)
+	u.noteFailure("copy", change.Path, err)
 	return nil
 }
 
@@ -110,11 +97,12 @@ func (u *update) write(content []byte) {
 		return nil
 	})
 	if err != nil {
-		u.note("copy", u.draft.path, err)
-		u.abandon()
+		u.noteFailure("copy", u.draft.path, err)
+		u.discardDraft()
 	}
 }
 
+// commit gives the draft, if there is one, its date, name and owner.
 func (u *update) commit() {
 	d := u.draft
 	if d == nil {
@@ -123,73 +111,32 @@ func (u *update) commit() {
 	date := u.system.dateOf(d)
 	err := u.system.asRoot(func() error { return setDate(d.fd, date) })
 	if err == nil {
-		err = u.system.as(d.rights, d.rename)
+		err = u.system.withRights(d.rights, d.rename)
 	}
 	if err != nil {
-		u.note("copy", d.path, err)
-		u.abandon()
+		u.noteFailure("copy", d.path, err)
+		u.discardDraft()
 		return
 	}
-	u.note("copy", d.path, u.system.asRoot(func() error {
-		return errors.Join(seal(d.fd, fileMode), unix.Close(d.fd), unix.Close(d.target.dir))
+	u.noteFailure("copy", d.path, u.system.asRoot(func() error {
+		return errors.Join(giveToRoot(d.fd, fileMode), unix.Close(d.fd), unix.Close(d.target.dir))
 	}))
 	u.draft = nil
 }
 
-func (u *update) abandon() {
+func (u *update) discardDraft() {
 	if d := u.draft; d != nil {
-		_ = u.system.as(d.rights, func() error {
+		_ = u.system.withRights(d.rights, func() error {
 			return errors.Join(unix.Unlinkat(d.target.dir, d.hidden, 0), unix.Close(d.fd), unix.Close(d.target.dir))
 		})
 		u.draft = nil
 	}
 }
 
-func (s *System) newDraft(path string) (*draft, error) {
-	d := &draft{path: path, hidden: hiddenName()}
-	d.content.SetSeed(s.python.seed)
-	var err error
-	d.rights, err = s.at(path, true, walk{makeParents: true}, func(target place) (err error) {
-		if d.target.dir, err = unix.FcntlInt(uintptr(target.dir), unix.F_DUPFD_CLOEXEC, 0); err != nil {
-			return err
-		}
-		d.target.name = target.name
-		if d.fd, err = (place{target.dir, d.hidden}).open(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, fileMode); err != nil {
-			_ = unix.Close(d.target.dir)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return d, nil
-}
-
-// dateOf returns the present time. For a Python source it may first wait for up to a second.
-func (s *System) dateOf(d *draft) time.Time {
-	if !isPythonSource(d.target.name) {
-		return now()
-	}
-	source := pythonSource{path: s.absolute(d.path), size: d.size, contentHash: d.content.Sum64()}
-	_ = s.as(d.rights, func() (err error) {
-		source.replaced, err = d.target.stat()
-		return err // mostly, there is nothing to replace
-	})
-	return s.python.next(source)
-}
-
-func (d *draft) rename() error {
-	dir := d.target.dir
-	err := unix.Renameat(dir, d.hidden, dir, d.target.name)
-	if errors.Is(err, unix.EISDIR) && unix.Unlinkat(dir, d.target.name, unix.AT_REMOVEDIR) == nil {
-		return unix.Renameat(dir, d.hidden, dir, d.target.name)
-	}
-	return err
-}
-
+// makeDir makes a directory that every user may add to, in place of any other file of that name.
 func (s *System) makeDir(path string) error {
 	dir := -1
-	_, err := s.at(trimSlashes(path), true, walk{makeParents: true}, func(target place) (err error) {
+	_, err := s.atPath(trimSlashes(path), true, walk{makeParents: true}, func(target place) (err error) {
 		if stat, err := target.stat(); err == nil && !isType(stat, unix.S_IFDIR) {
 			if isType(stat, unix.S_IFLNK) && onlyRootWrites(target.dir) {
 				return nil // the image's own link, such as /lib, stays
@@ -214,7 +161,7 @@ func (s *System) makeDir(path string) error {
 	if err != nil {
 		return err
 	}
-	return s.asRoot(func() error { return errors.Join(setDate(dir, now()), seal(dir, dirMode)) })
+	return s.asRoot(func() error { return errors.Join(setDate(dir, now()), giveToRoot(dir, dirMode)) })
 }
 
 // trimSlashes makes a path name the last entry itself, be it a link.
@@ -225,9 +172,7 @@ func trimSlashes(path string) string {
 	return path
 }
 
-// seal gives a copy to root, so that programs cannot change it.
-func seal(fd int, mode uint32) error {
+// giveToRoot gives a copy to root, so that programs cannot change it.
+func giveToRoot(fd int, mode uint32) error {
 	return errors.Join(unix.Fchown(fd, 0, 0), unix.Fchmod(fd, mode))
 }
-
-func hiddenName() string { return fmt.Sprintf(".nereus-%016x", rand.Uint64()) }

@@ -50,11 +50,11 @@ func TestNextCheck(t *testing.T) {
 func TestPeak(t *testing.T) {
 	const mb = 1 << 20
 	for _, tc := range []struct {
-		name      string
-		sample    sample
-		exit      exit
-		inherited int64
-		want      int64
+		name         string
+		sample       sample
+		exit         exit
+		parentMemory int64
+		want         int64
 	}{
 		{"a spike between samples", sample{private: mb, files: 3 * mb}, exit{PeakMemory: 53 * mb, Faulted: mb}, 3 * mb, 50 * mb},
 		{"several processes", sample{private: 60 * mb}, exit{PeakMemory: 20 * mb, Faulted: mb}, 3 * mb, 60 * mb},
@@ -63,7 +63,7 @@ func TestPeak(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			var m meter
 			m.addSample(tc.sample)
-			m.addExit(tc.exit, tc.inherited)
+			m.addExit(tc.exit, tc.parentMemory)
 			require.Equal(t, tc.want, m.peak())
 		})
 	}

@@ -23,24 +23,24 @@ type Result struct {
 
 // Family is a program with its descendants.
 type Family struct {
-	launcher *Launcher
-	leader   leader
-	terminal int
-	started  time.Time
-	heir     bool          // it started in an empty runner, so PID 1's orphans are its own
-	exited   chan struct{} // closed when the leader has been reaped
+	launcher    *Launcher
+	leader      leader
+	terminal    int // the program's stdin, which is a terminal if leader.ParentLeadsSession
+	started     time.Time
+	ownsOrphans bool          // it started in an empty runner, so the orphans of PID 1 are its own
+	exited      chan struct{} // closed when the leader has been reaped
 
 	// The rest is guarded by the launcher's mu.
-	keeper    *keeper  // nil if there never was one, or it is gone
-	empty     bool     // the keeper saw the last member end
-	foreign   sessions // of other families
-	alone     bool     // since it started, the cgroup has held no other family
-	cpuBefore time.Duration
-	meter     meter
-	size      int  // at the last scan
-	exit      exit // the leader's
-	ended     time.Time
-	finished  bool // Wait has returned
+	keeper        *keeper       // nil if there never was one, or it is gone
+	empty         bool          // the keeper saw the last member end
+	otherSessions sessions      // whose processes are not this family's
+	aloneInCgroup bool          // since it started, the cgroup has held no other family
+	cpuBefore     time.Duration // the cgroup's CPU time at the start
+	meter         meter
+	size          int  // the number of members at the last scan
+	exit          exit // the leader's
+	ended         time.Time
+	finished      bool // Wait has returned
 }
 
 func (f *Family) unfinished() bool { return !f.finished }
@@ -82,40 +82,44 @@ func (f *Family) Wait(limits Limits, cancel <-chan struct{}) Result {
 	}
 }
 
+// record accounts for a member that has been reaped. If it is the leader, the program has ended.
 func (f *Family) record(ended exit) {
 	if ended.PID == f.leader.PID && f.ended.IsZero() {
 		f.exit, f.ended = ended, time.Now()
 		close(f.exited)
 	}
-	f.meter.addExit(ended, f.leader.Inherited)
+	f.meter.addExit(ended, f.leader.ParentMemory)
 }
 
-// members also reports whether they are all the processes that there are.
+// members returns the family's processes, and whether the runner has no others besides PID 1.
 func (f *Family) members() (members []procfs.Process, all bool) {
 	if f.empty {
 		return nil, false
 	}
 	table := f.launcher.proc.Processes()
 	living := sessionsOf(table)
-	maps.DeleteFunc(f.foreign, func(session int, _ bool) bool { return !living[session] && !f.launcher.keeps(session) })
+	// The id of a session that has ended may be given to one of this family's.
+	maps.DeleteFunc(f.otherSessions, func(session int, _ bool) bool { return !living[session] && !f.launcher.isKeeper(session) })
 	if f.keeper != nil {
 		return descendants(table, f.keeper.pid, nil), false
 	}
-	members = descendants(table, 1, f.foreign)
+	members = descendants(table, 1, f.otherSessions)
 	return members, len(members) == len(table)
 }
 
+// sample measures the running family.
 func (f *Family) sample() progress {
 	l := f.launcher
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f.readCgroupCPU()
-	if !f.alone || f.meter.cpu >= minWork {
+	if !f.aloneInCgroup || f.meter.cpu >= minCPUToScan {
 		f.scan()
 	}
 	return progress{time.Since(f.started), f.meter.cpu, f.size}
 }
 
+// scan reads the CPU time and memory of each member from /proc.
 func (f *Family) scan() {
 	l := f.launcher
 	members, _ := f.members()
@@ -136,13 +140,15 @@ func (f *Family) scan() {
 	f.size = len(members)
 }
 
-// readCgroupCPU also catches children that nobody waited for, whose time the kernel adds to no process.
+// readCgroupCPU takes the CPU time from the cgroup while no other family is in it. Unlike /proc, that includes children
+// that nobody waited for.
 func (f *Family) readCgroupCPU() {
-	if f.alone {
+	if f.aloneInCgroup {
 		f.meter.cpu = max(f.meter.cpu, f.launcher.cgroup.OthersCPU()-f.cpuBefore)
 	}
 }
 
+// finish takes the last measurement of a program that has ended, and gives up its terminal.
 func (f *Family) finish(kill wire.Kill) Result {
 	l := f.launcher
 	l.mu.Lock()
@@ -157,14 +163,14 @@ func (f *Family) finish(kill wire.Kill) Result {
 		f.meter.addSample(seen)
 	}
 	f.readCgroupCPU()
-	if f.leader.Borrowed {
+	if f.leader.ParentLeadsSession {
 		if survivors {
 			takeForeground(f.terminal)
 		}
 		releaseTerminal(f.terminal)
 	}
 	f.finished = true
-	l.tidy()
+	l.forgetFinished()
 
 	usage := wire.Usage{Wall: f.ended.Sub(f.started), CPU: f.meter.cpu, PeakMemory: f.meter.peak()}
 	return Result{ExitCode: f.exit.ExitCode, Signal: f.exit.Signal, Kill: kill, Usage: usage}

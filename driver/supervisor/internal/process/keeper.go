@@ -21,11 +21,12 @@ import (
 const KeeperCommand = "keep"
 
 const (
-	// keeperSocket is the keeper's descriptor for its Program and its reports. The program's streams follow it.
+	// keeperSocket is the descriptor on which a keeper reads its Program and writes its reports. The program's three
+	// streams have the next numbers.
 	keeperSocket  = 3
 	keeperThreads = 1
-	// keeperPatience bounds the wait for a keeper that a privileged program has stopped.
-	keeperPatience = 10 * time.Second
+	// keeperStartTimeout bounds the wait for a keeper that a privileged program has stopped before its first report.
+	keeperStartTimeout = 10 * time.Second
 )
 
 var errKeeperLost = errors.New("its keeper process died; the runner may be out of processes or memory")
@@ -45,8 +46,8 @@ type report struct {
 	Empty   bool `json:",omitempty"`
 }
 
-// Keep is the life of a keeper: it starts one program, adopts every orphan below it, and reports their ends until none
-// is left.
+// Keep is the main function of a keeper. It starts one program, adopts every orphan below it, and reports their exits
+// until none is left.
 func Keep() {
 	for fd := keeperSocket; fd <= keeperSocket+3; fd++ {
 		unix.CloseOnExec(fd)
@@ -63,7 +64,7 @@ func Keep() {
 		_ = reports.Encode(report{Forking: true})
 		started, err = spawn(self, program, true)
 	}
-	// Only now, or the program would inherit it.
+	// A program inherits ignored signals, so they are ignored only once it has started.
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 	if err != nil {
 		_ = reports.Encode(report{Error: err.Error()})
@@ -71,7 +72,7 @@ func Keep() {
 	}
 	_ = reports.Encode(report{Started: started})
 	for i, fd := range program.Stdio {
-		if i > 0 || !started.Borrowed {
+		if i > 0 || !started.ParentLeadsSession {
 			_ = unix.Close(fd)
 		}
 	}
@@ -87,8 +88,9 @@ func reportExits(reports *json.Encoder, program leader, terminal int) {
 			return
 		}
 		if ended.PID == program.PID {
-			if program.Borrowed {
-				// As takeForeground, which might need a thread.
+			if program.ParentLeadsSession {
+				// This is takeForeground without locking a thread, for which a full process table may have no room.
+				// SIGTTOU is ignored here.
 				_ = unix.IoctlSetPointerInt(terminal, unix.TIOCSPGRP, os.Getpid())
 			}
 			_ = reports.Encode(report{Reaping: ended})
@@ -98,7 +100,7 @@ func reportExits(reports *json.Encoder, program leader, terminal int) {
 	}
 }
 
-// keeper is the supervisor's hold on a keeper process.
+// keeper is PID 1's connection to a keeper process.
 type keeper struct {
 	pid     int
 	socket  *fdio.File
@@ -109,21 +111,21 @@ type keeper struct {
 func (f *Family) startWithKeeper(program Program) error {
 	var k *keeper
 	var err error
-	slack.Without(func() { k, err = forkKeeper(program.Stdio) })
+	slack.WithDefault(func() { k, err = forkKeeper(program.Stdio) })
 	if err != nil {
 		return fmt.Errorf("start %s: %w", program.Path, err)
 	}
 	last := k.start(program)
 	if last.Started.PID != 0 {
 		f.keeper, f.leader = k, last.Started
-		f.leader.Borrowed = false // the keeper has the terminal, not PID 1
+		f.leader.ParentLeadsSession = false // the keeper has the terminal, not PID 1
 		return nil
 	}
 	_ = k.socket.Close()
 	if last.Error != "" {
 		return errors.New(last.Error)
 	}
-	k.dismiss()
+	k.kill()
 	reap(k.pid) // after which its children are PID 1's
 	if last.Forking {
 		members, _ := f.members()
@@ -136,8 +138,8 @@ func (f *Family) startWithKeeper(program Program) error {
 
 // start sends the program, and returns the report of its start. If the keeper dies first, it returns the last report.
 func (k *keeper) start(program Program) (last report) {
-	patience := time.AfterFunc(keeperPatience, k.dismiss)
-	defer patience.Stop()
+	timeout := time.AfterFunc(keeperStartTimeout, k.kill)
+	defer timeout.Stop()
 	if json.NewEncoder(k.socket).Encode(program) != nil {
 		return last
 	}
@@ -173,5 +175,5 @@ func forkKeeper(stdio [3]int) (*keeper, error) {
 
 func (k *keeper) signal(signal unix.Signal) { _ = unix.Kill(k.pid, signal) }
 
-// dismiss leaves the keeper's children to PID 1.
-func (k *keeper) dismiss() { k.signal(unix.SIGKILL) }
+// kill ends the keeper alone. Its children pass to PID 1.
+func (k *keeper) kill() { k.signal(unix.SIGKILL) }

@@ -1,9 +1,16 @@
 // Package process starts programs, measures them, and kills them with all their descendants.
 //
-// A program and its descendants are a family. While a runner has no other process, which is the rule, PID 1 starts the
-// program itself, and every orphan is that family's. Otherwise a keeper, a subreaper of the family's own, stands in
-// between and holds its orphans; that costs the start of a second process. Without subreapers (gVisor), or once a
-// keeper was killed, orphans are told apart by their session.
+// A program and its descendants are a family, and the program's first process is its leader. The hard part is to know
+// whose an orphan is, because the kernel hands every orphan to PID 1. There are three cases.
+//
+// Usually the runner has no other process when a program starts. PID 1 then starts the program itself, and that family
+// owns every orphan.
+//
+// If there are other processes, PID 1 starts a keeper, and the keeper starts the program. The keeper is a subreaper, so
+// the kernel hands the family's orphans to it. That costs the start of a second process.
+//
+// If the kernel has no subreapers (gVisor), or the keeper was killed, an orphan is the family's unless its session is
+// known to be another's.
 package process
 
 import (
@@ -20,11 +27,12 @@ import (
 	"nereus/shared/slack"
 )
 
-// Launcher is the one reaper of PID 1's children.
+// Launcher starts programs, and reaps the children of PID 1. Nothing else in the process may wait for a child.
 type Launcher struct {
-	subreapers bool
+	hasSubreapers bool
 
-	// mu guards the rest, and the families. It is held from a fork until its id is recorded, so no exit is missed.
+	// mu guards the fields below, and all families. It is held from a fork until the new id is recorded, so that a
+	// program which ends at once is not reaped as a stranger.
 	mu       sync.Mutex
 	families []*Family // that have not finished, or whose keeper still lives
 	proc     procfs.Reader
@@ -35,8 +43,8 @@ type Launcher struct {
 // NewLauncher starts to reap, for the rest of the process's life.
 func NewLauncher() *Launcher {
 	_, _ = unix.Setsid() // a container's runtime has usually done so
-	l := &Launcher{self: procfs.OpenSelf(), subreapers: unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil}
-	if l.subreapers {
+	l := &Launcher{self: procfs.OpenSelf(), hasSubreapers: unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil}
+	if l.hasSubreapers {
 		l.cgroup = procfs.OpenCgroup("/sys/fs/cgroup/")
 	}
 	ended := make(chan os.Signal, 1)
@@ -55,18 +63,18 @@ func NewLauncher() *Launcher {
 func (l *Launcher) Start(program Program) (*Family, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	f := &Family{launcher: l, terminal: program.Stdio[0], exited: make(chan struct{}), foreign: sessions{}}
-	f.heir = !l.reapChildren() && !slices.ContainsFunc(l.families, (*Family).unfinished)
-	if !f.heir {
-		f.foreign = sessionsOf(l.proc.Processes())
+	f := &Family{launcher: l, terminal: program.Stdio[0], exited: make(chan struct{}), otherSessions: sessions{}}
+	f.ownsOrphans = !l.reapChildren() && !slices.ContainsFunc(l.families, (*Family).unfinished)
+	if !f.ownsOrphans {
+		f.otherSessions = sessionsOf(l.proc.Processes())
 	}
-	if f.alone = f.heir && l.cgroup != nil; f.alone {
+	if f.aloneInCgroup = f.ownsOrphans && l.cgroup != nil; f.aloneInCgroup {
 		f.cpuBefore = l.cgroup.OthersCPU()
 	}
 	var err error
 	f.started = time.Now()
-	if f.heir || !l.subreapers {
-		slack.Without(func() { f.leader, err = spawn(l.self, program, l.subreapers) })
+	if f.ownsOrphans || !l.hasSubreapers {
+		slack.WithDefault(func() { f.leader, err = spawn(l.self, program, l.hasSubreapers) })
 	} else {
 		err = f.startWithKeeper(program)
 		f.started = time.Now()
@@ -74,29 +82,29 @@ func (l *Launcher) Start(program Program) (*Family, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.introduce(f)
+	l.addFamily(f)
 	if f.keeper != nil {
 		go l.followKeeper(f, f.keeper)
 	}
 	return f, nil
 }
 
-// introduce tells the other families that the new one's processes are not theirs.
-func (l *Launcher) introduce(f *Family) {
+// addFamily records a new family, and tells the others that its sessions are not theirs.
+func (l *Launcher) addFamily(f *Family) {
 	for _, other := range l.families {
-		other.alone = false
-		other.foreign[f.leader.PID] = true
+		other.aloneInCgroup = false
+		other.otherSessions[f.leader.PID] = true
 		if f.keeper != nil {
-			other.foreign[f.keeper.pid] = true
+			other.otherSessions[f.keeper.pid] = true
 		}
 	}
 	l.families = append(l.families, f)
 }
 
-// reapChildren reports whether PID 1 has children left.
+// reapChildren reaps the children that have ended, and reports whether PID 1 has any left.
 func (l *Launcher) reapChildren() bool {
 	for {
-		ended, err := nextExit(unix.WNOHANG, l.keeps)
+		ended, err := nextExit(unix.WNOHANG, l.isKeeper)
 		if ended.PID == 0 {
 			return err == nil
 		}
@@ -106,13 +114,14 @@ func (l *Launcher) reapChildren() bool {
 	}
 }
 
+// familyOf returns the family to which a child of PID 1 is accounted, or nil.
 func (l *Launcher) familyOf(child int) (owner *Family) {
 	for _, f := range l.families {
 		if f.leader.PID == child {
 			return f
 		}
-		// A keeper leads a session, and so is foreign to the heir.
-		if f.heir && !f.foreign[child] {
+		// A keeper's id is also that of its session, so this leaves out the keepers of other families.
+		if f.ownsOrphans && !f.otherSessions[child] {
 			owner = f
 		}
 	}
@@ -143,23 +152,24 @@ func (l *Launcher) followKeeper(f *Family, k *keeper) {
 	if reaping.PID != 0 && f.ended.IsZero() && unix.Kill(reaping.PID, 0) != nil {
 		f.record(reaping)
 	}
-	l.tidy()
+	l.forgetFinished()
 }
 
-// tidy forgets finished families. Their background children pass to PID 1, unless a family there would take them for
-// its own.
-func (l *Launcher) tidy() {
-	claimed := slices.ContainsFunc(l.families, func(f *Family) bool { return !f.finished && f.keeper == nil && !f.empty })
+// forgetFinished drops the families whose programs have ended, and kills their keepers, so that their background
+// processes pass to PID 1. But while a family without a keeper runs, it would take those processes for its own. So the
+// keepers live until it has finished.
+func (l *Launcher) forgetFinished() {
+	orphansOwned := slices.ContainsFunc(l.families, func(f *Family) bool { return !f.finished && f.keeper == nil && !f.empty })
 	l.families = slices.DeleteFunc(l.families, func(f *Family) bool {
-		if f.finished && f.keeper != nil && !claimed {
-			f.keeper.dismiss()
+		if f.finished && f.keeper != nil && !orphansOwned {
+			f.keeper.kill()
 			return true
 		}
 		return f.finished && f.keeper == nil
 	})
 }
 
-// keeps reports whether a process is a family's keeper.
-func (l *Launcher) keeps(pid int) bool {
+// isKeeper reports whether a process is a family's keeper.
+func (l *Launcher) isKeeper(pid int) bool {
 	return slices.ContainsFunc(l.families, func(f *Family) bool { return f.keeper != nil && f.keeper.pid == pid })
 }

@@ -3,33 +3,34 @@ package process
 import "time"
 
 const (
+	// The time between two samples lies between these.
 	minInterval = 10 * time.Millisecond
 	maxInterval = time.Second
 	// intervalPerMember keeps the cost of sampling a large family near a twentieth of a core.
 	intervalPerMember = time.Millisecond
-	// minWork is the CPU time below which a family is not worth a look at /proc. On a busy node even `true`
-	// waits long enough for a sample.
-	minWork = 3 * time.Millisecond
-	// markSlack is how far above the inherited mark a peak must be to be certainly the program's own data: starting a
-	// program maps about this much of shared libraries.
-	markSlack = 4 << 20
+	// minCPUToScan is the CPU time below which a family's memory is not worth reading from /proc. Its age would not
+	// tell: on a busy node even `true` lasts until the first sample.
+	minCPUToScan = 3 * time.Millisecond
+	// startupMemory is about what a program maps of shared libraries as it starts. A high-water mark is certainly the
+	// program's own only if it exceeds the parent's size by more.
+	startupMemory = 4 << 20
 )
 
-// sample is one look at the living members.
+// sample is one measurement of the living members.
 type sample struct {
 	cpu     time.Duration
-	private int64 // of all
-	files   int64 // the most that one has mapped
+	private int64 // the anonymous and shared memory of all members together
+	files   int64 // the most that one member has mapped of files
 }
 
-// meter sums up a family's usage.
+// meter sums up a family's usage. Memory is in bytes.
 type meter struct {
-	cpu         time.Duration
+	cpu         time.Duration // of all members, living or not
 	reapedCPU   time.Duration
-	sampledPeak int64
-	files       int64
-	mark        int64 // the kernel's mark for the largest process
-	faulted     int64 // in place of a mark that may be the parent's
+	sampledPeak int64 // the largest sample.private
+	files       int64 // the largest sample.files
+	highWater   int64 // the kernel's mark for the largest reaped process, mapped files included
+	faulted     int64 // the pages that a small process touched, whose mark may only be its parent's size
 }
 
 func (m *meter) addSample(s sample) {
@@ -37,25 +38,28 @@ func (m *meter) addSample(s sample) {
 	m.sampledPeak, m.files = max(m.sampledPeak, s.private), max(m.files, s.files)
 }
 
-func (m *meter) addExit(e exit, inherited int64) {
+func (m *meter) addExit(e exit, parentMemory int64) {
 	m.reapedCPU += e.CPU
 	m.cpu = max(m.cpu, m.reapedCPU)
-	if e.PeakMemory > inherited+markSlack || e.Faulted == 0 {
-		m.mark = max(m.mark, e.PeakMemory)
+	if e.PeakMemory > parentMemory+startupMemory || e.Faulted == 0 {
+		m.highWater = max(m.highWater, e.PeakMemory)
 	} else {
-		m.faulted = max(m.faulted, min(e.Faulted, e.PeakMemory, markSlack))
+		m.faulted = max(m.faulted, min(e.Faulted, e.PeakMemory, startupMemory))
 	}
 }
 
-// peak takes the samples for what several processes held together, and the kernel's mark for a spike between two.
-func (m *meter) peak() int64 { return max(m.sampledPeak, m.mark-m.files, m.faulted) }
+// peak is the family's peak memory. Samples see what several processes hold together, and the kernel's high-water mark
+// sees one process's spike between two samples.
+func (m *meter) peak() int64 { return max(m.sampledPeak, m.highWater-m.files, m.faulted) }
 
+// progress is how far a running family has come.
 type progress struct {
 	wall, cpu time.Duration
 	members   int
 }
 
-// nextCheck samples a young family often and an old one seldom, and is never later than a limit could be reached.
+// nextCheck returns the time until the next sample. A young family is sampled often and an old one seldom, but never
+// later than it could reach a limit.
 func nextCheck(limits Limits, now progress, cores int) time.Duration {
 	floor := max(minInterval, time.Duration(now.members)*intervalPerMember)
 	wait := min(max(now.wall/8, floor), maxInterval)

@@ -13,11 +13,11 @@ func sessionsOf(table []procfs.Process) sessions {
 	return found
 }
 
-// descendants returns the children of parent that are in none of the foreign sessions, and all below them.
-func descendants(table []procfs.Process, parent int, foreign sessions) []procfs.Process {
+// descendants returns the children of parent that are in none of the other sessions, and all processes below them.
+func descendants(table []procfs.Process, parent int, otherSessions sessions) []procfs.Process {
 	children := make(map[int][]procfs.Process, len(table))
 	for _, p := range table {
-		if p.Parent != parent || !foreign[p.Session] {
+		if p.Parent != parent || !otherSessions[p.Session] {
 			children[p.Parent] = append(children[p.Parent], p)
 		}
 	}

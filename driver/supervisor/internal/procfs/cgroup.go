@@ -14,6 +14,7 @@ type Cgroup struct {
 	buffer      [4096]byte
 }
 
+// layout says where a version of cgroups keeps the counters.
 type layout struct {
 	cpuDir, cpuFile, cpuKey string
 	cpuUnit                 time.Duration
@@ -21,8 +22,8 @@ type layout struct {
 }
 
 var layouts = []layout{
-	{"", "cpu.stat", "usage_usec ", time.Microsecond, "memory.stat", "anon "},
-	{"cpuacct/", "cpuacct.usage", "", time.Nanosecond, "memory/memory.stat", "rss "},
+	{"", "cpu.stat", "usage_usec ", time.Microsecond, "memory.stat", "anon "},        // v2
+	{"cpuacct/", "cpuacct.usage", "", time.Nanosecond, "memory/memory.stat", "rss "}, // v1
 }
 
 // OpenCgroup returns nil unless a cgroup that holds only PID 1 is mounted at root, a path that ends in a slash.
@@ -46,13 +47,13 @@ func (c *Cgroup) OthersCPU() time.Duration {
 	// Reading the own clock also brings the cgroup's counter up to date with it.
 	var own unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &own)
-	return time.Duration(value(c.read(c.cpu), c.layout.cpuKey))*c.layout.cpuUnit - time.Duration(own.Nano())
+	return time.Duration(numberAfter(c.read(c.cpu), c.layout.cpuKey))*c.layout.cpuUnit - time.Duration(own.Nano())
 }
 
 // Memory returns the anonymous and shared memory of all processes, each page counted once. It is 0 if unknown.
 func (c *Cgroup) Memory() int64 {
 	stat := c.read(c.memory)
-	return value(stat, c.layout.anonKey) + value(stat, "shmem ")
+	return numberAfter(stat, c.layout.anonKey) + numberAfter(stat, "shmem ")
 }
 
 func (c *Cgroup) read(fd int) []byte {

@@ -68,15 +68,15 @@ func (r *Reader) read(path string) []byte {
 func parseStat(line []byte) (Process, bool) {
 	const parent, session, firstTime, lastTime = 1, 3, 11, 14
 	pid, _, _ := bytes.Cut(line, []byte(" "))
-	process, index := Process{PID: int(number(pid))}, 0
+	process, index := Process{PID: int(leadingNumber(pid))}, 0
 	for field := range bytes.FieldsSeq(line[bytes.LastIndexByte(line, ')')+1:]) {
 		switch {
 		case index == parent:
-			process.Parent = int(number(field))
+			process.Parent = int(leadingNumber(field))
 		case index == session:
-			process.Session = int(number(field))
+			process.Session = int(leadingNumber(field))
 		case index >= firstTime:
-			process.CPU += time.Duration(number(field)) * tick
+			process.CPU += time.Duration(leadingNumber(field)) * tick
 		}
 		if index == lastTime {
 			return process, process.PID > 0
@@ -88,26 +88,26 @@ func parseStat(line []byte) (Process, bool) {
 
 func parseStatus(status []byte) Memory {
 	if !bytes.Contains(status, []byte("\nRssAnon:")) { // gVisor does not tell the kinds apart
-		return Memory{Private: value(status, "VmRSS:") << 10}
+		return Memory{Private: numberAfter(status, "VmRSS:") << 10}
 	}
 	return Memory{
-		Private: (value(status, "RssAnon:") + value(status, "RssShmem:")) << 10,
-		Files:   value(status, "RssFile:") << 10,
+		Private: (numberAfter(status, "RssAnon:") + numberAfter(status, "RssShmem:")) << 10,
+		Files:   numberAfter(status, "RssFile:") << 10,
 	}
 }
 
-// value returns the number after the key that starts a line, or 0.
-func value(text []byte, key string) int64 {
+// numberAfter returns the number after the key that starts a line, or 0.
+func numberAfter(text []byte, key string) int64 {
 	for line := range bytes.Lines(text) {
 		if rest, ok := bytes.CutPrefix(line, []byte(key)); ok {
-			return number(bytes.TrimLeft(rest, " \t"))
+			return leadingNumber(bytes.TrimLeft(rest, " \t"))
 		}
 	}
 	return 0
 }
 
-// number returns the value of the leading digits, or 0 if they are too many.
-func number(text []byte) int64 {
+// leadingNumber returns the value of the leading digits, or 0 if they are too many.
+func leadingNumber(text []byte) int64 {
 	end := 0
 	for end < len(text) && text[end] >= '0' && text[end] <= '9' {
 		end++

@@ -24,27 +24,27 @@ func OpenSelf() *Self {
 		clearRefs: open("clear_refs", unix.O_WRONLY),
 		statm:     open("statm", unix.O_RDONLY),
 	}
-	s.ownScore = head(s.oomScore)
+	s.ownScore = readStart(s.oomScore)
 	return s
 }
 
-// Expendable makes the children that fork starts the first victims of the out-of-memory killer. Without
-// CAP_SYS_RESOURCE, inheriting is the only way for another user's process to get that score.
-func (s *Self) Expendable(fork func()) {
+// WithHighestOOMScore runs fork with the highest out-of-memory score, so that the kernel kills its children before this
+// process. The score of another user's process cannot be set afterwards without CAP_SYS_RESOURCE.
+func (s *Self) WithHighestOOMScore(fork func()) {
 	_, _ = unix.Write(s.oomScore, []byte("1000"))
 	fork()
 	_, _ = unix.Write(s.oomScore, s.ownScore)
 }
 
-// ResetPeak lowers the kernel's mark of this process's peak memory to the present size, and returns that. A child's
-// mark starts from there.
+// ResetPeak lowers the kernel's high-water mark of this process's memory to its present size, and returns that. A
+// child's mark starts from there.
 func (s *Self) ResetPeak() int64 {
 	_, _ = unix.Write(s.clearRefs, []byte("5"))
-	_, resident, _ := bytes.Cut(head(s.statm), []byte(" "))
-	return number(resident) * int64(os.Getpagesize())
+	_, resident, _ := bytes.Cut(readStart(s.statm), []byte(" "))
+	return leadingNumber(resident) * int64(os.Getpagesize())
 }
 
-func head(fd int) []byte {
+func readStart(fd int) []byte {
 	buffer := make([]byte, 64)
 	n, _ := unix.Pread(fd, buffer, 0)
 	return buffer[:max(n, 0)]

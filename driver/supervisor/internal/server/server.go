@@ -18,8 +18,8 @@ import (
 const (
 	// The pause between dials grows between these bounds. It costs wake-ups only while no driver listens.
 	firstPause, longestPause = 2 * time.Millisecond, 200 * time.Millisecond
-	// linger is how long a peer may go on sending after its operation has failed.
-	linger = 5 * time.Second
+	// drainTimeout is how long a peer may go on sending after its operation has failed.
+	drainTimeout = 5 * time.Second
 )
 
 // Server is what operations act on.
@@ -30,9 +30,9 @@ type Server struct {
 
 // Serve keeps one unused connection to the socket, for ever.
 func (s Server) Serve(path string) {
-	rehearse()
+	warmUpJSON()
 	for pause := firstPause; ; {
-		if s.accept(path) {
+		if s.awaitOperation(path) {
 			pause = firstPause
 			continue
 		}
@@ -41,8 +41,9 @@ func (s Server) Serve(path string) {
 	}
 }
 
-// rehearse has encoding/json study the messages while nobody waits. Most runners serve only a few operations.
-func rehearse() {
+// warmUpJSON fills encoding/json's cache of types while the runner is idle. Most runners serve only a few operations,
+// so the first use of each message would be much of their time.
+func warmUpJSON() {
 	for _, message := range []wire.Message{
 		wire.Attach{}, wire.Attached{}, wire.Status{}, wire.InputEnd{}, wire.Done{}, wire.Delete{}, wire.Copy{}, wire.Updated{},
 	} {
@@ -50,8 +51,8 @@ func rehearse() {
 	}
 }
 
-// accept reports whether an operation arrived.
-func (s Server) accept(path string) bool {
+// awaitOperation dials, waits for a request, and serves it in the background. It reports whether one arrived.
+func (s Server) awaitOperation(path string) bool {
 	socket, err := dial(path)
 	if err != nil {
 		return false
@@ -87,11 +88,12 @@ func dial(path string) (*fdio.File, error) {
 	return fdio.New(fd), nil
 }
 
-// refuse reads on after the Failure, so that a peer that is still sending gets to read it.
+// refuse sends a Failure. It then discards the peer's input for a while, so that a peer that is still sending gets to
+// read it.
 func refuse(conn *wire.Conn, socket *fdio.File, err error) {
 	if conn.Send(wire.AsFailure(err)) == nil {
 		socket.CloseWrite()
-		socket.ExpireIn(linger)
+		socket.ExpireIn(drainTimeout)
 		_, _ = io.Copy(io.Discard, socket)
 	}
 }

@@ -62,7 +62,7 @@ func (s *Streams) Started() {
 // Ended gives up stdin. The outputs reach their end once no background child holds them.
 func (s *Streams) Ended() {
 	if s.terminal {
-		s.Child[1] = -1
+		s.Child[1] = -1 // the same descriptor as Child[0]
 	}
 	for i := range s.Child {
 		s.closeChild(i)
@@ -114,10 +114,11 @@ func (s *Streams) openPipes(owner account.Account) error {
 
 const readEnd, writeEnd = 0, 1
 
+// pipe returns the supervisor's end of a new pipe, which does not block, and the program's.
 func pipe(owner account.Account, ownEnd int) (own *fdio.File, child int, err error) {
 	var ends [2]int
 	open := func() error { return unix.Pipe2(ends[:], unix.O_CLOEXEC) }
-	if err = open(); err == nil && handOver(ends[0], owner) != nil { // under gVisor a pipe stays its maker's
+	if err = open(); err == nil && chown(ends[0], owner) != nil { // under gVisor a pipe stays its maker's
 		_, _ = unix.Close(ends[0]), unix.Close(ends[1])
 		err = owner.Assume(open)
 	}
@@ -128,7 +129,7 @@ func pipe(owner account.Account, ownEnd int) (own *fdio.File, child int, err err
 	return fdio.New(ends[ownEnd]), ends[1-ownEnd], nil
 }
 
-func handOver(fd int, owner account.Account) error {
+func chown(fd int, owner account.Account) error {
 	return unix.Fchown(fd, int(owner.UID), int(owner.GID))
 }
 

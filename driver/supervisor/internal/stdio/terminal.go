@@ -13,9 +13,9 @@ import (
 const (
 	// terminalBacklog is above what the kernel buffers for a terminal, which does not tell its true backlog.
 	terminalBacklog = 128 << 10
-	// longLine is where a line is handed to the program unfinished. In line mode the kernel keeps 4,095 bytes of a line
-	// and drops the rest.
-	longLine = 4000
+	// In line mode the kernel keeps 4,095 bytes of a line and drops the rest. So at maxLineLength, the line is passed
+	// to the program unfinished.
+	maxLineLength = 4000
 )
 
 func (s *Streams) openTerminal(owner account.Account, size wire.Size) error {
@@ -38,7 +38,7 @@ func (s *Streams) openTerminal(owner account.Account, size wire.Size) error {
 		return err
 	}
 	s.Child[0], s.Child[1] = slave, slave
-	_ = handOver(slave, owner) // the inherited descriptor works all the same
+	_ = chown(slave, owner) // the inherited descriptor works all the same
 	if err := setLoginModes(slave); err != nil {
 		return err
 	}
@@ -69,8 +69,7 @@ func (s *Streams) Resize(size wire.Size) error {
 	})
 }
 
-// terminalInput types. After some text, the end-of-file character only hands that text to the reader, unseen and
-// unechoed, which is how a line of any length gets through.
+// terminalInput writes to a terminal as if the input were typed.
 type terminalInput struct {
 	master *fdio.File
 	line   line
@@ -83,7 +82,7 @@ func (t *terminalInput) Write(p []byte) error {
 			return err
 		}
 		if full {
-			t.handOverLine()
+			t.flushLine()
 		}
 		p = p[n:]
 	}
@@ -92,14 +91,16 @@ func (t *terminalInput) Write(p []byte) error {
 
 func (t *terminalInput) End() {
 	if t.line.hasText {
-		t.handOverLine()
+		t.flushLine()
 	}
 	_, _ = t.master.Write([]byte{t.mode().Cc[unix.VEOF]})
 }
 
 func (t *terminalInput) Abandon() { t.master.ExpireWrites() }
 
-func (t *terminalInput) handOverLine() {
+// flushLine passes an unfinished line to the program. After some text, the end-of-file character does only that: it is
+// neither read nor echoed.
+func (t *terminalInput) flushLine() {
 	t.line = line{}
 	if mode := t.mode(); mode.Lflag&unix.ICANON != 0 && mode.Cc[unix.VEOF] != 0 {
 		_, _ = t.master.Write([]byte{mode.Cc[unix.VEOF]})
@@ -123,7 +124,7 @@ type line struct {
 	hasText bool // certainly not empty: the last byte was no editing key
 }
 
-// take returns how much of p may be typed, and whether the line must then be handed over.
+// take returns how much of p may be typed, and whether the line must then be flushed.
 func (l *line) take(p []byte) (n int, full bool) {
 	for i, b := range p {
 		if b == '\n' || b == '\r' {
@@ -132,7 +133,7 @@ func (l *line) take(p []byte) (n int, full bool) {
 		}
 		l.length++
 		l.hasText = !isEditingKey(b)
-		if l.length >= longLine && l.hasText {
+		if l.length >= maxLineLength && l.hasText {
 			return i + 1, true
 		}
 	}

@@ -6,8 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"nereus/shared/signals"
 	"nereus/shared/wire"
 )
+
+// All that a supervisor sends passes one of the checks in this file before it is stored or relayed.
 
 // Bounds on the texts of a supervisor, in bytes. They keep records, reports and the journal small.
 const (
@@ -18,17 +21,18 @@ const (
 	maxPathMessage = 2*wire.MaxPathLength + maxMessage
 )
 
-const maxExitCode, maxSignal = 255, 64
+const maxExitCode = 255
 
 var (
 	phases = []wire.Phase{wire.Prepared, wire.Running, wire.Ended}
 	kills  = []wire.Kill{"", wire.KilledAtTimeLimit, wire.KilledAtCPULimit, wire.KilledOnRequest}
-	// codes lacks Gone, since only the driver can say that of a runner.
-	codes = []wire.Code{
+	// supervisorCodes lacks Gone, since only the driver can say that of a runner.
+	supervisorCodes = []wire.Code{
 		wire.Invalid, wire.Unsupported, wire.NotFound, wire.Conflict, wire.TooLarge, wire.TooMany, wire.BadPath, wire.Unavailable,
 	}
 )
 
+// violation returns an error that ends the runner once it reaches endOnViolation.
 func violation(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", wire.ErrProtocol, fmt.Sprintf(format, args...))
 }
@@ -43,36 +47,36 @@ func decodeStatus(frame wire.Frame, now time.Time) (wire.Status, error) {
 		return s, violation("a status with an id that is empty or over %d bytes", maxID)
 	case !slices.Contains(phases, s.Phase) || !slices.Contains(kills, s.Kill):
 		return s, violation("a status with phase %.20q and kill %.20q", s.Phase, s.Kill)
-	case s.ExitCode < 0 || s.ExitCode > maxExitCode || s.Signal < 0 || s.Signal > maxSignal:
+	case s.ExitCode < 0 || s.ExitCode > maxExitCode || s.Signal < 0 || s.Signal > signals.Max:
 		return s, violation("a status with exit code %d and signal %d", s.ExitCode, s.Signal)
 	case min(s.Written.Stdin, s.Written.Stdout, s.Written.Stderr, int64(s.Usage.Wall), int64(s.Usage.CPU), s.Usage.PeakMemory) < 0:
 		return s, violation("a status with a negative count")
 	}
 	s.Summary, s.StartError = clip(s.Summary, maxSummary), clip(s.StartError, maxMessage)
 	if !s.Started.IsZero() {
-		s.Started = plausible(s.Started, now)
+		s.Started = plausibleTime(s.Started, now)
 	}
-	s.Ended = plausible(s.Ended, now)
+	s.Ended = plausibleTime(s.Ended, now)
 	return s, nil
 }
 
-// plausible replaces a time that cannot be true. Some could not even be encoded again.
-func plausible(t, now time.Time) time.Time {
+// plausibleTime replaces a time that cannot be true. Some could not even be encoded again.
+func plausibleTime(t, now time.Time) time.Time {
 	if t.After(now) || t.Before(now.AddDate(-1, 0, 0)) {
 		return now
 	}
 	return t.UTC()
 }
 
-func tame(failure wire.Failure) wire.Failure {
-	if !slices.Contains(codes, failure.Code) {
+func sanitizeFailure(failure wire.Failure) wire.Failure {
+	if !slices.Contains(supervisorCodes, failure.Code) {
 		failure.Code = wire.Internal
 	}
 	failure.Message = clip(failure.Message, maxPathMessage)
 	return failure
 }
 
-// clip returns a copy, so that a short text does not keep a long one in memory.
+// clip cuts a text to size bytes. It returns a copy, so that a short text does not keep a long one in memory.
 func clip(text string, size int) string {
 	if len(text) <= size {
 		return text
@@ -80,14 +84,14 @@ func clip(text string, size int) string {
 	return strings.Clone(strings.ToValidUTF8(text[:size], ""))
 }
 
-// outputCheck follows the frames of an attachment, so that each of them makes progress.
+// outputCheck follows the frames of an attachment. Each must bring something new, so that none can be repeated for ever.
 type outputCheck struct {
 	attached bool
-	next     [wire.Stderr + 1]int64
+	next     [wire.Stderr + 1]int64 // for each stream, the offset after its last chunk
 	acks     int64
 }
 
-// check takes the number of bytes of frames that the client has sent on this connection.
+// check takes the next frame. sent is how many bytes the client has sent on this connection so far.
 func (o *outputCheck) check(frame wire.Frame, sent int64) error {
 	switch {
 	case !o.attached:
@@ -137,7 +141,7 @@ func checkListing() answerCheck {
 }
 
 func checkDownload() answerCheck {
-	left := int64(-1)
+	left := int64(-1) // until FileInfo has come
 	return func(frame wire.Frame) (bool, error) {
 		switch size := int64(len(frame.Payload)); {
 		case left < 0:

@@ -46,8 +46,8 @@ func (d *diskUse) SetOverLimit(over bool) { d.over.Store(over) }
 // CancelPrograms kills every running program for that cause. It waits for their end, though not for long.
 func (d *diskUse) CancelPrograms(ctx context.Context, cause string) {
 	r := d.runner
-	r.forRunning(func(record *journal.Execution) { record.Cancel = &journal.Cancel{Cause: cause} })
-	ctx, cancel := context.WithTimeout(ctx, verdictWait)
+	r.changeRunning(func(record *journal.Execution) { record.Cancel = &journal.Cancel{Cause: cause} })
+	ctx, cancel := context.WithTimeout(ctx, endingWait)
 	defer cancel()
 	dying := func(record *journal.Execution) bool { return record.Cancel != nil && record.Phase != wire.Ended }
 	for slices.ContainsFunc(r.Entry.Executions(), dying) && retry.Wait(ctx, 10*time.Millisecond) == nil {
@@ -71,7 +71,7 @@ func (d *diskUse) hasRoom(patience time.Duration) bool {
 		last := !time.Now().Before(deadline)
 		if size, err := d.Measure(d.runner.ctx); err == nil && size <= d.limit {
 			d.over.Store(false)
-		} else if last || !d.runner.pause(retryPause) {
+		} else if last || retry.Wait(d.runner.ctx, retryPause) != nil {
 			return false
 		}
 	}
@@ -138,9 +138,3 @@ func (r *Runner) updateFiles(client *wire.Conn, request wire.Update) error {
 	}
 	return err
 }
-
-// SetOverDiskLimit is for a caller that has no Config.Disk.
-func (r *Runner) SetOverDiskLimit(over bool) { r.disk.SetOverLimit(over) }
-
-// CancelRunning is for a caller that has no Config.Disk.
-func (r *Runner) CancelRunning(ctx context.Context, cause string) { r.disk.CancelPrograms(ctx, cause) }

@@ -6,38 +6,39 @@ import (
 	"sync/atomic"
 	"time"
 
-	"nereus/shared/lifecycle"
-	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/wire"
 )
 
 const (
 	// batchSize bounds what is queued while more frames are waiting to share the write.
 	batchSize = 2 * wire.MaxData
-	// verdictWait is how long a broken connection waits to learn that its runner has ended, which is the usual cause.
-	// After that the coordinator is told to try again.
-	verdictWait = 2 * time.Second
+	// A connection to the supervisor usually breaks because the container has died, which Docker reports a little later.
+	// So an operation waits endingWait for the runner's verdict, and only then tells the coordinator to try again.
+	endingWait = 2 * time.Second
 )
 
 var errClientGone = errors.New("the coordinator closed the stream")
 
 // exchange is one operation's connection to the supervisor.
 type exchange struct {
-	runner     *Runner
-	supervisor *wire.Conn
-	unhook     func() bool
-	aborted    atomic.Pointer[error]
-	sent       atomic.Int64 // bytes passed to the supervisor after the request
+	runner           *Runner
+	supervisor       *wire.Conn
+	stopClosingAtEnd func() bool
+	aborted          atomic.Pointer[error]
+	sent             atomic.Int64 // bytes passed to the supervisor after the request
 }
 
 // open sends a request to the supervisor. Close the exchange.
 func (r *Runner) open(request wire.Message) (*exchange, error) {
-	conn, err := r.dial()
+	conn, err := r.takeConn()
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{runner: r, supervisor: conn, unhook: context.AfterFunc(r.ctx, func() { _ = conn.Close() })}
-	if err := conn.Send(request); wire.CodeOf(err) != "" { // any other failure shows in receive
+	x := &exchange{runner: r, supervisor: conn}
+	x.stopClosingAtEnd = context.AfterFunc(r.ctx, func() { _ = conn.Close() })
+	// A request that is too large fails here. A broken connection shows again in receive, which knows what to make of it.
+	if err := conn.Send(request); wire.CodeOf(err) != "" {
 		x.close()
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func (r *Runner) open(request wire.Message) (*exchange, error) {
 }
 
 func (x *exchange) close() {
-	x.unhook()
+	x.stopClosingAtEnd()
 	_ = x.supervisor.Close()
 }
 
@@ -55,8 +56,9 @@ func (x *exchange) abort(err error) {
 	_ = x.supervisor.Close()
 }
 
-// pump passes on those of the client's frames that allow lets through, until the client's stream is closed.
-func (x *exchange) pump(client *wire.Conn, allow func(wire.Frame) error) {
+// relayInput passes the client's frames to the supervisor. It aborts the exchange at the first that allow refuses, and
+// when the client's stream is closed.
+func (x *exchange) relayInput(client *wire.Conn, allow func(wire.Frame) error) {
 	out := batch{conn: x.supervisor}
 	for {
 		frame, err := client.Receive()
@@ -88,20 +90,20 @@ func (x *exchange) receive() (wire.Frame, error) {
 		if err != nil {
 			return frame, err
 		}
-		return frame, tame(failure)
+		return frame, sanitizeFailure(failure)
 	case err == nil || errors.Is(err, wire.ErrProtocol):
 		return frame, err
 	case x.aborted.Load() != nil:
 		return frame, *x.aborted.Load()
-	case x.runner.pause(verdictWait):
+	case retry.Wait(x.runner.ctx, endingWait) == nil:
 		return frame, errUnreachable
 	default:
-		return frame, x.runner.unserved()
+		return frame, x.runner.whyNotServed()
 	}
 }
 
-// forward passes the supervisor's frames to the client, up to the last. It stops at a Status, which is for the driver.
-func (x *exchange) forward(client *wire.Conn, check answerCheck) error {
+// relayAnswer passes the supervisor's frames to the client, up to the last. It stops at a Status, which is for the driver.
+func (x *exchange) relayAnswer(client *wire.Conn, check answerCheck) error {
 	out := batch{conn: client}
 	for {
 		frame, err := x.receive()
@@ -116,23 +118,6 @@ func (x *exchange) forward(client *wire.Conn, check answerCheck) error {
 			return err
 		}
 	}
-}
-
-// unserved says why the runner is no longer served.
-func (r *Runner) unserved() error {
-	if task := r.Entry.Task(); task.State == link.Ended {
-		return lifecycle.Gone(task.Task)
-	}
-	return wire.Failf(wire.Unavailable, "the driver is shutting down")
-}
-
-// blame ends the runner if err is a violation by its supervisor, and returns the error for the client.
-func (r *Runner) blame(err error) error {
-	if !errors.Is(err, wire.ErrProtocol) {
-		return err
-	}
-	r.condemn(err)
-	return r.unserved()
 }
 
 // batch lets frames that arrived together leave in one write.

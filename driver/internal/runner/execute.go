@@ -1,24 +1,23 @@
 package runner
 
 import (
+	"syscall"
 	"time"
 
 	"nereus/driver/internal/journal"
 	"nereus/shared/wire"
 )
 
-const sigKILL = 9
-
 func (r *Runner) prepare(client *wire.Conn, request wire.Prepare) error {
-	if err := r.use(); err != nil {
+	if err := r.noteUse(); err != nil {
 		return err
 	}
-	record, known, err := r.prepared(request)
+	record, known, err := r.findPrepared(request)
 	if err == nil && !known {
 		if request.Spec.Detached {
 			request.OOMKills = r.Memory().Kills
 		}
-		record, err = r.ask(request.ID, request, client)
+		record, err = r.requestStatus(request.ID, request, client)
 	}
 	if err != nil {
 		return err
@@ -26,8 +25,9 @@ func (r *Runner) prepare(client *wire.Conn, request wire.Prepare) error {
 	return client.Send(record.Execution)
 }
 
-// prepared looks for an earlier Prepare with the same id, which the supervisor may have forgotten.
-func (r *Runner) prepared(request wire.Prepare) (journal.Execution, bool, error) {
+// findPrepared checks a Prepare, and looks for an earlier one with the same id. The supervisor may have forgotten that
+// one, and would then run the program twice. A new execution adds to the budget of Watch.
+func (r *Runner) findPrepared(request wire.Prepare) (journal.Execution, bool, error) {
 	record, known := r.Entry.Execution(request.ID)
 	switch {
 	case request.ID == "" || max(len(request.ID), len(request.Digest)) > maxID:
@@ -35,7 +35,7 @@ func (r *Runner) prepared(request wire.Prepare) (journal.Execution, bool, error)
 	case known && record.Digest != request.Digest:
 		return record, known, wire.Failf(wire.Conflict, "execution %s exists with another request", request.ID)
 	case !known:
-		r.allowance.Add(allowancePerExecution)
+		r.watchBudget.Add(watchBudgetPerExecution)
 	}
 	return record, known, nil
 }
@@ -43,26 +43,26 @@ func (r *Runner) prepared(request wire.Prepare) (journal.Execution, bool, error)
 func (r *Runner) control(client *wire.Conn, request wire.Control) error {
 	record, known := r.Entry.Execution(request.ID)
 	if !known || record.Phase != wire.Ended {
-		if request.Signal == sigKILL {
-			r.intend(request.ID, func(record *journal.Execution) { record.SentKill = true })
+		if request.Signal == int(syscall.SIGKILL) {
+			r.changeUnended(request.ID, func(record *journal.Execution) { record.SentKill = true })
 		}
 		var err error
-		if record, err = r.ask(request.ID, request, client); err != nil {
+		if record, err = r.requestStatus(request.ID, request, client); err != nil {
 			return err
 		}
 	}
 	return client.Send(record.Execution)
 }
 
-// ask sends a request that a Status answers. It gives up when the client, if there is one, goes away.
-func (r *Runner) ask(id string, request wire.Message, client *wire.Conn) (journal.Execution, error) {
+// requestStatus sends a request that a Status answers. It gives up when the client, which may be nil, goes away.
+func (r *Runner) requestStatus(id string, request wire.Message, client *wire.Conn) (journal.Execution, error) {
 	x, err := r.open(request)
 	if err != nil {
 		return journal.Execution{}, err
 	}
 	defer x.close()
 	if client != nil {
-		go x.pump(client, allowNothing)
+		go x.relayInput(client, allowNothing)
 	}
 	frame, err := x.receive()
 	if err != nil {
@@ -83,40 +83,41 @@ func (r *Runner) observeAnswer(id string, frame wire.Frame) (journal.Execution, 
 }
 
 func (r *Runner) attach(client *wire.Conn, request wire.Attach) error {
-	if err := r.admit(&request); err != nil {
+	if err := r.completeAttach(&request); err != nil {
 		return err
 	}
 	if !request.Peek {
-		defer r.hold(request.ID)()
+		defer r.countAttachment(request.ID)()
 	}
 	var output outputCheck
-	record, err := r.follow(client, request, &output)
-	if err = r.blame(err); err == nil {
+	record, err := r.relayAttachment(client, request, &output)
+	if err = r.endOnViolation(err); err == nil {
 		return client.Send(record.Execution)
 	}
+	// The supervisor has given no Status. The client to whom the execution belongs may still be owed a last frame.
 	delivered := wire.Offsets{
 		Stdout: max(request.From.Stdout, output.next[wire.Stdout]), Stderr: max(request.From.Stderr, output.next[wire.Stderr]),
 	}
 	record, known := r.Entry.Execution(request.ID)
-	own := known && !request.Peek && (output.attached || record.Session == request.Session)
+	isItsClient := known && !request.Peek && (output.attached || record.Session == request.Session)
 	switch code := wire.CodeOf(err); {
-	case own && code == wire.Gone:
-		return client.Send(afterRunner(r.Entry, record.Execution, delivered))
-	case own && code == wire.NotFound && record.Phase == wire.Ended && covers(delivered, record.Written):
-		return client.Send(record.Execution) // only the last frame was lost, and the supervisor has moved on
+	case isItsClient && code == wire.Gone:
+		return client.Send(lastFrameAfterRunner(r.Entry, record.Execution, delivered))
+	case isItsClient && code == wire.NotFound && record.Phase == wire.Ended && covers(delivered, record.Written):
+		return client.Send(record.Execution) // only the last frame was lost, and the supervisor has forgotten it
 	default:
 		return err
 	}
 }
 
-// admit checks an Attach and completes it.
-func (r *Runner) admit(request *wire.Attach) error {
+// completeAttach checks an Attach, adds the kernel's count of kills, and drops a Prepare that was done before.
+func (r *Runner) completeAttach(request *wire.Attach) error {
 	if max(len(request.Session.ID), len(request.Session.Coordinator)) > maxID {
 		return wire.Failf(wire.Invalid, "a session's ids must have at most %d bytes", maxID)
 	}
 	request.OOMKills = r.Memory().Kills
 	if request.Prepare != nil {
-		_, known, err := r.prepared(*request.Prepare)
+		_, known, err := r.findPrepared(*request.Prepare)
 		if err != nil {
 			return err
 		}
@@ -125,20 +126,20 @@ func (r *Runner) admit(request *wire.Attach) error {
 		}
 	}
 	if record, known := r.Entry.Execution(request.ID); known && !request.Peek && record.Session == request.Session {
-		return nil // coming back after a break is no new use
+		return nil // attaching again after a broken link does not count as activity
 	}
-	return r.use()
+	return r.noteUse()
 }
 
-// follow relays an attachment up to its Status.
-func (r *Runner) follow(client *wire.Conn, request wire.Attach, output *outputCheck) (record journal.Execution, err error) {
+// relayAttachment relays input and output, and returns the record once the Status has come.
+func (r *Runner) relayAttachment(client *wire.Conn, request wire.Attach, output *outputCheck) (record journal.Execution, err error) {
 	x, err := r.open(request)
 	if err != nil {
 		return record, err
 	}
 	defer x.close()
-	go x.pump(client, allowInput)
-	err = x.forward(client, func(frame wire.Frame) (last bool, err error) {
+	go x.relayInput(client, allowInput)
+	err = x.relayAnswer(client, func(frame wire.Frame) (last bool, err error) {
 		if frame.Kind != wire.KindStatus {
 			return false, output.check(frame, x.sent.Load())
 		}

@@ -13,7 +13,7 @@ import (
 	"nereus/shared/wire"
 )
 
-const condemned = "failed: the supervisor broke the protocol"
+const endedForViolation = "failed: the supervisor broke the protocol"
 
 func encoded(message wire.Message) wire.Frame {
 	payload, _ := json.Marshal(message)
@@ -66,7 +66,7 @@ func TestAHostileAnswerEndsTheRunner(t *testing.T) {
 			for frame, err := client.Receive(); err == nil; frame, err = client.Receive() {
 				last = frame
 			}
-			require.Contains(t, s.awaitEnd(), condemned)
+			require.Contains(t, s.awaitEnd(), endedForViolation)
 			require.Contains(t, string(last.Payload), "broke the protocol")
 		})
 	}
@@ -79,7 +79,7 @@ func TestAHostileGreetingEndsTheRunner(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newIdleScene(t)
 			go repeatLast(wire.NewConn(s.dial()), frame)
-			require.Contains(t, s.awaitEnd(), condemned)
+			require.Contains(t, s.awaitEnd(), endedForViolation)
 		})
 	}
 }
@@ -96,7 +96,7 @@ func TestEndlessNewsEndTheRunner(t *testing.T) {
 			for i := 0; s.watch.Send(news(i)) == nil; i++ {
 				require.Less(t, i, 1_000_000)
 			}
-			require.Contains(t, s.awaitEnd(), condemned)
+			require.Contains(t, s.awaitEnd(), endedForViolation)
 		})
 	}
 }

@@ -1,8 +1,6 @@
 package runner
 
 import (
-	"time"
-
 	"nereus/driver/internal/roster"
 	"nereus/shared/lifecycle"
 	"nereus/shared/link"
@@ -44,22 +42,24 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 	}
 }
 
+// serve decodes a request and runs its operation.
 func serve[M wire.Message](r *Runner, client *wire.Conn, frame wire.Frame, operation func(*wire.Conn, M) error) error {
-	return wire.Handle(frame, func(request M) error { return r.blame(operation(client, request)) })
+	return wire.Handle(frame, func(request M) error { return r.endOnViolation(operation(client, request)) })
 }
 
+// answerEnded serves an operation on a runner that has ended: only a client that attaches again gets more than Gone.
 func answerEnded(entry *roster.Entry, client *wire.Conn, frame wire.Frame) error {
 	if request, err := wire.Decode[wire.Attach](frame); err == nil && !request.Peek {
 		if record, found := entry.Execution(request.ID); found && record.Session == request.Session {
-			return client.Send(afterRunner(entry, record.Execution, request.From))
+			return client.Send(lastFrameAfterRunner(entry, record.Execution, request.From))
 		}
 	}
 	return lifecycle.Gone(entry.Task().Task)
 }
 
-// afterRunner returns the last frame for a client whose runner has ended. A program that had ended before is cut off as
-// well if some of its output never arrived: its exit code would pass that output off as whole.
-func afterRunner(entry *roster.Entry, record link.Execution, delivered wire.Offsets) link.Execution {
+// lastFrameAfterRunner returns the last frame for a client whose runner has ended. If the program had ended
+// before but some of its output never arrived, it is cut off as well: an exit code would say that the output is whole.
+func lastFrameAfterRunner(entry *roster.Entry, record link.Execution, delivered wire.Offsets) link.Execution {
 	if !covers(delivered, record.Written) {
 		record.Verdict = nil
 	}
@@ -70,17 +70,9 @@ func covers(delivered, written wire.Offsets) bool {
 	return delivered.Stdout >= written.Stdout && delivered.Stderr >= written.Stderr
 }
 
-// use restarts the inactivity timeout.
-func (r *Runner) use() error {
-	if !r.Entry.Use(time.Now()) {
-		return r.unserved()
-	}
-	return nil
-}
-
 // transfer relays an operation on files.
 func (r *Runner) transfer(client *wire.Conn, request wire.Message, allow func(wire.Frame) error, check answerCheck) error {
-	if err := r.use(); err != nil {
+	if err := r.noteUse(); err != nil {
 		return err
 	}
 	x, err := r.open(request)
@@ -88,6 +80,6 @@ func (r *Runner) transfer(client *wire.Conn, request wire.Message, allow func(wi
 		return err
 	}
 	defer x.close()
-	go x.pump(client, allow)
-	return x.forward(client, check)
+	go x.relayInput(client, allow)
+	return x.relayAnswer(client, check)
 }

@@ -1,11 +1,19 @@
-// Package runner is the driver's side of one runner: it listens for the supervisor, relays operations to it, keeps the
-// records of executions, and ends the runner when it has been inactive.
+// Package runner is the driver's side of one runner. It listens for the supervisor, relays operations to it, keeps the
+// records of executions, and holds the runner to its inactivity timeout and its disk limit.
+//
+// A runner's state is in its roster entry and nowhere else; package lifecycle has the order. Here it means:
+//
+//	Starting  the socket is open; Greeted says when the supervisor has dialled
+//	Idle      one connection waits, and nothing else runs
+//	Claimed   from Leased on, operations are relayed, executions watched and the limits enforced
+//	Ended     all of that stops, whoever ended the entry
 //
 // The supervisor is inside the container, and so hostile. One that breaks the protocol ends its own runner.
 package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -17,12 +25,15 @@ import (
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
-	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
+
+// greetingWait is how long a claim waits for a supervisor to dial again after the driver's restart.
+const greetingWait = 2 * time.Second
 
 // Config is what a runner is made of.
 type Config struct {
@@ -31,7 +42,7 @@ type Config struct {
 	Dir string
 	// Memory reads the kernel's count of kills.
 	Memory func() cgroup.Memory
-	// Welcome returns the latest link's, or one without a coordinator before the first.
+	// Welcome returns the latest link's welcome. Before the first link, that names no coordinator.
 	Welcome func() link.Welcome
 	// Disk watches the runner once it is claimed. MeasureDisk returns the bytes that its container has written.
 	Disk        *disk.Watcher
@@ -42,21 +53,24 @@ type Config struct {
 // Runner serves one runner until it ends. An idle one costs a listener, a connection and a goroutine that waits.
 type Runner struct {
 	Config
-	ctx     context.Context
-	stop    context.CancelFunc
-	spare   chan *wire.Conn
-	greeted chan struct{}
+	ctx  context.Context // ends with the runner, or at Close
+	stop context.CancelFunc
 
-	watching sync.Once
-	// allowance is how many more frames the supervisor may send unasked.
-	allowance atomic.Int64
-	disk      diskUse
-	// resumed says that an earlier driver has served the runner's client.
-	resumed bool
+	// nextConn hands the supervisor's one unused connection to the next operation.
+	nextConn chan *wire.Conn
+	greeted  chan struct{}
+	greeting wire.Hello // written once, before greeted is closed
 
-	mu         sync.Mutex // also makes changes to records of executions take turns
+	// claimedBefore says that an earlier driver has served the runner's client.
+	claimedBefore bool
+	startWatching sync.Once
+	// watchBudget is how many more frames the supervisor may send on Watch.
+	watchBudget atomic.Int64
+	disk        diskUse
+
+	mu         sync.Mutex // guards the rest, and makes changes to the records of executions take turns
 	inactivity *time.Timer
-	holds      map[string]*hold
+	clients    map[string]*clients // by execution
 }
 
 // Listen makes the socket and serves the runner until it ends or is closed.
@@ -65,15 +79,15 @@ func Listen(config Config) (*Runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the supervisor: %w", err)
 	}
-	r := &Runner{Config: config, spare: make(chan *wire.Conn), greeted: make(chan struct{}), holds: map[string]*hold{}}
 	task := config.Entry.Task()
-	r.disk.runner, r.disk.limit, r.resumed = r, task.DiskLimit, task.State == link.Claimed
-	if config.Disk == nil {
-		r.MeasureDisk = func(context.Context) (int64, error) { return 0, errUnreachable }
+	r := &Runner{
+		Config: config, nextConn: make(chan *wire.Conn), greeted: make(chan struct{}),
+		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{},
 	}
-	r.allowance.Store(firstAllowance)
+	r.disk.runner, r.disk.limit = r, task.DiskLimit
+	r.watchBudget.Store(initialWatchBudget)
 	r.ctx, r.stop = context.WithCancel(config.Entry.Life())
-	context.AfterFunc(r.ctx, func() { r.release(listener) })
+	context.AfterFunc(r.ctx, func() { r.cleanUp(listener) })
 	go r.accept(listener)
 	return r, nil
 }
@@ -81,78 +95,66 @@ func Listen(config Config) (*Runner, error) {
 // Close stops serving, and leaves the runner as it is for the next driver.
 func (r *Runner) Close() { r.stop() }
 
-func (r *Runner) release(listener net.Listener) {
+func (r *Runner) cleanUp(listener net.Listener) {
 	_ = listener.Close()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.inactivity != nil {
 		r.inactivity.Stop()
 	}
-	for _, hold := range r.holds {
-		hold.disarm()
+	for _, c := range r.clients {
+		c.stopTimer()
 	}
 }
 
 // Greeted is closed once the supervisor has dialled.
 func (r *Runner) Greeted() <-chan struct{} { return r.greeted }
 
-// Reachable reports whether the supervisor has dialled this driver. After a restart it waits briefly for that.
-func (r *Runner) Reachable() bool {
+// Supervisor returns what the supervisor said of itself when it first dialled this driver, and whether it has. After the
+// driver's restart it waits briefly for that. A claimed runner keeps its supervisor, which may be older than the driver.
+func (r *Runner) Supervisor() (wire.Hello, bool) {
 	select {
 	case <-r.greeted:
-		return true
+		return r.greeting, true
 	case <-r.ctx.Done():
-	case <-time.After(verdictWait):
+	case <-time.After(greetingWait):
 	}
-	return false
+	return wire.Hello{}, false
+}
+
+// Reachable reports whether the supervisor has dialled this driver. It waits as Supervisor does.
+func (r *Runner) Reachable() bool {
+	_, dialled := r.Supervisor()
+	return dialled
 }
 
 // Leased starts what a claimed runner needs. Call it whenever the lease was granted, amended or loaded.
 func (r *Runner) Leased() {
-	r.watching.Do(func() {
+	r.startWatching.Do(func() {
 		go r.watch()
-		if r.disk.limit > 0 && r.Disk != nil {
-			r.Disk.Watch(r.ctx, &r.disk, r.disk.limit, !r.resumed)
+		if r.disk.limit > 0 {
+			r.Disk.Watch(r.ctx, &r.disk, r.disk.limit, !r.claimedBefore)
 		}
 	})
 	r.armInactivity()
 }
 
-// armInactivity sets the timer to the present deadline. Activity leaves the timer alone; it is set anew when it fires.
-func (r *Runner) armInactivity() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.inactivity != nil {
-		r.inactivity.Stop()
+// endOnViolation ends the runner if err says that its supervisor broke the protocol. It returns the error for the client.
+func (r *Runner) endOnViolation(err error) error {
+	if !errors.Is(err, wire.ErrProtocol) {
+		return err
 	}
-	if lease := r.Entry.Task().Lease; lease != nil && lease.Inactivity > 0 && r.ctx.Err() == nil {
-		r.inactivity = time.AfterFunc(time.Until(lease.LastActive.Add(lease.Inactivity)), r.expire)
-	}
-}
-
-func (r *Runner) expire() {
-	now, lease := time.Now(), r.Entry.Task().Lease
-	fact := fmt.Sprintf("the runner was not used for %s", lease.Inactivity)
-	r.Entry.EndIf(verdict.New(verdict.Inactive, verdict.FromDriver, now, fact), func(task *journal.Task) bool {
-		return task.Lease.Inactivity > 0 && !now.Before(task.Lease.LastActive.Add(task.Lease.Inactivity))
-	})
-	r.armInactivity()
-}
-
-// condemn ends the runner for what its supervisor has sent.
-func (r *Runner) condemn(violation error) {
-	cause := "the supervisor broke the protocol: " + clip(violation.Error(), maxMessage)
+	cause := "the supervisor broke the protocol: " + clip(err.Error(), maxMessage)
 	if _, ended := r.Entry.End(ending.ByDriver(verdict.Failed, time.Now(), cause)); ended {
 		r.Log.Warn("ending the runner", "cause", cause)
 	}
+	return r.whyNotServed()
 }
 
-// pause waits, and reports whether the runner is still served.
-func (r *Runner) pause(duration time.Duration) bool {
-	select {
-	case <-r.ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
+// whyNotServed returns the error for an operation that came after the runner's end or after Close.
+func (r *Runner) whyNotServed() error {
+	if task := r.Entry.Task(); task.State == link.Ended {
+		return lifecycle.Gone(task.Task)
 	}
+	return wire.Failf(wire.Unavailable, "the driver is shutting down")
 }

@@ -113,3 +113,13 @@ func TestServesOnlyAClaimedRunner(t *testing.T) {
 	s := newIdleScene(t)
 	require.Equal(t, wire.Conflict, s.failure(s.request(wire.List{})))
 }
+
+func TestKeepsTheSupervisorsGreeting(t *testing.T) {
+	s := newIdleScene(t)
+	later := wire.Hello{Version: wire.Version + 1}
+	s.send(wire.NewConn(s.dial()), later)
+	<-s.runner.Greeted()
+	hello, dialled := s.runner.Supervisor()
+	require.True(t, dialled)
+	require.Equal(t, later, hello)
+}

@@ -7,15 +7,15 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"nereus/driver/internal/payload"
+	"nereus/shared/retry"
 	"nereus/shared/wire"
 )
 
 const (
-	// dialWait is how long an operation waits for the supervisor's spare connection. It covers a redial after the
+	// dialWait is how long an operation waits for the supervisor's next connection. It covers a redial after the
 	// driver's restart.
 	dialWait = 5 * time.Second
 	// retryPause keeps a supervisor that only dials and hangs up from costing CPU.
@@ -49,50 +49,50 @@ func listen(dir string) (net.Listener, error) {
 // accept takes one connection at a time, and the next only when an operation has used it. So a supervisor cannot make
 // the driver hold more than one.
 func (r *Runner) accept(listener net.Listener) {
-	greet := sync.OnceFunc(func() { close(r.greeted) })
 	for r.ctx.Err() == nil {
-		conn, err := r.acceptOne(listener)
-		if errors.Is(err, wire.ErrProtocol) {
-			r.condemn(err)
-		}
+		conn, hello, err := r.acceptOne(listener)
 		if err != nil {
-			r.pause(retryPause)
+			_ = r.endOnViolation(err)
+			_ = retry.Wait(r.ctx, retryPause)
 			continue
 		}
-		greet()
+		if r.greeting.Version == 0 {
+			r.greeting = hello
+			close(r.greeted)
+		}
 		select {
-		case r.spare <- conn:
+		case r.nextConn <- conn:
 		case <-r.ctx.Done():
 			_ = conn.Close()
 		}
 	}
 }
 
-func (r *Runner) acceptOne(listener net.Listener) (*wire.Conn, error) {
+func (r *Runner) acceptOne(listener net.Listener) (*wire.Conn, wire.Hello, error) {
 	socket, err := listener.Accept()
 	if err != nil {
-		return nil, err
+		return nil, wire.Hello{}, err
 	}
 	conn := wire.NewConn(socket)
 	defer context.AfterFunc(r.ctx, func() { _ = conn.Close() })()
 	hello, err := wire.Expect[wire.Hello](conn)
 	if wire.CodeOf(err) != "" || err == nil && hello.Version < 1 {
-		err = fmt.Errorf("%w: its greeting names no version", wire.ErrProtocol)
+		err = violation("its greeting names no version")
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, err
+		return nil, hello, err
 	}
-	return conn, nil
+	return conn, hello, nil
 }
 
-// dial returns a connection to the supervisor.
-func (r *Runner) dial() (*wire.Conn, error) {
+// takeConn returns the connection that the supervisor has dialled for the next operation.
+func (r *Runner) takeConn() (*wire.Conn, error) {
 	select {
-	case conn := <-r.spare:
+	case conn := <-r.nextConn:
 		return conn, nil
 	case <-r.ctx.Done():
-		return nil, r.unserved()
+		return nil, r.whyNotServed()
 	case <-time.After(dialWait):
 		return nil, errUnreachable
 	}

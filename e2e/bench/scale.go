@@ -12,9 +12,9 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/bench/internal/machine"
-	"nereus/e2e/bench/internal/simulated"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/sandbox"
+	"nereus/e2e/simulated"
 )
 
 const (

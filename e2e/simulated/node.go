@@ -1,0 +1,197 @@
+package simulated
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"nereus/shared/link"
+	"nereus/shared/retry"
+	"nereus/shared/verdict"
+	"nereus/shared/wire"
+)
+
+// redialPause is the longest of a real driver.
+const redialPause = time.Second
+
+// Node is a Nomad client whose driver speaks the real link.
+type Node struct {
+	Name      string
+	id, token string
+	// tellNomad is called, with no lock held, when a job's task has ended.
+	tellNomad func(jobID string)
+
+	// World.mu guards these two.
+	index      uint64
+	drainBegan time.Time
+
+	mu         sync.Mutex // guards all below
+	tasks      map[string]link.Task
+	executions map[string][]link.Execution // by runner id
+	revision   uint64
+	session    *link.Session // the latest, or nil
+	reports    uint64        // sent on that session
+	cut        bool
+	asked      map[wire.Kind]int
+	refused    map[wire.Kind]bool
+}
+
+func newNode(name string, tellNomad func(jobID string)) *Node {
+	return &Node{
+		Name: name, id: uuid.NewString(), token: uuid.NewString(), tellNomad: tellNomad, index: 1,
+		tasks: map[string]link.Task{}, executions: map[string][]link.Execution{},
+		asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
+	}
+}
+
+// Cut breaks the node's link, and keeps it down until Mend. Nomad still reaches the node.
+func (n *Node) Cut() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.cut = true; n.session != nil {
+		n.session.Close()
+	}
+}
+
+// Mend lets the driver link again, and ends every Refuse.
+func (n *Node) Mend() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.cut = false
+	clear(n.refused)
+}
+
+// Refuse makes operations of one kind fail as Unavailable, until Mend.
+func (n *Node) Refuse(kind wire.Kind) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.refused[kind] = true
+}
+
+// Asked returns how many operations of one kind have reached the driver.
+func (n *Node) Asked(kind wire.Kind) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.asked[kind]
+}
+
+// Task returns the driver's record of a task.
+func (n *Node) Task(id string) link.Task {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.tasks[id]
+}
+
+// EndTask ends a task by the driver's own judgement, unless it has ended before.
+func (n *Node) EndTask(id string, reason verdict.Reason) {
+	_, _, _ = n.change(id, func(task *link.Task) bool { // a task that has not started has nothing to end
+		return end(task, verdict.New(reason, verdict.FromDriver, time.Now(), "simulated"))
+	})
+}
+
+// ReportExecution records and reports an execution that has ended.
+func (n *Node) ReportExecution(execution link.Execution) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	execution.Revision = n.nextRevision()
+	n.executions[execution.RunnerID] = append(n.executions[execution.RunnerID], execution)
+	n.report(link.Report{Execution: &execution})
+}
+
+// start reports a task twice, as a real driver does.
+func (n *Node) start(task link.Task) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.store(task)
+	if task.State, task.Started = link.Running, time.Now(); task.Runner {
+		task.State = link.Idle
+	}
+	n.store(task)
+}
+
+// store and the two below need mu.
+func (n *Node) store(task link.Task) link.Task {
+	task.Revision = n.nextRevision()
+	n.tasks[task.ID] = task
+	n.report(link.Report{Task: &task})
+	return task
+}
+
+func (n *Node) nextRevision() uint64 {
+	n.revision++
+	return n.revision
+}
+
+func (n *Node) report(reports ...link.Report) {
+	if n.session == nil {
+		return
+	}
+	for _, report := range reports {
+		n.reports++
+		report.Number = n.reports
+		_ = n.session.Reports.Queue(report) // a report fits a frame
+	}
+	_ = n.session.Reports.Flush() // after a break, the next snapshot has the tasks
+}
+
+func (n *Node) keepLinked(ctx context.Context, dial func() (net.Conn, error), secret string) {
+	for {
+		n.link(ctx, dial, secret)
+		if retry.Wait(ctx, redialPause/2+rand.N(redialPause/2)) != nil {
+			return
+		}
+	}
+}
+
+func (n *Node) isCut() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.cut
+}
+
+// link makes one connection, and serves it to its end.
+func (n *Node) link(ctx context.Context, dial func() (net.Conn, error), secret string) {
+	if n.isCut() {
+		return
+	}
+	conn, err := dial()
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	session, _, err := link.Connect(conn, secret, link.Identity{Token: n.token, Release: "simulated"})
+	if err != nil {
+		return
+	}
+	defer session.Close()
+	if !n.sendSnapshot(session) {
+		return
+	}
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return
+		}
+		go n.serve(stream)
+	}
+}
+
+// sendSnapshot returns false if the node was cut off during the handshake.
+func (n *Node) sendSnapshot(session *link.Session) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.cut {
+		return false
+	}
+	n.session, n.reports = session, 0
+	snapshot := []link.Report{{Node: &link.Node{Hostname: n.Name}}}
+	for _, task := range n.tasks {
+		snapshot = append(snapshot, link.Report{Task: &task})
+	}
+	n.report(append(snapshot, link.Report{Synced: true})...)
+	return true
+}

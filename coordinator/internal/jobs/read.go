@@ -43,21 +43,25 @@ func (f Facts) covers(jobID string) bool {
 	return jobID == f.Job.ID || f.Job.Parent() && strings.HasPrefix(jobID, f.Job.ID+"/")
 }
 
+// readReports returns what drivers say of the job's tasks. Where a driver cannot be asked, Nomad's events stand in, and
+// an ending that they leave open is marked as inferred.
 func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator) map[string][]link.Task {
-	var tasks []fleet.Runner
-	if f.Job.Parent() { // asking every node about each child would cost too much
-		tasks = coordinator.Runners(func(task fleet.Runner) bool { return f.covers(task.JobID) })
-	} else {
-		records, _ := coordinator.Describe(ctx, f.Job.ID) // Nomad's events stand in for a driver that cannot be asked
-		for _, record := range records {
-			tasks = append(tasks, record.Runner)
+	reports := map[string][]link.Task{}
+	add := func(task link.Task, linked bool) {
+		if linked || task.Verdict != nil { // an unlinked driver's "running" may be long past
+			reports[task.AllocID] = append(reports[task.AllocID], task)
 		}
 	}
-	reports := map[string][]link.Task{}
-	for _, task := range tasks {
-		if task.Linked || task.Verdict != nil { // an unlinked driver's "running" may be long past
-			reports[task.AllocID] = append(reports[task.AllocID], task.Task)
+	if f.Job.Parent() { // asking every node about each child would cost too much
+		entries, _ := coordinator.ListRunners(ctx, func(entry fleet.Runner) bool { return f.covers(entry.JobID) })
+		for _, entry := range entries {
+			add(entry.Task, entry.Linked)
 		}
+		return reports
+	}
+	records, _ := coordinator.Describe(ctx, f.Job.ID)
+	for _, record := range records {
+		add(record.Task, record.Linked)
 	}
 	return reports
 }

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/yamux"
 
 	"nereus/shared/link"
 	"nereus/shared/retry"
@@ -88,10 +90,12 @@ func (s *Server) welcome(driver link.Peer) link.Welcome {
 	return welcome
 }
 
-// noteRefusal passes over a peer that merely hung up, as a health check does, or that was pushed out. Either would hide
-// the refusal that an operator needs to see.
+// namelessEnds are the errors of a peer that hung up, as a health check does, or that stayed silent or was pushed out.
+var namelessEnds = []error{io.EOF, syscall.ECONNRESET, net.ErrClosed, yamux.ErrSessionShutdown}
+
+// noteRefusal keeps only an error that names a cause, so that no other hides it from the operator.
 func (s *Server) noteRefusal(from string, err error) {
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, net.ErrClosed) {
+	if slices.ContainsFunc(namelessEnds, func(end error) bool { return errors.Is(err, end) }) {
 		s.Log.Debug("a connection ended during its handshake", "from", from, "error", err)
 		return
 	}

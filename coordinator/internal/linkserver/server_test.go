@@ -2,8 +2,11 @@ package linkserver
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
+	"net/http/httptest"
 	"sync"
 	"testing"
 	"time"
@@ -30,9 +33,15 @@ type testServer struct {
 	stop    func()
 }
 
-func startServer(t *testing.T) testServer {
+func listen(t *testing.T) net.Listener {
 	listener, err := net.Listen("tcp", nodeHost+":0")
 	require.NoError(t, err)
+	return listener
+}
+
+func startServer(t *testing.T) testServer { return startServerOn(t, listen(t)) }
+
+func startServerOn(t *testing.T, listener net.Listener) testServer {
 	server := &Server{
 		Secret: secret, Log: hclog.NewNullLogger(),
 		Linked: func(*Link, link.Node, []link.Task) {}, Reported: func(*Link, link.Report) {}, Unlinked: func(*Link) {},
@@ -94,13 +103,31 @@ func TestTheLastRefusalIsKept(t *testing.T) {
 	_, refused := server.LastRefusal()
 	require.False(t, refused)
 
-	began, conn := time.Now(), server.dial(nodeHost)
-	require.ErrorIs(t, connect(conn, "another secret"), link.ErrSecret)
-	var refusal Refusal
-	require.Eventually(t, func() bool { refusal, refused = server.LastRefusal(); return refused }, patience, time.Millisecond)
+	began := time.Now()
+	refusal := server.refusalOf(func(conn net.Conn) error { return connect(conn, "another secret") })
 	assert.Contains(t, refusal.Reason, link.ErrSecret.Error())
-	assert.Equal(t, conn.LocalAddr().String(), refusal.From)
+	assert.Contains(t, refusal.From, nodeHost)
 	assert.WithinRange(t, refusal.At, began, time.Now())
+}
+
+func TestACertificateThatTheDriverRejectsIsARefusal(t *testing.T) {
+	withCertificate := httptest.NewTLSServer(nil)
+	withCertificate.Close()
+	server := startServerOn(t, tls.NewListener(listen(t), withCertificate.TLS))
+	refusal := server.refusalOf(func(conn net.Conn) error {
+		return tls.Client(conn, &tls.Config{ServerName: nodeHost, RootCAs: x509.NewCertPool()}).Handshake()
+	})
+	assert.Contains(t, refusal.Reason, "bad certificate")
+}
+
+// refusalOf redials as a driver does, since a connection may close before its last words are read.
+func (s testServer) refusalOf(attempt func(net.Conn) error) (refusal Refusal) {
+	require.Eventually(s.t, func() (refused bool) {
+		assert.Error(s.t, attempt(s.dial(nodeHost)))
+		refusal, refused = s.LastRefusal()
+		return refused
+	}, patience, 10*time.Millisecond)
+	return refusal
 }
 
 func TestHangingUpAndBeingPushedOutAreNoRefusals(t *testing.T) {

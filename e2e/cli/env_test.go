@@ -83,3 +83,17 @@ func TestImportFromASecondCoordinator(t *testing.T) {
 	require.Regexp(t, `10 .* unchanged\n11 .* replaced\n`, o.must("env", "import", source, "--replace"))
 	require.Subset(t, decode[[]client.Environment](t, o.must("env", "list", "--json")), decode[[]client.Environment](t, old.must("env", "list", "--json")))
 }
+
+func TestApplyKeepsAndClearsRuntimeAndMaximum(t *testing.T) {
+	o := shared(t)
+	defer o.must("env", "rm", "5")
+	apply := func(flags ...string) client.EnvironmentSpec {
+		return decode[client.Environment](t, o.must(append([]string{"env", "apply", "5", "--json", "--no-wait"}, flags...)...)).EnvironmentSpec
+	}
+	want := apply("--image", cluster.ImageBusybox, "--pool", "0", "--max-pool", "1", "--runtime", "runc")
+	require.Equal(t, "runc", want.Runtime)
+	want.PrewarmingPoolSize, want.MaxPoolSize = 2, 2
+	require.Equal(t, want, apply("--pool", "2"))
+	want.MaxPoolSize, want.Runtime = 0, ""
+	require.Equal(t, want, apply("--max-pool", "0", "--runtime", ""))
+}

@@ -56,12 +56,12 @@ The exit code is 1 if the pool cannot fill. The environment is stored even so, a
 	flags.SortFlags = false
 	flags.StringVar(&given.Image, "image", "", "container image")
 	flags.IntVar(&given.PrewarmingPoolSize, "pool", given.PrewarmingPoolSize, "idle runners to keep")
-	flags.IntVar(&given.MaxPoolSize, "max-pool", 0, "size to which the pool may grow under demand")
+	flags.IntVar(&given.MaxPoolSize, "max-pool", 0, "size to which the pool may grow under demand; 0 for a fixed size")
 	flags.IntVar(&given.MemoryLimit, "memory", given.MemoryLimit, "memory limit in MB")
 	flags.IntVar(&given.CPULimit, "cpu", given.CPULimit, "CPU weight in MHz")
 	flags.BoolVar(&given.NetworkAccess, "network", false, "let runners reach the outside")
 	flags.IntSliceVar(&given.ExposedPorts, "port", nil, "port to expose")
-	flags.StringVar(&given.Runtime, "runtime", "", "the Docker engine's runtime, such as runsc")
+	flags.StringVar(&given.Runtime, "runtime", "", "the Docker engine's runtime, such as runsc; empty for its default")
 	flags.BoolVar(&noWait, "no-wait", false, "return once the environment is stored")
 	flags.Var(&timeout, "timeout", "how long to watch the pool")
 	return cmd
@@ -107,7 +107,18 @@ func amended(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.En
 			take()
 		}
 	}
+	if !flags.Changed("max-pool") {
+		spec.MaxPoolSize = keptMaximum(spec.MaxPoolSize, spec.PrewarmingPoolSize)
+	}
 	return spec
+}
+
+// keptMaximum is what becomes of a stored maximum that a change leaves out. As in the API, it rises to a larger pool size.
+func keptMaximum(stored, poolSize int) int {
+	if stored == 0 {
+		return 0
+	}
+	return max(stored, poolSize)
 }
 
 // watchPool prints each change of a pool until it is full or stuck.

@@ -29,9 +29,11 @@ type imported struct {
 func (a *app) envImportCommand() *cobra.Command {
 	var o importOptions
 	cmd := &cobra.Command{
-		Use:     "import URL",
-		Short:   "Copy the environments of a running Poseidon",
-		Long:    "Copy the environments of a running Poseidon, or of another Nereus. It only reads there, and disturbs no pool.",
+		Use:   "import URL",
+		Short: "Copy the environments of a running Poseidon",
+		Long: `Copy the environments of a running Poseidon, or of another Nereus. It only reads there, and disturbs no pool.
+
+An environment that exists here keeps its runtime and its maximum pool size, unless the source sets them.`,
 		Example: "  POSEIDON_SERVER_TOKEN=... nereus env import https://poseidon.example:7200",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -76,6 +78,9 @@ func (o importOptions) read(ctx context.Context, address string) ([]client.Envir
 		// Not wrapped: advice on reaching the coordinator would mislead here.
 		return nil, fmt.Errorf("read the environments of %s: %s", address, err.Error())
 	}
+	if environments == nil { // any other server that answers in JSON reads like this
+		return nil, fmt.Errorf("%s lists no environments; is it the address of Poseidon?", address)
+	}
 	slices.SortFunc(environments, func(a, b client.Environment) int { return cmp.Compare(a.ID, b.ID) })
 	return environments, nil
 }
@@ -94,7 +99,12 @@ func (t poseidonTransport) RoundTrip(request *http.Request) (*http.Response, err
 
 func (o importOptions) importOne(ctx context.Context, api *client.Client, e client.Environment, ours []client.Environment) imported {
 	result := imported{ID: e.ID, Image: e.Image, Result: "created"}
-	switch i := slices.IndexFunc(ours, func(our client.Environment) bool { return our.ID == e.ID }); {
+	i := slices.IndexFunc(ours, func(our client.Environment) bool { return our.ID == e.ID })
+	if i >= 0 { // Poseidon has neither field, and the client would send them empty
+		e.Runtime = cmp.Or(e.Runtime, ours[i].Runtime)
+		e.MaxPoolSize = cmp.Or(e.MaxPoolSize, keptMaximum(ours[i].MaxPoolSize, e.PrewarmingPoolSize))
+	}
+	switch {
 	case i < 0:
 	case sameSpec(ours[i].EnvironmentSpec, e.EnvironmentSpec):
 		result.Result = "unchanged"

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,7 +50,7 @@ func (a *app) followEvents(ctx context.Context, api *client.Client, o eventOptio
 	for {
 		for event, err := range api.Events(ctx, o.after) {
 			if err != nil {
-				if status := client.StatusOf(err); status >= 400 && status < 500 {
+				if status := client.StatusOf(err); status >= 400 && status < 500 && status != http.StatusTooManyRequests {
 					return err
 				}
 				if connected {

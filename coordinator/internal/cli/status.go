@@ -27,6 +27,12 @@ func renderStatus(t *text, address string, status client.Status) {
 	default:
 		t.row("Nomad", "not reachable: "+orAbsent(nomad.Problem))
 	}
+	if status.LinkProblem != "" {
+		t.row("Links", status.LinkProblem)
+	}
+	if status.Ready && status.Incomplete != "" {
+		t.row("Counts", "may be too low: "+status.Incomplete)
+	}
 	t.paragraph()
 	if status.Ready {
 		renderEnvironments(t, status.Environments)

@@ -39,7 +39,7 @@ type Coordinator struct {
 
 // Examine judges what the coordinator and Nomad have said. Either may have failed to answer.
 func Examine(c Coordinator, n Nomad) []Finding {
-	return slices.Concat(examineCoordinator(c), examineNomad(n), examineScheduler(n), examineNodes(c, n), examinePools(c))
+	return slices.Concat(examineCoordinator(c), examineLinks(c), examineNomad(n), examineScheduler(n), examineNodes(c, n), examinePools(c))
 }
 
 func examineCoordinator(c Coordinator) []Finding {
@@ -52,6 +52,17 @@ func examineCoordinator(c Coordinator) []Finding {
 			"check the NOMAD_ADDR, NOMAD_TOKEN, NOMAD_NAMESPACE and certificates that `nereus serve` runs with"}}
 	}
 	return []Finding{{OK, subject, fmt.Sprintf("version %s answers at %s and reads Nomad", c.Version, c.Address), ""}}
+}
+
+// examineLinks covers the time after a start in which drivers have not linked yet.
+func examineLinks(c Coordinator) []Finding {
+	switch {
+	case c.LinkProblem != "":
+		return []Finding{{Failure, "links", c.LinkProblem, mendLink}}
+	case c.Ready && c.Incomplete != "":
+		return []Finding{{Warning, "links", "counts may be too low: " + c.Incomplete, "have the nodes below link again"}}
+	}
+	return nil
 }
 
 func examineNomad(n Nomad) []Finding {

@@ -44,6 +44,9 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		{"agent down", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Status = "down" }, []string{"failure node a"}},
 		{"Docker", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Problem = "Docker is down" }, []string{"failure node a"}},
 		{"cgroups", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Cgroups = "" }, []string{"failure node a"}},
+		{"runtime", func(c *Coordinator, _ *Nomad) { c.Nodes[0].RuntimeProblem = "no socket" }, []string{"failure node a"}},
+		{"no link at all", func(c *Coordinator, _ *Nomad) { c.LinkProblem, c.Incomplete = "none", "some" }, []string{"failure links"}},
+		{"counts", func(c *Coordinator, _ *Nomad) { c.Incomplete = "some" }, []string{"warning links"}},
 		{"version", func(c *Coordinator, _ *Nomad) { c.Nodes[0].DriverVersion = "0.9.0" }, []string{"warning node a"}},
 		{"crowded", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Idle = 60 }, []string{"warning node a"}},
 		{"pool", func(c *Coordinator, _ *Nomad) { c.Environments[0].Pool.Problem = "no image" }, []string{"failure environment 7"}},
@@ -61,4 +64,10 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 			require.Equal(t, tc.want, got)
 		})
 	}
+}
+
+func TestANodesDefaultRuntimeIsNamed(t *testing.T) {
+	c, n := sound()
+	c.Nodes[0].Docker, c.Nodes[0].Runtime, c.Nodes[0].GVisor = "26", "safe", true
+	require.Contains(t, Examine(c, n), Finding{OK, "node a", "linked; driver 1.0.0, Docker 26, cgroups v2, default runtime safe (gVisor)", ""})
 }

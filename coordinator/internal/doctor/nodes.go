@@ -9,11 +9,16 @@ import (
 	"nereus/coordinator/internal/cause"
 )
 
+// The fixes of a node's faults.
 const (
 	installDriver = "put nomad-driver-nereus into the agent's plugin_dir, add its plugin block, and restart the agent"
-	// defaultMaxAllocations is Nomad's gc_max_allocs. An agent's own value cannot be read through the servers.
-	defaultMaxAllocations = 50
+	mendEngine    = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
+	mendLink      = "the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"
+	mendRuntime   = `add "--host-uds=open" to that runtime's runtimeArgs in Docker's daemon.json, and reload Docker`
 )
+
+// defaultMaxAllocations is Nomad's gc_max_allocs. An agent's own value cannot be read through the servers.
+const defaultMaxAllocations = 50
 
 func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
 	nodes := slices.SortedFunc(slices.Values(n.Nodes), func(a, b cause.Node) int { return strings.Compare(a.Name, b.Name) })
@@ -44,16 +49,13 @@ func examineFingerprint(node cause.Node) Finding {
 	return Finding{OK, subject, "the driver is healthy; only the coordinator can tell of its link", ""}
 }
 
-const mendEngine = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
-
 func examineDriver(node client.Node, version string) []Finding {
 	subject := "node " + node.Name
 	switch {
 	case node.Status != "ready" && !node.Linked:
 		return []Finding{{Failure, subject, "Nomad says that it is " + node.Status, "start its agent; if it is gone for good, run `nomad system gc`"}}
 	case !node.Linked:
-		return []Finding{{Failure, subject, "its driver is not linked",
-			"the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"}}
+		return []Finding{{Failure, subject, "its driver is not linked", mendLink}}
 	case node.Problem != "":
 		return []Finding{{Failure, subject, node.Problem, mendEngine}}
 	case node.Status != "ready":
@@ -61,7 +63,10 @@ func examineDriver(node client.Node, version string) []Finding {
 	case node.Cgroups == "":
 		return []Finding{{Failure, subject, "the driver finds no memory cgroup, so it cannot see out-of-memory kills", "enable the memory controller, and let the agent see /sys/fs/cgroup"}}
 	}
-	findings := []Finding{{OK, subject, fmt.Sprintf("linked; driver %s, Docker %s, cgroups %s", node.DriverVersion, node.Docker, node.Cgroups), ""}}
+	findings := []Finding{{OK, subject, describeLinked(node), ""}}
+	if node.RuntimeProblem != "" {
+		findings = append(findings, Finding{Failure, subject, node.RuntimeProblem, mendRuntime})
+	}
 	if node.DriverVersion != version {
 		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("its driver is %s and the coordinator %s", node.DriverVersion, version),
 			"finish the upgrade: replace the older file, and restart its agent with SIGTERM or the coordinator"})
@@ -74,4 +79,15 @@ func examineDriver(node client.Node, version string) []Finding {
 			"unless you have, raise gc_max_allocs in the agent's client block"})
 	}
 	return findings
+}
+
+func describeLinked(node client.Node) string {
+	line := fmt.Sprintf("linked; driver %s, Docker %s, cgroups %s", node.DriverVersion, node.Docker, node.Cgroups)
+	if node.Runtime != "" { // an older driver does not name it
+		line += ", default runtime " + node.Runtime
+	}
+	if node.GVisor {
+		line += " (gVisor)"
+	}
+	return line
 }

@@ -9,7 +9,8 @@
  * @typedef {{name: string, status: string, draining: boolean, linked: boolean, since?: string, driverVersion?: string,
  *   docker?: string, problem?: string, idle: number, used: number}} ClusterNode
  * @typedef {{version: string, ready: boolean, nomad: {reachable: boolean, problem?: string},
- *   executionEnvironments: Environment[] | null, nodes: ClusterNode[] | null}} Status
+ *   executionEnvironments: Environment[] | null, nodes: ClusterNode[] | null, linkProblem?: string,
+ *   incomplete?: string}} Status
  * @typedef {{stdout: string, stderr: string, stdoutTruncated?: boolean, stderrTruncated?: boolean, verdict: Verdict,
  *   usage?: {wallMs: number, peakMemoryBytes: number}}} Step
  */

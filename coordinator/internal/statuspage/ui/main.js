@@ -1,7 +1,7 @@
 /** @import {Status} from "./api.js" */
 import * as api from "./api.js";
 import { offerEnvironments } from "./console.js";
-import { badge, find, messageOf, pause, show } from "./dom.js";
+import { badge, element, find, messageOf, pause, show } from "./dom.js";
 import { followEndings } from "./endings.js";
 import { showNodes } from "./nodes.js";
 import { showPools } from "./pools.js";
@@ -31,7 +31,7 @@ async function signIn() {
 }
 
 /** @param {Status} status */
-function showStatus({ version, ready, nomad, executionEnvironments, nodes }) {
+function showStatus({ version, ready, nomad, executionEnvironments, nodes, linkProblem, incomplete }) {
   signInForm.hidden = true;
   dashboard.hidden = false;
   signOut.hidden = api.token.get() === null;
@@ -41,9 +41,17 @@ function showStatus({ version, ready, nomad, executionEnvironments, nodes }) {
     badge(ready ? "Coordinator ready" : "Coordinator not ready", ready),
     badge(nomad.reachable ? "Nomad reachable" : `Nomad out of reach: ${nomad.problem ?? "no answer yet"}`, nomad.reachable),
   );
+  showWarnings([linkProblem && `Links: ${linkProblem}`, ready && incomplete && `Counts may be too low: ${incomplete}`]);
   showPools(executionEnvironments ?? []);
   offerEnvironments(executionEnvironments ?? []);
   showNodes(nodes ?? []);
+}
+
+/** @param {(string | false | undefined)[]} warnings */
+function showWarnings(warnings) {
+  const lines = warnings.flatMap((text) => (text ? [element("div", "", text)] : []));
+  find("warnings", HTMLElement).hidden = lines.length === 0;
+  show("warnings", ...lines);
 }
 
 let following = false;

@@ -14,12 +14,14 @@ const (
 	muxLengthAt, maxGather = 8, 4 << 10
 )
 
-// gatherer halves the writes of a short operation, and with them the peer's wake-ups. Yamux writes the opening of a
-// stream, its acceptance, each header and each body on their own. None of the first three is of use to the peer before
-// the next write, so they wait for it. That comes soon: an opened stream is written to or closed at once, and an
-// acceptance is due only within yamux's time-out, far beyond the next ping.
+// gatherer joins yamux's small writes, which halves the system calls of a short operation and the wake-ups of its peer.
 //
-// Only yamux's one sending goroutine writes.
+// Yamux writes four things on their own: the opening of a stream, its acceptance, the header of a data frame, and that
+// frame's body. The peer can do nothing with the first three before the next write, so gatherer holds them until then.
+// That write comes soon. A stream that was opened is written to or closed at once, and an acceptance leaves with the
+// next ping at the latest, long before yamux would time out.
+//
+// Only yamux's one sending goroutine writes, so there is no lock.
 type gatherer struct {
 	net.Conn
 	held     []byte

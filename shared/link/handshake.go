@@ -41,9 +41,11 @@ type Peer struct {
 // is unlinked.
 func (p Peer) Resumes() bool { return p.Version >= 2 }
 
-// Welcome completes the handshake.
+// Welcome is the last of the handshake's four messages: the driver's hello, the coordinator's challenge, which also proves
+// that it has the secret, the driver's proof, and this.
 type Welcome struct {
-	// Coordinator is new with each start. Executions that are attached through another one have lost their client.
+	// Coordinator is an id that is new with each start. An execution that was attached through another one has lost its
+	// client.
 	Coordinator string `json:"coordinator"`
 	// Grace is how long the coordinator waits for an unlinked node, and so how long a client may wait for its program.
 	Grace time.Duration `json:"grace"`

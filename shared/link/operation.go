@@ -7,9 +7,10 @@ import (
 	"nereus/shared/wire"
 )
 
-// Claim, Amend, Retire, End and Settle are journalled, then answered by the Task as it now is, and are safe to repeat.
-// A Task is also the answer when the runner's state refused the operation: the caller reads from it what happened. An
-// id that the driver does not know is Gone, and a journal that cannot be written is Unavailable.
+// Claim, Amend, Retire, End and Settle change one task, by the rules of package lifecycle, and are safe to repeat. The
+// driver journals the change and answers with the Task as it now is. It does so also if the task's state has refused the
+// change, so the caller must read from the Task what happened. An id that the driver does not know is Gone, and a journal
+// that cannot be written is Unavailable.
 
 // Claim moves a runner from Idle to Claimed. It was granted if the answer's lease has its ClaimID.
 type Claim struct {
@@ -36,8 +37,10 @@ type End struct {
 	Verdict  verdict.Verdict `json:"verdict"`
 }
 
-// Settle refines an unsettled ending with the reason for which Nomad stopped it. With Override, Why replaces any
-// verdict, settled or not, and the driver's own becomes evidence: clients were told NodeLost while it was out of reach.
+// Settle refines an unsettled ending with the reason for which Nomad stopped the task.
+//
+// Override is for a node that returns after its clients were told NodeLost. Why then replaces any verdict, settled or
+// not, and the driver's own becomes evidence.
 type Settle struct {
 	TaskID   string          `json:"taskId"`
 	Why      verdict.Verdict `json:"why"`
@@ -62,9 +65,9 @@ type RefreshImage struct {
 // Route is followed by one operation of package wire, for a claimed runner. The driver checks and relays its frames,
 // and puts an Execution in the place of each Status.
 //
-// If the runner ends during an Attach, the last frame is the Execution with the verdict RunnerEnded; so it is when the
-// same session attaches again after that. Other operations on an ended runner are Gone. If the supervisor is out of
-// reach, the driver answers Unavailable, and the coordinator may try again.
+// If the runner ends during an Attach, the last frame is the Execution with the verdict RunnerEnded. The same session
+// gets that frame also if it attaches again later. Other operations on an ended runner are Gone. If the supervisor is
+// out of reach, the driver answers Unavailable, and the coordinator may try again.
 type Route struct {
 	RunnerID string `json:"runnerId"`
 }

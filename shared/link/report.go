@@ -10,8 +10,8 @@ import (
 // Report is one numbered fact from a driver; exactly one of the fields after Number is set.
 //
 // A link opens with a snapshot: Node, every Task that lives or is not settled, the most recent settled ones, and then
-// Synced. What Resume asks for comes next. After that each change sends the whole new value, so a report may stand in
-// for several.
+// Synced. What Resume asks for comes next. After that each change sends the whole new value, so the latest report of a
+// task makes all earlier ones needless.
 type Report struct {
 	Number    uint64     `json:"number"` // rises by one, from 1 on each link
 	Node      *Node      `json:"node,omitempty"`
@@ -22,7 +22,7 @@ type Report struct {
 	Gap bool `json:"gap,omitempty"`
 }
 
-// Node is a driver's account of its machine.
+// Node is what a driver says of its machine.
 type Node struct {
 	Hostname string `json:"hostname"`
 	Docker   string `json:"docker,omitempty"` // the engine's version
@@ -38,7 +38,7 @@ type Node struct {
 	RuntimeProblem string `json:"runtimeProblem,omitempty"`
 }
 
-// State is how far a task has come. It only advances.
+// State is how far a task has come. It only advances, by the rules of package lifecycle.
 type State string
 
 // The states, in order. A plain task is Running where a runner is Idle and then Claimed.

@@ -13,7 +13,7 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	// A silent link is given up after the sum of these. Shorter would drop the links of nodes that are only busy.
+	// A silent link is given up after pingInterval plus pingTimeout. Less would drop the links of nodes that are only busy.
 	pingInterval = 3 * time.Second
 	pingTimeout  = 7 * time.Second
 	// streamWindow trades the memory that a stalled stream holds against the rate of downloads.
@@ -107,6 +107,7 @@ func (s *Session) Close() { _ = s.mux.Close() }
 // Done is closed when the link has ended.
 func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
 
+// framed takes the results of opening or accepting a stream.
 func framed(stream *yamux.Stream, err error) (*wire.Conn, error) {
 	if err != nil {
 		return nil, err
@@ -120,9 +121,4 @@ type fullClose struct{ *yamux.Stream }
 func (s fullClose) Close() error {
 	_ = s.SetDeadline(time.Now())
 	return s.Stream.Close()
-}
-
-// Admit is AdmitDriver with the same welcome for every driver.
-func Admit(conn net.Conn, secret string, welcome Welcome) (*Session, Peer, error) {
-	return AdmitDriver(conn, secret, func(Peer) Welcome { return welcome })
 }

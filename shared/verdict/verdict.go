@@ -48,13 +48,13 @@ var expectedReasons = []Reason{
 	Exited, Cancelled, Completed, Released, Inactive, Surplus, Outdated, Stopped, Restarted, Drained,
 }
 
-// Expected tells an ending that the program, its client or an operator asked for from one that befell it.
+// Expected reports whether the program, its client or an operator asked for such an ending.
 func (r Reason) Expected() bool { return slices.Contains(expectedReasons, r) }
 
-// Source is the witness of a fact.
+// Source is who observed a fact.
 type Source string
 
-// The witnesses.
+// The sources.
 const (
 	FromKernel      Source = "kernel"
 	FromDocker      Source = "docker"
@@ -81,7 +81,7 @@ type Verdict struct {
 	Signal   int  `json:"signal,omitempty"`
 	// Cause says in a few words what the reason alone does not, such as why a start failed.
 	Cause string `json:"cause,omitempty"`
-	// RunnerReason goes with RunnerEnded.
+	// RunnerReason is why the runner ended, if Reason is RunnerEnded.
 	RunnerReason Reason `json:"runnerReason,omitempty"`
 	// Inferred marks a reason that the evidence suggests and does not prove.
 	Inferred bool       `json:"inferred,omitempty"`
@@ -99,7 +99,7 @@ func (v Verdict) With(evidence ...Evidence) Verdict {
 	return v
 }
 
-// Refine puts the reason for a stop in the place of Stopped. Every other verdict is final.
+// Refine replaces Stopped with the reason for which Nomad stopped the task. Every other verdict is returned as it is.
 func (v Verdict) Refine(why Verdict) Verdict {
 	if v.Reason != Stopped {
 		return v

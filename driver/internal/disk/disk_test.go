@@ -23,7 +23,7 @@ func TestJudge(t *testing.T) {
 		{"clearing forgives", []int64{150, 200, 250, 10, 300}, []action{stop, stop, stop, leave, stop}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			state, got := usage{limit: 100 << 20, ceiling: 100 << 20}, make([]action, len(tc.sizes))
+			state, got := usage{limit: 100 << 20, threshold: 100 << 20}, make([]action, len(tc.sizes))
 			for i, size := range tc.sizes {
 				state, got[i] = judge(state, size<<20)
 			}

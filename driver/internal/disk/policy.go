@@ -1,18 +1,21 @@
 package disk
 
 const (
-	// slack is what a runner over its limit may still write unpunished, such as a shell's history while it is cleared.
-	slack = 1 << 20
-	// maxStrikes is how often a runner over its limit may be caught writing more. Only its end stops a background process.
-	maxStrikes = 3
+	// tolerance is what a runner over its limit may still write, such as a shell's history while a user deletes files.
+	tolerance = 1 << 20
+	// maxCancellations is how often in a row a runner's programs are cancelled before the runner is ended. A process in
+	// the background outlives every cancellation, and only that stops it.
+	maxCancellations = 3
 )
 
-// usage is what is known of one runner's files.
+// usage is what is known of one runner's files, in bytes.
 type usage struct {
 	limit, size int64
-	// ceiling is the size above which it is caught; it exceeds limit only while size does.
-	ceiling int64
-	strikes int
+	// threshold is the size above which the watcher acts. It is the limit, or for a runner that is already over that, a
+	// little more than its size. So programs can still run there to delete files.
+	threshold int64
+	// cancellations counts those since the runner was last within its limit.
+	cancellations int
 }
 
 type action int
@@ -25,22 +28,18 @@ const (
 
 // judge takes a new measurement.
 func judge(u usage, size int64) (usage, action) {
+	u.size = size
 	switch {
 	case size <= u.limit:
-		return usage{limit: u.limit, size: size, ceiling: u.limit}, leave
-	case size <= u.ceiling:
-		return u.rebased(size), leave
+		u.threshold, u.cancellations = u.limit, 0
+		return u, leave
+	case size <= u.threshold:
+		u.threshold = min(u.threshold, size+tolerance) // deleting some files gives no room to write new ones
+		return u, leave
 	}
-	u.strikes++
-	u.size, u.ceiling = size, size+slack
-	if u.strikes > maxStrikes {
+	u.threshold = size + tolerance
+	if u.cancellations++; u.cancellations > maxCancellations {
 		return u, endRunner
 	}
 	return u, cancelPrograms
-}
-
-// rebased lowers the ceiling after files were deleted, and never raises it.
-func (u usage) rebased(size int64) usage {
-	u.size, u.ceiling = size, min(u.ceiling, size+slack)
-	return u
 }

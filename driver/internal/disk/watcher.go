@@ -7,7 +7,6 @@ package disk
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Deletions elsewhere can hide a runner's writes, so one runner per stalePause is measured for being stale alone.
+// If one runner writes while another deletes, the free space does not show it. So a runner is also measured when its
+// last measurement is older than staleAfter, though only one such runner in each stalePause.
 const staleAfter, stalePause = 30 * time.Second, 2 * time.Second
 
 // concurrentMeasurements keeps one runner with a million files from holding up the watch on the others.
@@ -28,6 +28,7 @@ const concurrentMeasurements = 4
 type Runner interface {
 	// Measure returns the bytes that it has written.
 	Measure(context.Context) (int64, error)
+	// SetOverLimit gives the result of each measurement.
 	SetOverLimit(bool)
 	// CancelPrograms returns once they have ended.
 	CancelPrograms(ctx context.Context, cause string)
@@ -55,23 +56,20 @@ type Watcher struct {
 	lastStale time.Time
 
 	mu      sync.Mutex
-	runners map[Runner]*watched
+	runners []*watched
 	free    int64
 	written int64 // the sum of all drops in free space
 }
 
 // NewWatcher returns a watcher of the disk that holds dir.
 func NewWatcher(dir func() string, interval time.Duration, log hclog.Logger) *Watcher {
-	return &Watcher{dir: dir, interval: interval, log: log, wake: make(chan struct{}, 1), runners: map[Runner]*watched{}}
+	return &Watcher{dir: dir, interval: interval, log: log, wake: make(chan struct{}, 1)}
 }
 
-// Watch adds a runner for as long as life lasts. One that is not fresh may have written anything, and is measured first.
+// Watch adds a runner for as long as life lasts. A fresh one has written nothing yet; any other is measured at once.
 func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.runners[runner] != nil {
-		return
-	}
 	if len(w.runners) == 0 {
 		w.sample()
 		select {
@@ -79,11 +77,11 @@ func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh 
 		default:
 		}
 	}
-	entry := &watched{runner: runner, life: life, usage: usage{limit: limit, ceiling: limit}, measured: time.Now(), written: w.written}
+	entry := &watched{runner: runner, life: life, usage: usage{limit: limit, threshold: limit}, measured: time.Now(), written: w.written}
 	if !fresh {
 		entry.usage.size = limit
 	}
-	w.runners[runner] = entry
+	w.runners = append(w.runners, entry)
 }
 
 // Run watches until ctx ends. It sleeps while there is no runner.
@@ -113,7 +111,8 @@ func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int6
 		return
 	}
 	stale := time.Since(entry.measured) > staleAfter && time.Since(w.lastStale) > stalePause
-	if !stale && written-entry.written < entry.usage.ceiling-entry.usage.size {
+	mayBeOver := entry.usage.size+written-entry.written >= entry.usage.threshold
+	if !stale && !mayBeOver {
 		return
 	}
 	entry.busy.Store(true)
@@ -136,11 +135,12 @@ func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int6
 func (w *Watcher) poll() ([]*watched, int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.runners, func(_ Runner, entry *watched) bool { return entry.life.Err() != nil })
+	w.runners = slices.DeleteFunc(w.runners, func(entry *watched) bool { return entry.life.Err() != nil })
 	w.sample()
-	return slices.SortedFunc(maps.Values(w.runners), func(a, b *watched) int { return a.measured.Compare(b.measured) }), w.written
+	return slices.SortedFunc(slices.Values(w.runners), func(a, b *watched) int { return a.measured.Compare(b.measured) }), w.written
 }
 
+// sample adds a drop in free space to the count of bytes written. It needs mu.
 func (w *Watcher) sample() {
 	var disk unix.Statfs_t
 	if unix.Statfs(w.dir(), &disk) != nil {
@@ -169,9 +169,9 @@ func (w *Watcher) enforce(ctx context.Context, entry *watched) {
 		entry.runner.End(cause)
 	case cancelPrograms:
 		entry.runner.CancelPrograms(ctx, cause)
-		// What they wrote until they died is no further offence.
+		// The programs wrote on until they died. That must not count as writing again.
 		if size, err := entry.runner.Measure(ctx); err == nil {
-			entry.usage.size, entry.usage.ceiling = size, max(entry.usage.limit, size+slack)
+			entry.usage.size, entry.usage.threshold = size, max(entry.usage.limit, size+tolerance)
 		}
 	}
 }

@@ -13,15 +13,16 @@ import (
 // Execution is what is known of a command that has ended in a living runner.
 type Execution struct {
 	Status wire.Status
-	// Memory was read after the end; Status has the count of kills at the start.
+	// Memory was read after the end. Status has the count of kills at the start.
 	Memory      cgroup.Memory
 	MemoryLimit int64
 	// Sightings are what earlier verdicts in the runner have made of its kills. OthersRun says that it has other
 	// executions that have started and are not yet judged.
 	Sightings []journal.KillSighting
 	OthersRun bool
-	SentKill  bool
-	Cancel    *journal.Cancel
+	// SentKill and Cancel are as in journal.Execution.
+	SentKill bool
+	Cancel   *journal.Cancel
 }
 
 // OfExecution returns the verdict of an execution.
@@ -29,11 +30,11 @@ func OfExecution(e Execution) verdict.Verdict {
 	status := e.Status
 	switch {
 	case status.StartError != "":
-		v := e.seen(verdict.StartFailed, "the program could not be started")
+		v := e.fromSupervisor(verdict.StartFailed, "the program could not be started")
 		v.Cause = status.StartError
 		return v
 	case status.Started.IsZero():
-		return e.seen(verdict.Cancelled, "it was given up before a client started it")
+		return e.fromSupervisor(verdict.Cancelled, "it was given up before a client started it")
 	}
 	v := e.ofProgram()
 	v.ExitCode, v.Signal = new(status.ExitCode), status.Signal
@@ -56,21 +57,21 @@ func (e Execution) ofProgram() verdict.Verdict {
 	status := e.Status
 	switch status.Kill {
 	case wire.KilledAtTimeLimit:
-		return e.seen(verdict.TimedOut, "the program was killed at its time limit")
+		return e.fromSupervisor(verdict.TimedOut, "the program was killed at its time limit")
 	case wire.KilledAtCPULimit:
-		return e.seen(verdict.CPUExceeded, "the program was killed at its limit of CPU time")
+		return e.fromSupervisor(verdict.CPUExceeded, "the program was killed at its limit of CPU time")
 	case wire.KilledOnRequest:
 		return e.cancelled()
 	}
-	exit := e.seen(verdict.Exited, fmt.Sprintf("the program exited with code %d", status.ExitCode))
+	exit := e.fromSupervisor(verdict.Exited, fmt.Sprintf("the program exited with code %d", status.ExitCode))
 	if status.Signal != 0 {
-		exit = e.seen(verdict.Signaled, fmt.Sprintf("the program was ended by signal %d", status.Signal))
+		exit = e.fromSupervisor(verdict.Signaled, fmt.Sprintf("the program was ended by signal %d", status.Signal))
 	}
 	return e.blameMemory(exit)
 }
 
 func (e Execution) cancelled() verdict.Verdict {
-	v := e.seen(verdict.Cancelled, "the program was killed on request")
+	v := e.fromSupervisor(verdict.Cancelled, "the program was killed on request")
 	if e.Cancel == nil {
 		return v
 	}
@@ -78,8 +79,9 @@ func (e Execution) cancelled() verdict.Verdict {
 	return v.With(fact(verdict.FromDriver, v.Time, "%s", e.Cancel.Cause))
 }
 
+// kills is how many processes the kernel killed in the container during the execution.
 func (e Execution) kills() uint64 { return e.Memory.Kills - min(e.Status.OOMKills, e.Memory.Kills) }
 
-func (e Execution) seen(reason verdict.Reason, fact string) verdict.Verdict {
+func (e Execution) fromSupervisor(reason verdict.Reason, fact string) verdict.Verdict {
 	return verdict.New(reason, verdict.FromSupervisor, e.Status.Ended, fact)
 }

@@ -15,8 +15,8 @@ const (
 	sigINT, sigQUIT, sigKILL, sigTERM = 2, 3, 9, 15
 	// lostCode is what Docker records for a container whose exit it did not see.
 	lostCode = 255
-	// shutdownTime is how long a program may take to obey a signal, or an engine to come back, for the one to be taken
-	// as the cause of the other.
+	// shutdownTime is how far apart a cause and an exit may be: a signal and a program that obeys it, or an exit and the
+	// restart of the engine that brought it about.
 	shutdownTime = 30 * time.Second
 )
 
@@ -30,7 +30,7 @@ type Task struct {
 	// Kills are the signals that Docker was asked to send, by anyone, oldest first.
 	Kills []Kill
 
-	// These are what Nomad asked of the driver. A stop explains an exit between the two times.
+	// These are what Nomad asked of the driver. A stop explains an exit between StopAsked and StopLapses.
 	StopAsked, StopLapses time.Time
 	Signalled             []int
 
@@ -41,10 +41,10 @@ type Task struct {
 
 	Memory      cgroup.Memory
 	MemoryLimit int64
-	JudgedKills uint64 // kills that ended executions, and so not the runner
+	JudgedKills uint64 // the count when an execution was last judged, which the runner outlived
 }
 
-// Exit is Docker's account of a container's end.
+// Exit is what Docker says of a container's end.
 type Exit struct {
 	Code    int
 	Time    time.Time
@@ -64,13 +64,13 @@ func OfTask(t Task) verdict.Verdict {
 	}
 	for _, rule := range rules {
 		if v, found := rule(t); found {
-			return t.complete(v)
+			return t.withCommonFacts(v)
 		}
 	}
-	return t.complete(ownExit(t))
+	return t.withCommonFacts(ownExit(t))
 }
 
-func (t Task) time() time.Time {
+func (t Task) endedAt() time.Time {
 	if t.Exit == nil || t.Exit.Time.IsZero() {
 		return t.Now
 	}
@@ -81,9 +81,9 @@ func (t Task) exitedWith(codes ...int) bool {
 	return t.Exit != nil && slices.Contains(codes, t.Exit.Code)
 }
 
-// complete adds the facts that bear on every reason.
-func (t Task) complete(v verdict.Verdict) verdict.Verdict {
-	v.Time = t.time()
+// withCommonFacts adds the exit code, the signal and the kills for memory, which a verdict has whatever its reason.
+func (t Task) withCommonFacts(v verdict.Verdict) verdict.Verdict {
+	v.Time = t.endedAt()
 	if t.Exit != nil {
 		v.ExitCode = new(t.Exit.Code)
 		v = v.With(fact(verdict.FromDocker, v.Time, "the container exited with code %d", t.Exit.Code))
@@ -104,7 +104,7 @@ func (t Task) fatalKill() (Kill, bool) {
 		switch {
 		case t.Exit == nil && kill.Signal == sigKILL, t.exitedWith(signals.ExitBase + kill.Signal):
 			return kill, true
-		case asksToEnd && !t.exitedWith(signals.KilledCode) && t.time().Sub(kill.Time) < shutdownTime:
+		case asksToEnd && !t.exitedWith(signals.KilledCode) && t.endedAt().Sub(kill.Time) < shutdownTime:
 			return kill, true
 		}
 	}
@@ -116,8 +116,10 @@ func Stopped(asked time.Time) verdict.Verdict {
 	return verdict.New(verdict.Stopped, verdict.FromDriver, asked, "Nomad asked the driver to stop the task")
 }
 
+// Each of the following rules returns its verdict, and whether that applies.
+
 func stopped(t Task) (verdict.Verdict, bool) {
-	return Stopped(t.StopAsked), !t.time().Before(t.StopAsked) && t.time().Before(t.StopLapses)
+	return Stopped(t.StopAsked), !t.endedAt().Before(t.StopAsked) && t.endedAt().Before(t.StopLapses)
 }
 
 func rebooted(t Task) (verdict.Verdict, bool) {
@@ -134,7 +136,7 @@ func engineRestarted(t Task) (verdict.Verdict, bool) {
 	v := engineVerdict(t)
 	_, signalled := t.fatalKill()
 	v.Inferred = !signalled && !t.Runner && !t.exitedWith(signals.KilledCode, signals.ExitBase+sigTERM, lostCode)
-	return v, !t.EngineDown.IsZero() && t.EngineDown.Sub(t.time()) < shutdownTime
+	return v, !t.EngineDown.IsZero() && t.EngineDown.Sub(t.endedAt()) < shutdownTime
 }
 
 // engineRestartedLater covers an engine that stayed down for long while no driver watched.
@@ -144,6 +146,7 @@ func engineRestartedLater(t Task) (verdict.Verdict, bool) {
 	return v, !t.EngineDown.IsZero() && t.Exit != nil && (t.Runner || t.exitedWith(signals.KilledCode, signals.ExitBase+sigTERM, lostCode))
 }
 
+// killed covers a signal sent through Docker. If Nomad had it sent, the exit is the task's own answer to it.
 func killed(t Task) (verdict.Verdict, bool) {
 	kill, found := t.fatalKill()
 	if slices.Contains(t.Signalled, kill.Signal) {
@@ -154,11 +157,11 @@ func killed(t Task) (verdict.Verdict, bool) {
 }
 
 func outOfMemory(t Task) (verdict.Verdict, bool) {
-	// A sandbox that loses one of its helpers to the kernel may report any code.
+	// Under gVisor the kernel may kill one of the runtime's own processes, and the container may then exit with any code.
 	fatal := t.exitedWith(signals.KilledCode) || t.Runner && t.Exit != nil
-	killedJustNow := t.time().Sub(t.Memory.LastKill) < promptly
+	killedJustNow := t.endedAt().Sub(t.Memory.LastKill) < promptly
 	if t.Memory.Kills > t.JudgedKills {
-		v := oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.time())
+		v := oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.endedAt())
 		if v.Inferred = !killedJustNow; v.Inferred {
 			v = v.With(fact(verdict.FromDriver, t.Memory.LastKill, "the container ran on after the last of those kills"))
 		}
@@ -166,12 +169,12 @@ func outOfMemory(t Task) (verdict.Verdict, bool) {
 	}
 	// An execution's verdict may have counted the kill of the supervisor, which came just after its own.
 	if t.Runner && t.Memory.Kills > 0 && killedJustNow {
-		v := oomKilled(t.Memory, 1, t.MemoryLimit, t.time())
+		v := oomKilled(t.Memory, 1, t.MemoryLimit, t.endedAt())
 		v.Inferred = true
 		return v.With(fact(verdict.FromDriver, t.Memory.LastKill, "that kill may have hit an execution instead")), t.exitedWith(signals.KilledCode)
 	}
 	const fact = "the engine flagged the container as out of memory; the kernel's counter went with its cgroup"
-	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.time(), fact)
+	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.endedAt(), fact)
 	v.Signal, v.Inferred = sigKILL, t.JudgedKills > 0 // the flag may stem from an execution
 	return v, t.exitedWith(signals.KilledCode) && t.Exit.OOMFlag && !t.Memory.Complete
 }
@@ -181,20 +184,22 @@ func removed(t Task) (verdict.Verdict, bool) {
 	return verdict.New(verdict.KilledExternally, verdict.FromDocker, t.Now, fact), t.Removed && t.Exit == nil
 }
 
+// ownExit is the verdict when nothing outside the container is known to have ended it. The exception is a
+// supervisor that died of SIGKILL: the kernel lets nothing inside a container send that to its first process.
 func ownExit(t Task) verdict.Verdict {
 	const unasked = "no stop was asked for, and no kill for memory ended it"
 	switch {
 	case t.Runner && t.exitedWith(signals.KilledCode) && !slices.Contains(t.Signalled, sigKILL):
-		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.time(), unasked)
+		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.endedAt(), unasked)
 		v.Signal, v.Inferred, v.Cause = sigKILL, true, "the supervisor was killed from outside its container"
 		return v
 	case t.Runner:
-		v := verdict.New(verdict.Failed, verdict.FromDriver, t.time(), unasked)
+		v := verdict.New(verdict.Failed, verdict.FromDriver, t.endedAt(), unasked)
 		v.Cause = "the supervisor exited"
 		return v
 	case t.exitedWith(0):
-		return verdict.New(verdict.Completed, verdict.FromDriver, t.time(), unasked)
+		return verdict.New(verdict.Completed, verdict.FromDriver, t.endedAt(), unasked)
 	default:
-		return verdict.New(verdict.Failed, verdict.FromDriver, t.time(), unasked)
+		return verdict.New(verdict.Failed, verdict.FromDriver, t.endedAt(), unasked)
 	}
 }

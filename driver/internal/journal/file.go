@@ -18,7 +18,7 @@ import (
 
 const (
 	pageSize = 4096
-	// reserve is the room on the disk that claims leave for endings, which cannot be refused.
+	// With less than reserve free on the disk, claims are refused. That leaves room for endings, which cannot be.
 	reserve = 1 << 20
 )
 
@@ -30,10 +30,10 @@ type file struct {
 
 // open opens the file and reads all of it.
 func (f *file) open() (contents Contents, err error) {
-	if err := f.checkHeads(); err != nil {
+	if err := f.checkMetaPages(); err != nil {
 		return contents, err
 	}
-	err = guarded(func() error {
+	err = catchDamage(func() error {
 		if f.db, err = openBolt(f.path); err != nil {
 			return err
 		}
@@ -72,10 +72,10 @@ func openBolt(path string) (*bolt.DB, error) {
 	return bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, PageSize: pageSize})
 }
 
-// checkHeads verifies both of bbolt's head pages. With one broken, bbolt silently falls back to the commit before the
+// checkMetaPages verifies both of bbolt's meta pages. With one broken, bbolt silently falls back to the commit before the
 // last, in which a claimed runner may still be idle.
-func (f *file) checkHeads() error {
-	const start, length = 16, 56 // of the summed fields in a head page; their sum follows
+func (f *file) checkMetaPages() error {
+	const start, length = 16, 56 // of the summed fields in a meta page; their sum follows
 	handle, err := os.Open(f.path)
 	if err != nil {
 		return err
@@ -84,12 +84,12 @@ func (f *file) checkHeads() error {
 	for page := range int64(2) {
 		var head [length + 8]byte
 		if _, err := handle.ReadAt(head[:], page*pageSize+start); err != nil {
-			return fmt.Errorf("%w: read head page %d: %w", errDamaged, page, err)
+			return fmt.Errorf("%w: read meta page %d: %w", errDamaged, page, err)
 		}
 		sum := fnv.New64a()
 		_, _ = sum.Write(head[:length])
 		if sum.Sum64() != binary.NativeEndian.Uint64(head[length:]) {
-			return fmt.Errorf("%w: head page %d has a wrong checksum", errDamaged, page)
+			return fmt.Errorf("%w: meta page %d has a wrong checksum", errDamaged, page)
 		}
 	}
 	return nil
@@ -99,7 +99,7 @@ func (f *file) commit(changes map[key]Change) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	if err := f.checkHeads(); errors.Is(err, fs.ErrNotExist) {
+	if err := f.checkMetaPages(); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w: its file was removed", errDamaged)
 	} else if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (f *file) commit(changes map[key]Change) error {
 }
 
 func (f *file) write(changes map[key]Change) error {
-	return guarded(func() error {
+	return catchDamage(func() error {
 		return f.db.Update(func(tx *bolt.Tx) error {
 			for _, change := range changes {
 				if err := change.apply(tx); err != nil {
@@ -120,7 +120,8 @@ func (f *file) write(changes map[key]Change) error {
 	})
 }
 
-// checkRoom fails before a write would: bbolt reuses its free pages, so a full disk would otherwise show at random.
+// checkRoom fails if the disk is nearly full. Writes alone would show that only now and then, since bbolt reuses its
+// free pages.
 func (f *file) checkRoom() error {
 	var disk unix.Statfs_t
 	dir := filepath.Dir(f.path)
@@ -137,7 +138,7 @@ func (f *file) checkRoom() error {
 func (f *file) setAside() error {
 	if db := f.db; db != nil {
 		f.db = nil
-		go func() { _ = guarded(db.Close) }() // after a panic, bbolt may hold its own lock for ever
+		go func() { _ = catchDamage(db.Close) }() // after a panic, bbolt may hold its own lock for ever
 	}
 	if err := os.Rename(f.path, f.path+".damaged"); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -147,14 +148,14 @@ func (f *file) setAside() error {
 
 func (f *file) close() {
 	if f.db != nil {
-		_ = guarded(f.db.Close) // every commit was synced
+		_ = catchDamage(f.db.Close) // every commit was synced
 		f.db = nil
 	}
 }
 
-// guarded runs bbolt, which panics on a broken page and faults on a file that was cut short. A panic is damage, and so is
-// any error that is not the system's.
-func guarded(run func() error) (err error) {
+// catchDamage runs a call to bbolt, which panics on a broken page and faults on a file that was cut short. It returns
+// errDamaged for both, and for any error that does not come from a system call.
+func catchDamage(run func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -1,7 +1,7 @@
 // Package journal keeps the driver's records on the node's disk.
 //
 // One goroutine writes. What arrives during a commit shares the next one, and nobody waits for a lazy change. A change
-// that cannot be written is held and tried again.
+// that cannot be written stays pending, and is tried again.
 package journal
 
 import (
@@ -72,7 +72,7 @@ func Open(dir string, log hclog.Logger) (*Journal, Contents) {
 // Start begins to write.
 func (j *Journal) Start(owner Owner) { go j.run(owner) }
 
-// Damage is why Open found nothing in a file that was there.
+// Damage is why Open set the file aside and began with an empty journal, if it did.
 func (j *Journal) Damage() error { return j.damage }
 
 // Problem is why the journal cannot be written at present.
@@ -82,7 +82,8 @@ func (j *Journal) Problem() error {
 	return j.problem
 }
 
-// Write returns once the change is on the disk, with room to spare. After an error the change is still held.
+// Write returns once the change, and all that were pending, are on the disk. It also fails if the disk is nearly full.
+// A change that could not be written stays pending.
 func (j *Journal) Write(change Change) error {
 	result := make(chan error, 1)
 	j.mu.Lock()
@@ -105,7 +106,7 @@ func (j *Journal) Later(change Change) {
 	j.schedule()
 }
 
-// Close writes what is held and closes the file.
+// Close writes what is pending and closes the file.
 func (j *Journal) Close() {
 	j.mu.Lock()
 	j.closed = true
@@ -142,10 +143,10 @@ func (j *Journal) run(owner Owner) {
 }
 
 func (j *Journal) flush(owner Owner) {
-	changes, waiters := j.take()
+	changes, waiters := j.takePending()
 	err := j.commit(owner, changes)
 	if err != nil {
-		j.hold(changes)
+		j.putBack(changes)
 	} else {
 		err = j.file.checkRoom()
 	}
@@ -157,7 +158,7 @@ func (j *Journal) flush(owner Owner) {
 	}
 }
 
-func (j *Journal) take() (map[key]Change, []chan error) {
+func (j *Journal) takePending() (map[key]Change, []chan error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	changes, waiters := j.pending, j.waiters
@@ -185,8 +186,8 @@ func (j *Journal) commit(owner Owner, changes map[key]Change) error {
 	return j.file.replace(all)
 }
 
-// hold keeps changes for the next commit, unless newer ones have come.
-func (j *Journal) hold(changes map[key]Change) {
+// putBack keeps changes for the next commit, unless newer ones have come.
+func (j *Journal) putBack(changes map[key]Change) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	maps.Copy(changes, j.pending)

@@ -141,8 +141,8 @@ func TestSetsADamagedFileAside(t *testing.T) {
 		"emptied":          func([]byte) []byte { return nil },
 		"overwritten":      func(b []byte) []byte { return bytes.Repeat([]byte("junk"), len(b)/4) },
 		"cut short":        func(b []byte) []byte { return b[:2*pageSize] },
-		"first head page":  func(b []byte) []byte { b[64] ^= 1; return b },
-		"second head page": func(b []byte) []byte { b[pageSize+64] ^= 1; return b },
+		"first meta page":  func(b []byte) []byte { b[64] ^= 1; return b },
+		"second meta page": func(b []byte) []byte { b[pageSize+64] ^= 1; return b },
 		"data pages":       func(b []byte) []byte { clear(b[2*pageSize:]); return b },
 		"one record": func(b []byte) []byte {
 			return bytes.ReplaceAll(b, []byte(`"state":"claimed"`), []byte(`"state":"idle"   `))

@@ -25,11 +25,13 @@ type Task struct {
 	JudgedKills uint64 `json:"judgedKills,omitempty"`
 	// KillSightings are what the verdicts of executions have made of those kills, oldest first.
 	KillSightings []KillSighting `json:"killSightings,omitempty"`
-	// StopAsked and Signalled are intents, written before the signal is sent.
+	// StopAsked is when Nomad asked for a stop. It is written before the signal is sent, so that a driver which finds the
+	// container dead after a crash knows why.
 	StopAsked time.Time `json:"stopAsked,omitzero"`
-	// StopLapses is when a stop that a crash cut off, and that Nomad did not repeat, no longer explains an exit.
+	// A crash may also come before the signal, and Nomad may never ask again. So that stop explains no exit after StopLapses.
 	StopLapses time.Time `json:"stopLapses,omitzero"`
-	Signalled  []int     `json:"signalled,omitempty"`
+	// Signalled are the signals that Nomad has had sent, each written before it was.
+	Signalled []int `json:"signalled,omitempty"`
 }
 
 // KillSighting says that the kernel's count of kills for memory rose from After to UpTo while one execution ran.
@@ -51,7 +53,7 @@ type Execution struct {
 	Cancel *Cancel `json:"cancel,omitempty"`
 }
 
-// Cancel is the driver's intent to end an execution.
+// Cancel is the driver's decision to end an execution, which becomes the cause in its verdict.
 type Cancel struct {
 	Cause    string `json:"cause"`
 	Expected bool   `json:"expected,omitempty"`

@@ -34,10 +34,10 @@ type Entry struct {
 	// changing is held from reading the task until its change has taken effect, which makes each change atomic.
 	changing sync.Mutex
 
-	// These are guarded by roster.mu. Records are replaced and never changed, so journal and reports share them.
+	// The rest is guarded by roster.mu. A record is replaced and never changed, so journal and reports can share it.
 	task       *journal.Task
 	executions []*journal.Execution // oldest first
-	forgotten  bool
+	forgotten  bool                 // it is no longer in the roster
 	// forgottenUntil is a time up to which every execution that ended was judged, whether or not its record is still here.
 	// It is zero until a record has been dropped.
 	forgottenUntil time.Time

@@ -34,8 +34,8 @@ func (e *Entry) Executions() []*journal.Execution {
 	return slices.Clone(e.executions)
 }
 
-// PutExecution stores a record lazily and returns the one that now holds: an ending is final, and an ended runner takes
-// no more. It fails if the runner has too many that have not ended. Callers take turns.
+// PutExecution stores a record lazily, and returns the stored one. A record that has ended is never replaced. It fails if
+// the runner has ended, or has too many executions that have not. The calls for one entry must not overlap.
 func (e *Entry) PutExecution(execution journal.Execution) (journal.Execution, error) {
 	e.roster.mu.Lock()
 	defer e.roster.mu.Unlock()

@@ -47,9 +47,10 @@ func (r *Roster) SetNode(node link.Node) {
 	}
 }
 
-// snapshot puts endings first, so that the coordinator meets the tasks of one allocation in their order.
+// snapshot lists ended tasks before living ones, oldest first. An allocation that was restarted has had several tasks,
+// and the coordinator must hear of them in their order.
 func (r *Roster) snapshot(missed backlog) []link.Report {
-	var reports []link.Report
+	var reports []link.Report // newest first, until they are reversed
 	settled := 0
 	for _, entry := range slices.Backward(r.ended) {
 		if entry.task.Settled {

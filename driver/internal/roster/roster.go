@@ -33,15 +33,16 @@ type Roster struct {
 	mu      sync.Mutex // never held while waiting for the disk
 	entries map[string]*Entry
 	ended   []*Entry // oldest first
-	// detailed are the ended entries that still have their executions, and details is the number of those.
-	detailed []*Entry
-	details  int
+	// withExecutions are the newest of those, which still have their executions. executionCount is how many that is.
+	withExecutions []*Entry
+	executionCount int
 	// byOtherID finds entries by the ids of their allocations, jobs and executions.
 	byOtherID index
 	// revision is the highest given so far, and forgotten holds the highest among the endings that were dropped.
 	revision  uint64
 	forgotten link.Revisions
-	// emptyAt is the revision at the driver's start, if it found an empty journal.
+	// emptyAt is the revision at the driver's start, if it found an empty journal. A coordinator that knows of earlier
+	// tasks shows that a journal was lost.
 	emptyAt uint64
 	node    link.Node
 	feed    *Feed
@@ -70,7 +71,7 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 	ended := slices.DeleteFunc(slices.Collect(maps.Values(r.entries)), func(e *Entry) bool { return e.task.State != link.Ended })
 	slices.SortFunc(ended, func(a, b *Entry) int { return a.task.Verdict.Time.Compare(b.task.Verdict.Time) })
 	for _, entry := range ended {
-		entry.cutExecutions() // their own endings were written lazily
+		entry.cutExecutions() // a crash may have lost the endings of its executions, which are written lazily
 		r.retain(entry)
 	}
 	return r
@@ -91,7 +92,8 @@ func (r *Roster) Add(task journal.Task) *Entry {
 	return entry
 }
 
-// Stray returns an ended entry that is neither journalled nor reported, for a task that only Nomad still asks about.
+// Stray returns an ended entry for a task that only Nomad still asks about. It is not in the roster, so it is neither
+// journalled nor reported.
 func (r *Roster) Stray(task journal.Task, v verdict.Verdict) *Entry {
 	lifecycle.End(&task.Task, v)
 	entry := r.newEntry(&task)
@@ -168,21 +170,21 @@ func (r *Roster) Expire(now time.Time) {
 	}
 }
 
-// retain adds an ending, and makes room for it.
+// retain adds an ending to those that are kept, and drops the oldest beyond the bounds.
 func (r *Roster) retain(entry *Entry) {
 	entry.cancel()
-	r.ended, r.detailed = append(r.ended, entry), append(r.detailed, entry)
-	r.details += len(entry.executions)
+	r.ended, r.withExecutions = append(r.ended, entry), append(r.withExecutions, entry)
+	r.executionCount += len(entry.executions)
 	for len(r.ended) > r.retention.Count {
 		r.forgetOldest()
 	}
-	for len(r.detailed) > 1 && r.details > executionsPerEnding*r.retention.Count {
+	for len(r.withExecutions) > 1 && r.executionCount > executionsPerEnding*r.retention.Count {
 		r.forgetOldestExecutions()
 	}
 }
 
 func (r *Roster) forgetOldest() {
-	if len(r.detailed) == len(r.ended) {
+	if len(r.withExecutions) == len(r.ended) {
 		r.forgetOldestExecutions()
 	}
 	entry := shift(&r.ended)
@@ -195,14 +197,15 @@ func (r *Roster) forgetOldest() {
 }
 
 func (r *Roster) forgetOldestExecutions() {
-	entry := shift(&r.detailed)
+	entry := shift(&r.withExecutions)
 	for _, execution := range entry.executions {
 		entry.forgetExecution(execution)
 	}
-	r.details -= len(entry.executions)
+	r.executionCount -= len(entry.executions)
 	entry.executions = nil
 }
 
+// shift removes and returns the first of a queue.
 func shift(queue *[]*Entry) *Entry {
 	first := (*queue)[0]
 	(*queue)[0] = nil

@@ -14,6 +14,7 @@ import (
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/roster"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/wire"
 )
 
@@ -72,10 +73,9 @@ func (c *Client) Run(ctx context.Context) {
 			return
 		}
 		c.setDown(err)
-		select {
-		case <-ctx.Done():
+		// The random part keeps all nodes from dialling a restarted coordinator at the same moment.
+		if retry.Wait(ctx, pause/2+rand.N(pause/2)) != nil {
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (c *Client) setDown(err error) {
 	if c.state.Up {
 		c.state.Up, c.state.Since = false, time.Now()
 	}
-	if problem := describe(err); problem != c.state.Problem {
+	if problem := withoutLocalAddress(err); problem != c.state.Problem {
 		c.state.Problem = problem
 		c.log.Warn("not linked to the coordinator; trying again", "address", c.coordinator.Address, "error", problem)
 	}
@@ -117,10 +117,10 @@ func (c *Client) serve(ctx context.Context, session *link.Session, welcome link.
 	defer accepting.Wait()
 	defer session.Close()
 	defer c.roster.Unsubscribe()
-	return report(session, c.roster.Subscribe(welcome.Resume))
+	return sendReports(session, c.roster.Subscribe(welcome.Resume))
 }
 
-func report(session *link.Session, feed *roster.Feed) error {
+func sendReports(session *link.Session, feed *roster.Feed) error {
 	out := reporter{conn: session.Reports}
 	for i, report := range feed.Snapshot {
 		if err := out.send(report, i < len(feed.Snapshot)-1); err != nil {
@@ -143,6 +143,7 @@ func report(session *link.Session, feed *roster.Feed) error {
 	}
 }
 
+// reporter numbers reports, and lets those that are ready together share a write.
 type reporter struct {
 	conn   *wire.Conn
 	number uint64

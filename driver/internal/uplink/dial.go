@@ -68,8 +68,9 @@ func (c *Client) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	return secured, secured.HandshakeContext(ctx)
 }
 
-// describe leaves out the local port, which would make each attempt's failure look new.
-func describe(err error) string {
+// withoutLocalAddress returns the error's text. The local port differs with each attempt, which would make the same
+// failure look new and be logged again.
+func withoutLocalAddress(err error) string {
 	if network, ok := errors.AsType[*net.OpError](err); ok && network.Source != nil {
 		return strings.ReplaceAll(err.Error(), network.Source.String()+"->", "")
 	}

@@ -10,8 +10,8 @@ import (
 	"nereus/shared/wire"
 )
 
-// attacks are sent over and over.
-var attacks = map[string][]byte{
+// badFrames are sent over and over, in answer to a listing of the path that is their key.
+var badFrames = map[string][]byte{
 	"garbage": []byte("\xf0\x00\x00\x00\x07garbage"),
 	"huge":    {byte(wire.KindEntries), 0xff, 0xff, 0xff, 0xff},
 	"endless": {byte(wire.KindEntries), 0, 0, 0, 2, '[', ']'},
@@ -28,7 +28,7 @@ func main() {
 		_ = conn.Send(wire.Hello{Version: wire.Version})
 		if list, err := wire.Expect[wire.List](conn); err == nil {
 			for err == nil {
-				_, err = socket.Write(bytes.Repeat(attacks[list.Path], 1000))
+				_, err = socket.Write(bytes.Repeat(badFrames[list.Path], 1000))
 			}
 		}
 	}

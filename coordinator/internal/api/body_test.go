@@ -82,6 +82,8 @@ func TestBodiesShareTheBudget(t *testing.T) {
 	require.Zero(t, refused.Len(), "a client that reads only after it has sent all gets the answer too")
 	require.Equal(t, http.StatusTooManyRequests, post(server, "/run", io.MultiReader(padded(1<<20))).Code, "of unknown length")
 	require.Equal(t, read, post(server, "/run", padded(10_000)).Code)
+	run := strings.NewReader(`{"executionEnvironmentId": 1, "steps": [{"command": "true"}]}`)
+	require.Equal(t, http.StatusTooManyRequests, post(server, "/run", run).Code, "a run is refused before its claim")
 
 	other.Close()
 	for range 10 {

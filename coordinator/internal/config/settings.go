@@ -19,6 +19,8 @@ const (
 	variablePrefix = "NEREUS_"
 	// minMemoryMB is the least that Nomad lets a task reserve.
 	minMemoryMB = 10
+	// minBudgetMB admits an ordinary run.
+	minBudgetMB = 16
 	maxMB       = 1 << 30
 )
 
@@ -47,7 +49,7 @@ func (c *Config) settings() []setting {
 		{"client-timeout", "2m", duration(&c.ClientTimeout, brief), "how long a client may show no life"},
 		{"shutdown-timeout", "1m", duration(&c.ShutdownTimeout, 0), "how long a shutdown waits for executions"},
 
-		{"memory-budget-mb", "1024", integer(&c.MemoryBudgetMB, 1, maxMB), "memory for the bodies and answers of all requests under way"},
+		{"memory-budget-mb", "1024", integer(&c.MemoryBudgetMB, minBudgetMB, maxMB), "memory for the bodies and answers of all requests under way"},
 		{"memory-reservation-mb", "32", integer(&c.MemoryReservationMB, minMemoryMB, maxMB), "memory that a slot reserves under oversubscription"},
 		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write"},
 		{"pool-threshold", "0", share(&c.PoolThreshold), "idle share of a pool under which /health fails; 0 is off"},

@@ -14,8 +14,12 @@ import (
 	"nereus/shared/link"
 )
 
-// abandonedAfter is how long a run's runner outlives its longest step if the coordinator dies before it can release it.
-const abandonedAfter = 2 * time.Minute
+const (
+	// abandonedAfter is how long a run's runner outlives its longest step if the coordinator dies before it can release it.
+	abandonedAfter = 2 * time.Minute
+	// maxAdmissionCheck is the most room that the memory budget must have for a run to begin. Few runs reach their limits.
+	maxAdmissionCheck = 2 << 20
+)
 
 // Grader gives each run a runner of its own.
 type Grader struct {
@@ -27,6 +31,13 @@ type Grader struct {
 
 // RunInFreshRunner claims a runner of an environment, carries out the plan in it, and releases it.
 func (g Grader) RunInFreshRunner(ctx context.Context, environment int, plan Plan, memory *budget.Account) (Result, error) {
+	// A run that would fail on its first outputs is refused before it costs a runner.
+	firstOutputs := min(2*plan.OutputLimit, maxAdmissionCheck)
+	if err := memory.Take(firstOutputs); err != nil {
+		return Result{}, err
+	}
+	memory.Return(firstOutputs)
+
 	claim := fleet.Claim{Environment: environment}
 	for _, step := range plan.Steps {
 		claim.Inactivity = max(claim.Inactivity, step.Spec.TimeLimit+abandonedAfter)

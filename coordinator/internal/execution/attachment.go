@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -20,7 +19,7 @@ const ackAfter = 32 << 10
 // ErrSuperseded ends the attachment to a detached program when another client attaches.
 var ErrSuperseded = errors.New("another client has attached")
 
-// Attachment is one client's hold on a program. One goroutine follows it while another gives it input.
+// Attachment connects one client to a program. One goroutine follows it while another gives it input.
 type Attachment struct {
 	Pipes, Detached bool
 
@@ -49,12 +48,17 @@ func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, e
 	request.Session = wire.Session{Coordinator: r.Coordinator.Instance(), ID: uuid.NewString()}
 	a := &Attachment{runner: r, request: request, input: newInput(), output: cursor{next: request.From}}
 	// Once the request may have arrived, the program may run, and giving up would leave it without a client.
-	open := r.Coordinator.Open
-	openThenResume := func(ctx context.Context, runnerID string) (*wire.Conn, error) {
-		defer func() { open = r.Coordinator.Resume }()
-		return open(ctx, runnerID)
+	requested := false
+	open := func(ctx context.Context) (*wire.Conn, error) {
+		if requested {
+			return r.resume(ctx)
+		}
+		return r.open(ctx)
 	}
-	err := r.retry(ctx, openThenResume, time.Now().Add(patience), func(conn *wire.Conn) error {
+	repeating, cancel := context.WithTimeout(ctx, repeatFor)
+	defer cancel()
+	err := r.repeat(ctx, repeating, open, func(conn *wire.Conn) error {
+		requested = true
 		accepted, err := a.connect(conn)
 		a.Pipes, a.Detached = accepted.Pipes, accepted.Detached
 		return err
@@ -93,13 +97,13 @@ func (a *Attachment) Follow(ctx context.Context, sink Sink) (link.Execution, err
 	defer a.input.abandon()
 	// The first attempt continues on the connection that attached.
 	attached := a.conn
-	open := func(ctx context.Context, runnerID string) (*wire.Conn, error) {
+	open := func(ctx context.Context) (*wire.Conn, error) {
 		if attached != nil {
 			return attached, nil
 		}
-		return a.runner.Coordinator.Resume(ctx, runnerID)
+		return a.runner.resume(ctx)
 	}
-	err := a.runner.retry(ctx, open, time.Time{}, func(conn *wire.Conn) error {
+	err := a.runner.repeat(ctx, ctx, open, func(conn *wire.Conn) error {
 		if attached == nil {
 			if _, err := a.connect(conn); err != nil {
 				return err
@@ -134,15 +138,16 @@ func (a *Attachment) receive(sink Sink) error {
 			err = a.end(frame)
 		}
 		if err != nil {
-			return a.interpret(err)
+			return a.interpretConflict(err)
 		}
 	}
 	return nil
 }
 
-// interpret tells the two meanings of a Conflict apart. Only this session can attach to a program that is not detached,
-// so there it is one of its own earlier attempts that arrived late.
-func (a *Attachment) interpret(err error) error {
+// interpretConflict explains the Conflict with which a newer Attach ends this connection. For a detached program that is
+// another client. Any other program admits only this session, so one of its own earlier attempts has arrived late, and
+// it attaches again.
+func (a *Attachment) interpretConflict(err error) error {
 	switch {
 	case wire.CodeOf(err) != wire.Conflict:
 		return err
@@ -199,7 +204,7 @@ func (a *Attachment) Cancel(ctx context.Context) (link.Execution, error) {
 	return a.outcome(a.runner.persist(ctx, exchange(wire.Control{ID: a.request.ID, Cancel: true}, &a.record)))
 }
 
-// Close gives up the hold, after Follow has returned or in its place. It kills a program that still runs and is not
+// Close ends the attachment, after Follow has returned or in its place. It kills a program that still runs and is not
 // detached, and keeps trying while the link is broken.
 func (a *Attachment) Close(ctx context.Context) error {
 	a.input.abandon()

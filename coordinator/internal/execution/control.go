@@ -21,7 +21,7 @@ func (r Runner) Control(ctx context.Context, control wire.Control) (link.Executi
 	return record, err
 }
 
-func exchange(request wire.Message, record *link.Execution) func(*wire.Conn) error {
+func exchange(request wire.Message, record *link.Execution) operation {
 	return func(conn *wire.Conn) (err error) {
 		if err := send(conn, request); err != nil {
 			return err

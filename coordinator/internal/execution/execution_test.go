@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
@@ -40,6 +42,7 @@ func (s *script) Open(context.Context, string) (*wire.Conn, error) {
 
 func (s *script) Resume(ctx context.Context, id string) (*wire.Conn, error) { return s.Open(ctx, id) }
 func (s *script) Refine(e link.Execution) link.Execution                    { return e }
+func (s *script) Patience() time.Duration                                   { return 10 * time.Second }
 func (s *script) Instance() string                                          { return "instance" }
 func (s *script) WhyGone(context.Context, string) error {
 	return &control.GoneError{Verdict: &verdict.Verdict{Reason: verdict.Drained}}
@@ -169,8 +172,7 @@ func TestOutputIsAcknowledgedOnlyOncePassedOn(t *testing.T) {
 		}).Attach(t.Context(), "e", wire.Offsets{})
 		require.NoError(t, err)
 		record, err := program.Follow(t.Context(), func(Output) error {
-			time.Sleep(time.Hour)
-			return nil
+			return retry.Wait(t.Context(), time.Hour)
 		})
 		require.NoError(t, err)
 		require.Equal(t, exited, record)
@@ -186,7 +188,38 @@ func TestOperationGivesUpAfterItsPatience(t *testing.T) {
 		began := time.Now()
 		_, err := scripted(acts...).Prepare(t.Context(), wire.Prepare{})
 		require.ErrorIs(t, err, ErrUnreachable)
-		require.InDelta(t, patience, time.Since(began), float64(maxPause))
+		require.InDelta(t, repeatFor, time.Since(began), float64(pacing.Longest))
+	})
+}
+
+// unlinked fails its first attempts at once, as when the link has just broken. If they are used up and the script is too,
+// it waits for a link that never comes.
+type unlinked struct {
+	*script
+	failures int
+}
+
+func (u *unlinked) Open(ctx context.Context, id string) (*wire.Conn, error) {
+	if u.failures--; u.failures < 0 {
+		if len(u.acts) > 0 {
+			return u.script.Open(ctx, id)
+		}
+		<-ctx.Done()
+	}
+	return nil, fleet.ErrNodeUnreachable
+}
+
+func TestOperationWaitsForItsNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		returning := &unlinked{&script{[]func(*wire.Conn){answering(exited)}}, 3}
+		record, err := Runner{returning, "runner"}.Prepare(t.Context(), wire.Prepare{})
+		require.NoError(t, err)
+		require.Equal(t, exited, record)
+
+		began, away := time.Now(), &unlinked{script: &script{}}
+		_, err = Runner{away, "runner"}.Prepare(t.Context(), wire.Prepare{})
+		require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
+		require.Equal(t, away.Patience(), time.Since(began))
 	})
 }
 

@@ -78,7 +78,8 @@ func (r Runner) Upload(ctx context.Context, path string, content io.Reader) (wir
 	})
 }
 
-// change runs an Update whose changes come from queue. It listens meanwhile, because a driver that refuses reads no more.
+// change runs an Update whose changes come from queue. A driver that refuses it stops reading, which would block the
+// sending for ever, so the answer is read at the same time.
 func (r Runner) change(ctx context.Context, queue func(*wire.Conn) error) (updated wire.Updated, err error) {
 	err = r.do(ctx, func(conn *wire.Conn) error {
 		answered := make(chan error, 1)
@@ -159,7 +160,7 @@ func (r Runner) Download(ctx context.Context, download wire.Download, begin func
 			return fmt.Errorf("%w: a file of %d bytes", wire.ErrProtocol, info.Size)
 		}
 		if err := receiveContent(conn, begin(info.Size), info.Size); err != nil {
-			return final{err}
+			return unrepeatable{err}
 		}
 		return nil
 	})

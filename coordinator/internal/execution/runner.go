@@ -8,24 +8,26 @@ import (
 	"time"
 
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-const (
-	// patience is how long an operation is tried again. It covers the restart of a driver or of its agent.
-	patience   = 15 * time.Second
-	firstPause = 10 * time.Millisecond
-	maxPause   = 500 * time.Millisecond
-)
+// repeatFor is how long an operation is tried again. It covers the restart of a driver or of its agent.
+const repeatFor = 15 * time.Second
+
+var pacing = retry.Policy{First: 10 * time.Millisecond, Longest: 500 * time.Millisecond}
 
 // Coordinator reaches runners through their drivers.
 type Coordinator interface {
-	// Open returns a connection for one operation, and waits briefly for a node that is not linked.
+	// Open makes one attempt at a connection for an operation. The context bounds its wait for a node that is not linked.
 	Open(ctx context.Context, runnerID string) (*wire.Conn, error)
-	// Resume is Open for a running program: it waits through the node's grace.
+	// Resume is Open for a program that has started, whose record it reaches even if the runner has ended.
 	Resume(ctx context.Context, runnerID string) (*wire.Conn, error)
+	// Patience is how long a request should wait for a node that is not linked.
+	Patience() time.Duration
 	// WhyGone explains a driver's answer Gone.
 	WhyGone(ctx context.Context, runnerID string) error
 	// Refine gives a program that its runner's end cut off the best reason known for that end.
@@ -51,79 +53,100 @@ func RunnerVerdict(err error) *verdict.Verdict {
 	return nil
 }
 
-// final wraps an error after which an operation must not be repeated.
-type final struct{ error }
+// unrepeatable wraps an error after which an operation must not be tried again.
+type unrepeatable struct{ error }
 
-func (f final) Unwrap() error { return f.error }
+func (e unrepeatable) Unwrap() error { return e.error }
 
 // callersError wraps an error that arose on the caller's side of an operation, and not on the link.
 type callersError struct{ error }
 
 func (e callersError) Unwrap() error { return e.error }
 
-type opener func(ctx context.Context, runnerID string) (*wire.Conn, error)
+// linkError wraps an error on an open connection that may not recur on the next.
+type linkError struct{ error }
+
+func (e linkError) Unwrap() error { return e.error }
+
+type (
+	opener    func(context.Context) (*wire.Conn, error)
+	operation func(*wire.Conn) error
+)
+
+// open connects for a client that waits, and so gives up on a node that does not link soon.
+func (r Runner) open(ctx context.Context) (*wire.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.Coordinator.Patience())
+	defer cancel()
+	conn, err := r.Coordinator.Open(ctx, r.ID)
+	if err != nil && ctx.Err() != nil {
+		return nil, unrepeatable{err}
+	}
+	return conn, err
+}
+
+// resume connects for a program that has started, and waits until the node links or counts as lost.
+func (r Runner) resume(ctx context.Context) (*wire.Conn, error) {
+	return r.Coordinator.Resume(ctx, r.ID)
+}
 
 // do runs an operation that is safe to repeat, for as long as a client would wait.
-func (r Runner) do(ctx context.Context, operation func(*wire.Conn) error) error {
-	return r.retry(ctx, r.Coordinator.Open, time.Now().Add(patience), closing(operation))
+func (r Runner) do(ctx context.Context, operate operation) error {
+	repeating, cancel := context.WithTimeout(ctx, repeatFor)
+	defer cancel()
+	return r.repeat(ctx, repeating, r.open, thenClose(operate))
 }
 
 // persist runs an operation that is safe to repeat until it is answered or the runner has ended.
-func (r Runner) persist(ctx context.Context, operation func(*wire.Conn) error) error {
-	return r.retry(ctx, r.Coordinator.Resume, time.Time{}, closing(operation))
+func (r Runner) persist(ctx context.Context, operate operation) error {
+	return r.repeat(ctx, ctx, r.resume, thenClose(operate))
 }
 
-func closing(operation func(*wire.Conn) error) func(*wire.Conn) error {
+func thenClose(operate operation) operation {
 	return func(conn *wire.Conn) error {
 		defer conn.Close()
-		return operation(conn)
+		return operate(conn)
 	}
 }
 
-// retry runs an operation on one connection after another. It leaves the connection of a successful one open.
-func (r Runner) retry(ctx context.Context, open opener, deadline time.Time, operation func(*wire.Conn) error) error {
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		conn, err := open(ctx, r.ID)
+// repeat tries an operation on one connection after another, and leaves open the one on which it succeeds. The end of ctx
+// breaks off an attempt. The end of repeating only prevents the next, so that a long transfer is not cut short.
+func (r Runner) repeat(ctx, repeating context.Context, open opener, operate operation) error {
+	err := pacing.Do(repeating, mayPass, func() error {
+		conn, err := open(ctx)
 		if err != nil {
 			return err
 		}
-		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		err = operation(conn)
-		stop()
-		if err == nil {
-			return nil
-		}
-		_ = conn.Close()
-		_, isFinal := errors.AsType[final](err)
-		if isFinal || !passing(err) || !deadline.IsZero() && time.Now().After(deadline) {
-			return r.explain(ctx, err)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
-	}
-}
-
-// passing reports whether an error on a connection may not recur on the next.
-func passing(err error) bool {
-	if _, callers := errors.AsType[callersError](err); callers || errors.Is(err, wire.ErrProtocol) {
-		return false
-	}
-	code := wire.CodeOf(err)
-	return code == "" || code == wire.Unavailable
-}
-
-func (r Runner) explain(ctx context.Context, err error) error {
+		return attempt(ctx, conn, operate)
+	})
+	_, broke := errors.AsType[linkError](err)
 	switch {
 	case wire.CodeOf(err) == wire.Gone:
 		return r.Coordinator.WhyGone(ctx, r.ID)
-	case passing(err) && ctx.Err() != nil:
+	case broke && ctx.Err() != nil:
 		return ctx.Err()
-	case passing(err):
+	case broke:
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
 		return err
 	}
+}
+
+func attempt(ctx context.Context, conn *wire.Conn, operate operation) error {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	err := operate(conn)
+	if err == nil {
+		return nil
+	}
+	_ = conn.Close()
+	_, callers := errors.AsType[callersError](err)
+	if code := wire.CodeOf(err); callers || errors.Is(err, wire.ErrProtocol) || code != "" && code != wire.Unavailable {
+		return err
+	}
+	return linkError{err}
+}
+
+func mayPass(err error) bool {
+	_, last := errors.AsType[unrepeatable](err)
+	_, broke := errors.AsType[linkError](err)
+	return !last && (broke || errors.Is(err, fleet.ErrNodeUnreachable) || errors.Is(err, fleet.ErrNomadUnreachable))
 }

@@ -7,9 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
 	"nereus/shared/verdict"
 )
 
@@ -62,10 +64,17 @@ func TestInactivity(t *testing.T) {
 	r := connect(t).runner()
 	r.copy(file("a", "a"))
 	require.NoError(t, r.SetInactivityTimeout(r.ctx, r.id, timeout))
-	for _, use := range []func(){func() { r.names(client.ListRequest{}) }, func() { r.read("a") }} {
-		for until := time.Now().Add((timeout + 1) * time.Second); time.Now().Before(until); time.Sleep(200 * time.Millisecond) {
-			use()
-		}
+	for _, use := range []func() error{
+		func() error { _, err := r.ListFiles(r.ctx, r.id, client.ListRequest{}); return err },
+		func() error { _, err := r.ReadFile(r.ctx, r.id, "a"); return err },
+	} {
+		began := time.Now()
+		cluster.Eventually(t, func(t *assert.CollectT) {
+			require.NoError(t, use())
+			record, err := r.Runner(r.ctx, r.id)
+			require.NoError(t, err)
+			require.Greater(t, record.LastActive.Sub(began), (timeout+1)*time.Second, "this use alone has kept it past its timeout")
+		})
 	}
 	busy := r.start(client.Command("while echo busy; do sleep 0.2; done"))
 	require.Equal(t, "timeout", busy.finish().ending(), "output is no activity")

@@ -2,15 +2,20 @@ package api_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptrace"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/coder/websocket"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
 	"nereus/shared/verdict"
 )
 
@@ -121,10 +126,20 @@ func TestMemoryVerdicts(t *testing.T) {
 
 func TestLateReaderGetsTheTail(t *testing.T) {
 	r := connect(t).runner()
-	prepared := r.prepare(client.Command("seq 40000"))
+	const lines = 20_000 // more than the client's kernel takes, and less than both kernels do
+	prepared := r.prepare(client.Command(fmt.Sprint("seq ", lines)))
+	var coordinator, own *net.TCPAddr
+	r.ctx = httptrace.WithClientTrace(r.ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		coordinator, own = info.Conn.RemoteAddr().(*net.TCPAddr), info.Conn.LocalAddr().(*net.TCPAddr)
+	}})
 	late := r.dial(prepared.WebSocketURL, "PoseidonMessage")
-	r.awaitVerdict(prepared.ExecutionID)
-	// Longer than a closing WebSocket waits for its peer. A frame to a socket that has closed would reset the connection.
-	time.Sleep(7 * time.Second)
-	requireSame(t, numbered(40_000, "\r\n"), late.send("typed late\n").finish().stdout.String())
+	// The coordinator gives up on the closing handshake, and its socket goes into FIN_WAIT1 or FIN_WAIT2. Had it closed
+	// that socket altogether, a frame would now reset the connection.
+	finished := regexp.MustCompile(fmt.Sprintf(`:%04X \w+:%04X 0[45] `, coordinator.Port, own.Port))
+	cluster.Eventually(t, func(t *assert.CollectT) {
+		sockets, err := os.ReadFile("/proc/net/tcp")
+		require.NoError(t, err)
+		require.True(t, finished.Match(sockets))
+	})
+	requireSame(t, numbered(lines, "\r\n"), late.send("typed late\n").finish().stdout.String())
 }

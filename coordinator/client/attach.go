@@ -32,7 +32,7 @@ type AttachOptions struct {
 	From Offsets
 }
 
-// Stream is a client's hold on an execution. One goroutine may read while others write.
+// Stream is a client's connection to an execution. One goroutine may read while others write.
 type Stream struct {
 	socket  *websocket.Conn
 	control bool

@@ -9,13 +9,8 @@ import (
 	"nereus/coordinator/client"
 )
 
-// WriteJSON sends a whole answer.
-func WriteJSON(w http.ResponseWriter, status int, value any) {
-	_ = writeJSON(w, status, encoded(value))
-}
-
-// WriteError sends the answer that an error of the coordinator, of a runner or of type *client.Error calls for.
-func WriteError(w http.ResponseWriter, err error) {
+// writeError sends the answer that an error of the coordinator, of a runner or of type *client.Error calls for.
+func writeError(w http.ResponseWriter, err error) {
 	refusal := refusalOf(err)
 	if refusal.Message == "" {
 		w.WriteHeader(refusal.Status)

@@ -24,7 +24,7 @@ const (
 	statusSuperseded websocket.StatusCode = 4409
 	// verdictWait is how long a stream that the coordinator ends waits for its program's verdict. It leaves a shutdown
 	// time to send the last message.
-	verdictWait = farewell * 2 / 3
+	verdictWait = cleanupTime * 2 / 3
 )
 
 // streamOptions are the parameters by which a client leaves Poseidon's stream.
@@ -33,7 +33,7 @@ type streamOptions struct{ verdict, binary, control bool }
 func (s *Server) attach(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	options := streamOptions{q.flag("verdict", false), q.flag("binary", false), q.flag("control", false)}
-	runner, id, from := s.addressed(r), q.Get("executionID"), q.offsets()
+	runner, id, from := s.runner(r), q.Get("executionID"), q.offsets()
 	q.fail(checkHandshake(r))
 	if q.err != nil {
 		return q.err
@@ -43,14 +43,14 @@ func (s *Server) attach(w *exchange, r *http.Request) error {
 	defer cancel()
 	program, err := runner.Attach(attaching, id, from)
 	if err != nil {
-		return s.lifetime.explain(err)
+		return s.lifetime.blameShutdown(err)
 	}
 	var streamErr error
-	if socket, err := acceptSocket(s.lifetime.tidying, w.ResponseWriter, r, w.timeout); err == nil {
-		defer socket.release(s.lifetime.draining)
+	if socket, err := acceptSocket(s.lifetime.cleanup, w.ResponseWriter, r, w.timeout); err == nil {
+		defer socket.release(s.lifetime.accepting)
 		streamErr = s.converse(socket, program, options)
 	}
-	if err := errors.Join(streamErr, program.Close(s.lifetime.tidying)); err != nil {
+	if err := errors.Join(streamErr, program.Close(s.lifetime.cleanup)); err != nil {
 		s.log.Warn("execution broke off", "runner_id", runner.ID, "execution_id", hclog.Quote(id), "error", err)
 	}
 	return nil
@@ -73,7 +73,7 @@ func (s *Server) converse(socket *socket, program *execution.Attachment, options
 	// A shutdown waits for a program that needs its client. A detached one's client can attach again later.
 	stage := s.lifetime.working
 	if program.Detached {
-		stage = s.lifetime.draining
+		stage = s.lifetime.accepting
 	}
 	var reader sync.WaitGroup
 	defer reader.Wait()
@@ -114,7 +114,7 @@ func (s *Server) converse(socket *socket, program *execution.Attachment, options
 // abort cancels a program whose stream cannot go on, and returns its record, which always has a verdict. That is the
 // program's own if it had ended already.
 func (s *Server) abort(program *execution.Attachment, cause string) link.Execution {
-	ctx, cancel := context.WithTimeout(s.lifetime.tidying, verdictWait)
+	ctx, cancel := context.WithTimeout(s.lifetime.cleanup, verdictWait)
 	defer cancel()
 	record, _ := program.Cancel(ctx)
 	cancelled := verdict.New(verdict.Cancelled, verdict.FromCoordinator, time.Now(), cause)

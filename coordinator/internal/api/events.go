@@ -15,7 +15,7 @@ func (s *Server) events(w *exchange, r *http.Request) error {
 	if err != nil {
 		return badRequest("after: %v", err)
 	}
-	ctx, cancel := until(r.Context(), s.lifetime.draining)
+	ctx, cancel := until(r.Context(), s.lifetime.accepting)
 	defer cancel()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no")

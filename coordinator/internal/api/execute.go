@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 
 	"github.com/google/uuid"
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/explain"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 	"nereus/shared/wire"
@@ -27,7 +27,7 @@ func (s *Server) execute(w *exchange, r *http.Request) error {
 	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
-	runner := s.addressed(r)
+	runner := s.runner(r)
 	key, keyErr := idempotencyKey(r)
 	prepare, err := prepareOf(runner.ID, key, request)
 	if err := cmp.Or(keyErr, err); err != nil {
@@ -75,12 +75,12 @@ func webSocketURL(r *http.Request, runnerID, executionID string) string {
 
 // getExecution reads the driver's record, so it works after the runner's end and does not count as activity.
 func (s *Server) getExecution(w *exchange, r *http.Request) error {
-	runner, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
+	runner, err := s.record(r)
 	if err != nil {
 		return err
 	}
 	id := r.PathValue("executionId")
-	switch record, found := findExecution(runner, id); {
+	switch record, found := explain.FindExecution(runner, id); {
 	case found:
 		return w.answer(executionOf(record))
 	case runner.Linked:
@@ -90,13 +90,6 @@ func (s *Server) getExecution(w *exchange, r *http.Request) error {
 	default:
 		return fmt.Errorf("%w: the driver of node %s cannot be asked", fleet.ErrNodeUnreachable, runner.NodeName)
 	}
-}
-
-func findExecution(runner control.Record, id string) (link.Execution, bool) {
-	if i := slices.IndexFunc(runner.Executions, func(e link.Execution) bool { return e.ID == id }); i >= 0 {
-		return runner.Executions[i], true
-	}
-	return link.Execution{}, false
 }
 
 func (s *Server) cancel(w *exchange, r *http.Request) error {
@@ -124,5 +117,5 @@ func (s *Server) signal(w *exchange, r *http.Request) error {
 
 func (s *Server) control(r *http.Request, action wire.Control) (link.Execution, error) {
 	action.ID = r.PathValue("executionId")
-	return s.addressed(r).Control(r.Context(), action)
+	return s.runner(r).Control(r.Context(), action)
 }

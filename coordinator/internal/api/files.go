@@ -22,7 +22,7 @@ func (s *Server) updateFiles(w *exchange, r *http.Request) error {
 	if err := cmp.Or(checkPaths("delete", update.Delete), checkFiles("copy", update.Copy)); err != nil {
 		return err
 	}
-	updated, err := s.addressed(r).Update(r.Context(), update)
+	updated, err := s.runner(r).Update(r.Context(), update)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (s *Server) upload(w *exchange, r *http.Request) error {
 	if q.err != nil {
 		return q.err
 	}
-	updated, err := s.addressed(r).Upload(r.Context(), file, w)
+	updated, err := s.runner(r).Upload(r.Context(), file, w)
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,7 @@ func (s *Server) listFiles(w *exchange, r *http.Request) error {
 	if q.err != nil {
 		return q.err
 	}
-	parts, err := s.addressed(r).List(r.Context(), list, w.memory)
+	parts, err := s.runner(r).List(r.Context(), list, w.memory)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (s *Server) download(w *exchange, r *http.Request) error {
 		return q.err
 	}
 	begun := false
-	err := s.addressed(r).Download(r.Context(), download, func(size int64) io.Writer {
+	err := s.runner(r).Download(r.Context(), download, func(size int64) io.Writer {
 		begun = true
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))

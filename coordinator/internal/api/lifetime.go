@@ -6,14 +6,15 @@ import (
 	"time"
 )
 
-// farewell is how long the executions that a shutdown ends get to tell their clients and kill their programs.
-const farewell = 3 * time.Second
+// cleanupTime is how long the executions that a shutdown ends get to tell their clients and kill their programs.
+const cleanupTime = 3 * time.Second
 
 // lifetime counts the requests under way, and takes them through the stages of a shutdown.
 type lifetime struct {
-	// draining ends when the shutdown begins, working when it stops waiting for executions, and tidying at its end.
-	draining, working, tidying             context.Context
-	beginDrain, stopWorking, finishTidying context.CancelFunc
+	// The stages end in this order: accepting when the shutdown begins, working when it stops waiting for executions, and
+	// cleanup when it is over.
+	accepting, working, cleanup             context.Context
+	stopAccepting, stopWorking, stopCleanup context.CancelFunc
 
 	mu     sync.Mutex
 	active int           // guarded by mu
@@ -22,9 +23,9 @@ type lifetime struct {
 
 func newLifetime() *lifetime {
 	l := &lifetime{idle: make(chan struct{}, 1)}
-	l.tidying, l.finishTidying = context.WithCancel(context.Background())
-	l.working, l.stopWorking = context.WithCancel(l.tidying)
-	l.draining, l.beginDrain = context.WithCancel(l.working)
+	l.cleanup, l.stopCleanup = context.WithCancel(context.Background())
+	l.working, l.stopWorking = context.WithCancel(l.cleanup)
+	l.accepting, l.stopAccepting = context.WithCancel(l.working)
 	return l
 }
 
@@ -43,11 +44,11 @@ func (l *lifetime) leave() {
 }
 
 func (l *lifetime) end(ctx context.Context) error {
-	defer l.finishTidying()
-	l.beginDrain()
+	defer l.stopCleanup()
+	l.stopAccepting()
 	err := l.awaitIdle(ctx)
 	l.stopWorking()
-	last, cancel := context.WithTimeout(l.tidying, farewell)
+	last, cancel := context.WithTimeout(l.cleanup, cleanupTime)
 	defer cancel()
 	_ = l.awaitIdle(last)
 	return err
@@ -69,8 +70,8 @@ func (l *lifetime) awaitIdle(ctx context.Context) error {
 	}
 }
 
-// explain names the shutdown as the cause of an error, if it has ended the work under way.
-func (l *lifetime) explain(err error) error {
+// blameShutdown names the shutdown as the cause of an error, if it has ended the work under way.
+func (l *lifetime) blameShutdown(err error) error {
 	if l.working.Err() != nil {
 		return errShuttingDown
 	}

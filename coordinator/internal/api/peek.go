@@ -19,7 +19,7 @@ func (s *Server) output(w *exchange, r *http.Request) error {
 		return q.err
 	}
 	stdout, stderr := excerpt{content: w.memory.NewBuffer(), next: from.Stdout}, excerpt{content: w.memory.NewBuffer(), next: from.Stderr}
-	record, err := s.addressed(r).Peek(r.Context(), r.PathValue("executionId"), from, func(piece execution.Output) error {
+	record, err := s.runner(r).Peek(r.Context(), r.PathValue("executionId"), from, func(piece execution.Output) error {
 		if piece.Stream == wire.Stderr {
 			return stderr.extend(piece)
 		}

@@ -22,9 +22,9 @@ func (s *Server) run(w *exchange, r *http.Request) error {
 	request = runRequest{} // the plan has its own copy of each stdin
 	ctx, cancel := until(r.Context(), s.lifetime.working)
 	defer cancel()
-	grader := grading.Grader{Coordinator: s.coordinator, Log: s.log, Cleanup: s.lifetime.tidying}
+	grader := grading.Grader{Coordinator: s.coordinator, Log: s.log, Cleanup: s.lifetime.cleanup}
 	if answer.Result, err = grader.RunInFreshRunner(ctx, environment, plan, w.memory); err != nil {
-		return s.lifetime.explain(err)
+		return s.lifetime.blameShutdown(err)
 	}
 	return w.streamAnswer(answer.write)
 }

@@ -2,10 +2,12 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"time"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 )
@@ -57,7 +59,9 @@ func (s *Server) claim(w *exchange, r *http.Request) error {
 }
 
 func (s *Server) release(w *exchange, r *http.Request) error {
-	if err := s.coordinator.Release(r.Context(), r.PathValue("runnerId")); err != nil {
+	ctx, cancel := s.withNodeDeadline(r)
+	defer cancel()
+	if err := s.coordinator.Release(ctx, r.PathValue("runnerId")); err != nil {
 		return err
 	}
 	return noContent(w)
@@ -74,16 +78,30 @@ func (s *Server) changeRunner(w *exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if _, err := s.coordinator.SetInactivity(r.Context(), r.PathValue("runnerId"), timeout); err != nil {
+	ctx, cancel := s.withNodeDeadline(r)
+	defer cancel()
+	if _, err := s.coordinator.SetInactivity(ctx, r.PathValue("runnerId"), timeout); err != nil {
 		return err
 	}
 	return noContent(w)
 }
 
 func (s *Server) getRunner(w *exchange, r *http.Request) error {
-	record, err := s.coordinator.Runner(r.Context(), r.PathValue("runnerId"))
+	record, err := s.record(r)
 	if err != nil {
 		return err
 	}
 	return w.answer(runnerWithExecutions(record))
+}
+
+// record returns the driver's record of the runner that a request's path names.
+func (s *Server) record(r *http.Request) (control.Record, error) {
+	ctx, cancel := s.withNodeDeadline(r)
+	defer cancel()
+	return s.coordinator.Runner(ctx, r.PathValue("runnerId"))
+}
+
+// withNodeDeadline bounds how long a request waits for a node that is out of reach.
+func (s *Server) withNodeDeadline(r *http.Request) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(r.Context(), s.coordinator.Patience())
 }

@@ -48,7 +48,7 @@ type Server struct {
 // handler serves a route. It returns an error only before it has begun its answer.
 type handler func(*exchange, *http.Request) error
 
-func plain(next http.Handler) handler {
+func fromHTTP(next http.Handler) handler {
 	return func(w *exchange, r *http.Request) error {
 		next.ServeHTTP(w, r)
 		return nil
@@ -62,19 +62,19 @@ func New(coordinator *control.Coordinator, options Options) *Server {
 		coordinator: coordinator, options: options, log: cmp.Or(options.Logger, hclog.NewNullLogger()),
 		mux: http.NewServeMux(), lifetime: newLifetime(), memory: budget.New(cmp.Or(options.MemoryBudget, defaultMemoryBudget)),
 	}
-	door := newDoor(options.Token)
+	guard := newGuard(options.Token)
 	for _, route := range s.routes() {
 		handler := s.answering(route.serve)
 		if !route.open {
-			handler = door.guard(handler)
+			handler = guard.protect(handler)
 		}
 		s.mux.Handle(route.method+" "+client.BasePath+route.path, handler)
 	}
 	for pattern, handler := range options.Routes {
-		s.mux.Handle(pattern, door.guard(s.answering(plain(handler))))
+		s.mux.Handle(pattern, guard.protect(s.answering(fromHTTP(handler))))
 	}
 	for pattern, handler := range options.OpenRoutes {
-		s.mux.Handle(pattern, s.answering(plain(handler)))
+		s.mux.Handle(pattern, s.answering(fromHTTP(handler)))
 	}
 	return s
 }
@@ -102,6 +102,7 @@ func (s *Server) routes() []route {
 		{get, "/status", s.status, false},
 		{get, "/events", s.events, false},
 		{get, "/lookup/{id...}", s.lookup, false},
+		{get, "/jobs/{id...}", s.job, false},
 
 		{get, "/statistics/execution-environments", s.statistics, false},
 		{get, "/execution-environments", s.listEnvironments, false},
@@ -109,7 +110,7 @@ func (s *Server) routes() []route {
 		{put, environment, s.putEnvironment, false},
 		{del, environment, s.deleteEnvironment, false},
 
-		{post, "/runners", s.newWork(s.claim), false},
+		{post, "/runners", s.unlessShuttingDown(s.claim), false},
 		{get, "/runners", s.listRunners, false},
 		{get, runner, s.getRunner, false},
 		{patch, runner, s.changeRunner, false},
@@ -120,14 +121,14 @@ func (s *Server) routes() []route {
 		{get, runner + "/files/raw", s.download, false},
 		{put, runner + "/files/raw", s.upload, false},
 
-		{post, runner + "/execute", s.newWork(s.execute), false},
+		{post, runner + "/execute", s.unlessShuttingDown(s.execute), false},
 		{get, runner + "/websocket", s.attach, false},
 		{get, program, s.getExecution, false},
 		{del, program, s.cancel, false},
 		{get, program + "/output", s.output, false},
 		{post, program + "/signal", s.signal, false},
 
-		{post, "/run", s.newWork(s.run), false},
+		{post, "/run", s.unlessShuttingDown(s.run), false},
 	}
 }
 
@@ -150,6 +151,7 @@ type bodiless struct{ http.ResponseWriter }
 
 func (bodiless) Write(text []byte) (int, error) { return len(text), nil }
 
+// answering counts a request while it is under way, and turns its handler's error into an answer.
 func (s *Server) answering(serve handler) http.Handler {
 	return http.HandlerFunc(func(writer http.ResponseWriter, r *http.Request) {
 		s.lifetime.enter()
@@ -164,14 +166,14 @@ func (s *Server) answering(serve handler) http.Handler {
 		if !deliberate && r.Context().Err() == nil && refusalOf(err).Status >= http.StatusInternalServerError {
 			s.log.Warn("request failed", "route", r.Pattern, "runner_id", hclog.Quote(r.PathValue("runnerId")), "error", hclog.Quote(err.Error()))
 		}
-		WriteError(w, err)
+		writeError(w, err)
 	})
 }
 
-// newWork refuses what a shutdown would have to wait for.
-func (s *Server) newWork(serve handler) handler {
+// unlessShuttingDown is for routes that begin work which a shutdown would have to wait for.
+func (s *Server) unlessShuttingDown(serve handler) handler {
 	return func(w *exchange, r *http.Request) error {
-		if s.lifetime.draining.Err() != nil {
+		if s.lifetime.accepting.Err() != nil {
 			return errShuttingDown
 		}
 		return serve(w, r)
@@ -183,10 +185,7 @@ func (s *Server) newWork(serve handler) handler {
 // does not know of WebSockets.
 func (s *Server) Shutdown(ctx context.Context) error { return s.lifetime.end(ctx) }
 
-func (s *Server) runner(id string) execution.Runner {
-	return execution.Runner{Coordinator: s.coordinator, ID: id}
-}
-
-func (s *Server) addressed(r *http.Request) execution.Runner {
-	return s.runner(r.PathValue("runnerId"))
+// runner returns the runner that a request's path names.
+func (s *Server) runner(r *http.Request) execution.Runner {
+	return execution.Runner{Coordinator: s.coordinator, ID: r.PathValue("runnerId")}
 }

@@ -32,7 +32,7 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 			described[method+" "+path] = operation.Security != nil && len(*operation.Security) == 0
 		}
 	}
-	open := map[string]bool{"GET /jobs/{id}": false} // it comes through Options.Routes
+	open := map[string]bool{}
 	for _, route := range New(nil, Options{}).routes() {
 		open[route.method+" "+strings.ReplaceAll(route.path, "...", "")] = route.open
 	}
@@ -93,6 +93,6 @@ func TestShutdownWaitsAndThenEndsWork(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, life.end(ctx), context.DeadlineExceeded)
 		require.Equal(t, time.Minute+time.Second, time.Since(began))
-		require.Error(t, life.tidying.Err())
+		require.Error(t, life.cleanup.Err())
 	})
 }

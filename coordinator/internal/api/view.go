@@ -6,6 +6,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/explain"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 	"nereus/shared/wire"
@@ -20,8 +21,8 @@ func each[From, To any](list []From, convert func(From) To) []To {
 	return converted
 }
 
-// TaskOf returns a driver's record as the API shows it.
-func TaskOf(task link.Task) client.Task {
+// taskOf returns a driver's record as the API shows it.
+func taskOf(task link.Task) client.Task {
 	return client.Task{
 		ID: task.ID, Name: task.Name, State: client.State(task.State), Image: task.Image,
 		NodeID: task.NodeID, NodeName: task.NodeName, AllocationID: task.AllocID, JobID: task.JobID,
@@ -30,7 +31,7 @@ func TaskOf(task link.Task) client.Task {
 }
 
 func runnerOf(task link.Task) client.Runner {
-	runner := client.Runner{Task: TaskOf(task), EnvironmentID: task.Environment, MappedPorts: each(task.Ports, portOf)}
+	runner := client.Runner{Task: taskOf(task), EnvironmentID: task.Environment, MappedPorts: each(task.Ports, portOf)}
 	if lease := task.Lease; lease != nil {
 		runner.Labels, runner.InactivityTimeout = client.Labels(lease.Labels), int(lease.Inactivity/time.Second)
 		runner.Claimed, runner.LastActive = lease.Granted, lease.LastActive
@@ -75,17 +76,10 @@ func runnerWithExecutions(record control.Record) client.Runner {
 	return runner
 }
 
-func kindOf(task link.Task) client.Kind {
-	if task.Runner {
-		return client.KindRunner
-	}
-	return client.KindTask
-}
-
 func eventOf(event control.Event) client.Event {
 	task := event.Task
 	view := client.Event{
-		ID: event.ID, Kind: kindOf(task), Subject: task.ID, AllocationID: task.AllocID, JobID: task.JobID, NodeName: task.NodeName,
+		ID: event.ID, Kind: explain.KindOf(task), Subject: task.ID, AllocationID: task.AllocID, JobID: task.JobID, NodeName: task.NodeName,
 		Verdict: event.Verdict(), AfterGap: event.AfterGap,
 	}
 	if task.Runner {

@@ -12,18 +12,18 @@ import (
 
 // merger applies the sources to a Config in order, and collects what it has to say about them.
 type merger struct {
-	config   *Config
-	poseidon poseidon
-	foreign  map[string]parser  // by Poseidon's key
-	own      map[string]setting // by folded name
-	warned   map[string]bool
-	warnings []string
-	mistakes []error
+	config       *Config
+	poseidon     poseidon
+	poseidonKeys map[string]parser
+	own          map[string]setting // by folded name
+	warned       map[string]bool
+	warnings     []string
+	mistakes     []error
 }
 
 func newMerger(c *Config) *merger {
 	m := &merger{config: c, own: map[string]setting{}, warned: map[string]bool{}}
-	m.foreign = c.poseidonKeys(&m.poseidon)
+	m.poseidonKeys = c.poseidonKeys(&m.poseidon)
 	for _, s := range c.settings() {
 		m.own[fold(s.name)] = s
 		m.set(s.parser, assignment{origin: "default of " + s.name, value: s.initial})
@@ -46,7 +46,7 @@ func (m *merger) set(p parser, a assignment) {
 // applyPoseidon returns the file's keys that are not Poseidon's.
 func (m *merger) applyPoseidon(file []assignment, variables map[string]string) (rest []assignment) {
 	for _, a := range file {
-		if !m.setForeign(a) {
+		if !m.setPoseidonKey(a) {
 			rest = append(rest, a)
 		}
 	}
@@ -56,8 +56,8 @@ func (m *merger) applyPoseidon(file []assignment, variables map[string]string) (
 			continue
 		}
 		key := strings.ToLower(strings.ReplaceAll(path, "_", "."))
-		if !m.setForeign(assignment{origin: name, key: key, value: variables[name]}) {
-			m.warnings = append(m.warnings, name+": unknown variable"+suggest(name, m.foreignVariables()))
+		if !m.setPoseidonKey(assignment{origin: name, key: key, value: variables[name]}) {
+			m.warnings = append(m.warnings, name+": unknown variable"+suggest(name, m.poseidonVariables()))
 		}
 	}
 	if err := m.poseidon.applyTo(m.config); err != nil {
@@ -66,9 +66,9 @@ func (m *merger) applyPoseidon(file []assignment, variables map[string]string) (
 	return rest
 }
 
-func (m *merger) setForeign(a assignment) (known bool) {
+func (m *merger) setPoseidonKey(a assignment) (known bool) {
 	key := fold(a.key)
-	if p, ok := m.foreign[key]; ok {
+	if p, ok := m.poseidonKeys[key]; ok {
 		m.set(p, a)
 		return true
 	}
@@ -127,7 +127,7 @@ func (m *merger) describeUnknown(key string) string {
 }
 
 func (m *merger) keys() []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(m.foreign)), maps.Keys(meaningless))
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(m.poseidonKeys)), maps.Keys(meaningless))
 	for _, s := range m.own {
 		keys = append(keys, s.key())
 	}
@@ -135,9 +135,9 @@ func (m *merger) keys() []string {
 	return keys
 }
 
-func (m *merger) foreignVariables() []string {
+func (m *merger) poseidonVariables() []string {
 	var names []string
-	for _, key := range slices.Sorted(maps.Keys(m.foreign)) {
+	for _, key := range slices.Sorted(maps.Keys(m.poseidonKeys)) {
 		names = append(names, poseidonPrefix+strings.ToUpper(strings.ReplaceAll(key, ".", "_")))
 	}
 	return names

@@ -55,7 +55,9 @@ func (g Grader) RunInFreshRunner(ctx context.Context, environment int, plan Plan
 }
 
 func (g Grader) release(runnerID string) {
-	err := g.Coordinator.Release(g.Cleanup, runnerID)
+	ctx, cancel := context.WithTimeout(g.Cleanup, g.Coordinator.Patience())
+	defer cancel()
+	err := g.Coordinator.Release(ctx, runnerID)
 	if _, gone := errors.AsType[*control.GoneError](err); err != nil && !gone {
 		g.Log.Warn("a run's runner is left to its inactivity timeout", "runner_id", runnerID, "error", err)
 	}

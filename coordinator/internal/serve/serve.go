@@ -16,7 +16,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
-	"nereus/coordinator/client"
 	"nereus/coordinator/internal/api"
 	"nereus/coordinator/internal/config"
 	"nereus/coordinator/internal/control"
@@ -30,8 +29,8 @@ import (
 const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
-	// lastAnswers is how long the answers of a finished shutdown get to reach their clients.
-	lastAnswers = time.Second
+	// flushTimeout is how long the answers of a finished shutdown get to reach their clients.
+	flushTimeout = time.Second
 )
 
 // service is a coordinator with its API.
@@ -64,13 +63,13 @@ func Run(ctx context.Context, c config.Config, log hclog.Logger) error {
 }
 
 func newService(c config.Config, log hclog.Logger) (*service, error) {
-	edge, err := connectNomad(c)
+	nomadClient, err := connectNomad(c)
 	if err != nil {
 		return nil, err
 	}
 	meters := metrics.New()
 	coordinator := control.New(control.Options{
-		Nomad: edge, LinkSecret: string(c.Link.Secret), Log: log,
+		Nomad: nomadClient, LinkSecret: string(c.Link.Secret), Log: log,
 		ClaimWait: c.ClaimWait, NodeGrace: c.NodeGrace, ListInterval: c.ListInterval, PlacementTimeout: c.PlacementTimeout,
 		Retention: c.Retention, ShrinkAfter: c.PoolShrinkAfter, PullOnPut: c.PullOnPut,
 		OnClaim: meters.ObserveClaim, OnEvent: meters.ObserveEvent,
@@ -78,11 +77,8 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	handler := api.New(coordinator, api.Options{
 		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
 		MemoryBudget: int64(c.MemoryBudgetMB) << 20,
-		Routes: map[string]http.Handler{
-			"GET /metrics": meters.Handler(coordinator),
-			"GET " + client.BasePath + "/jobs/{id...}": jobHandler(coordinator),
-		},
-		OpenRoutes: statuspage.Routes(),
+		Routes:       map[string]http.Handler{"GET /metrics": meters.Handler(coordinator)},
+		OpenRoutes:   statuspage.Routes(),
 	})
 	return &service{log, coordinator, handler, &http.Server{
 		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
@@ -139,7 +135,7 @@ func (s *service) shutDown(ctx context.Context, timeout time.Duration) {
 	if s.api.Shutdown(finishing) != nil {
 		s.log.Warn("ended the executions that had not finished")
 	}
-	closing, cancel := context.WithTimeout(ctx, lastAnswers)
+	closing, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	if s.http.Shutdown(closing) != nil {
 		_ = s.http.Close()

@@ -15,52 +15,52 @@ const (
 	tokenSubprotocol = "nereus.token."
 )
 
-// door admits requests that have the token.
-type door struct {
-	locked bool
-	// digest makes the comparison's time independent of the token's length too.
+// guard admits requests that have the token.
+type guard struct {
+	needsToken bool
+	// Digests are compared, so that the time this takes does not give away the token's length.
 	digest  [sha256.Size]byte
 	origins http.CrossOriginProtection
 }
 
-func newDoor(token string) *door {
-	return &door{locked: token != "", digest: sha256.Sum256([]byte(token))}
+func newGuard(token string) *guard {
+	return &guard{needsToken: token != "", digest: sha256.Sum256([]byte(token))}
 }
 
-func (d *door) guard(next http.Handler) http.Handler {
+func (g *guard) protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case d.locked && !d.admits(r.Header):
+		case g.needsToken && !g.admits(r.Header):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			w.WriteHeader(http.StatusUnauthorized)
-		case !d.locked && d.origins.Check(r) != nil:
+		case !g.needsToken && g.origins.Check(r) != nil:
 			// Else any page that a developer opens could run programs through a coordinator on their loopback.
-			WriteError(w, refuse(http.StatusForbidden, "a page of another origin may only call a coordinator that has a token"))
+			writeError(w, refuse(http.StatusForbidden, "a page of another origin may only call a coordinator that has a token"))
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-func (d *door) admits(header http.Header) bool {
-	if d.matches(header.Get("Poseidon-Token")) {
+func (g *guard) admits(header http.Header) bool {
+	if g.matches(header.Get("Poseidon-Token")) {
 		return true
 	}
-	if scheme, token, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && d.matches(token) {
+	if scheme, token, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && g.matches(token) {
 		return true
 	}
 	for _, offer := range headerTokens(header, "Sec-WebSocket-Protocol") {
 		if encoded, ok := strings.CutPrefix(offer, tokenSubprotocol); ok {
 			token, err := base64.RawURLEncoding.DecodeString(encoded)
-			return err == nil && d.matches(string(token))
+			return err == nil && g.matches(string(token))
 		}
 	}
 	return false
 }
 
-func (d *door) matches(token string) bool {
+func (g *guard) matches(token string) bool {
 	digest := sha256.Sum256([]byte(token))
-	return subtle.ConstantTimeCompare(digest[:], d.digest[:]) == 1
+	return subtle.ConstantTimeCompare(digest[:], g.digest[:]) == 1
 }
 
 // headerTokens returns the members of a header that is a list.

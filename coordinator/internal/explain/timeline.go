@@ -1,4 +1,4 @@
-package api
+package explain
 
 import (
 	"fmt"
@@ -21,7 +21,7 @@ func timeline(id string, records []control.Record, allocations []cause.Allocatio
 	for _, record := range records {
 		all.addLife(record.Task)
 		executions := record.Executions
-		if execution, ok := findExecution(record, id); ok {
+		if execution, ok := FindExecution(record, id); ok {
 			executions = []link.Execution{execution}
 		}
 		for _, execution := range executions {
@@ -33,7 +33,9 @@ func timeline(id string, records []control.Record, allocations []cause.Allocatio
 	for _, allocation := range allocations {
 		all.add(verdict.FromNomad, time.Unix(0, allocation.CreateTime), "placed allocation %s on node %s", allocation.ID, allocation.NodeName)
 		for _, task := range slices.Sorted(maps.Keys(allocation.TaskStates)) {
-			all = append(all, each(allocation.TaskStates[task].Events, cause.TaskEvent.Evidence)...)
+			for _, event := range allocation.TaskStates[task].Events {
+				all = append(all, event.Evidence())
+			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b verdict.Evidence) int { return a.Time.Compare(b.Time) })

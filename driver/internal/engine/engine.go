@@ -59,6 +59,9 @@ type Info struct {
 	Runtimes       map[string]Runtime
 }
 
+// UsesSlices says whether systemd manages the cgroups of the engine's containers.
+func (i Info) UsesSlices() bool { return i.CgroupDriver == "systemd" }
+
 // Ping checks that the engine answers.
 func (c *Client) Ping(ctx context.Context) error {
 	_, err := fetch(ctx, c, "reach Docker", c.docker.Ping)

@@ -6,22 +6,22 @@ import (
 	"fmt"
 	"slices"
 
-	"nereus/driver/internal/engine"
 	pb "nereus/driver/internal/nomadproto"
+	"nereus/driver/internal/sandbox"
 )
 
 // maxCheckOutput bounds each stream of a script check, of which Consul keeps far less.
 const maxCheckOutput = 64 << 10
 
-func (s *server) startExec(ctx context.Context, taskID string, command []string, terminal bool) (*engine.Exec, error) {
+func (s *server) startExec(ctx context.Context, taskID string, command []string, terminal bool) (sandbox.Process, error) {
 	if len(command) == 0 {
 		return nil, errors.New("exec: the command is empty")
 	}
-	n, found, err := s.inspect(taskID)
+	found, err := s.slot(taskID)
 	if err != nil {
 		return nil, err
 	}
-	return n.engine.Exec(ctx, found.ContainerID, command, terminal)
+	return found.Task().Probe().Exec(ctx, command, terminal)
 }
 
 // ExecTask serves script checks.
@@ -70,7 +70,7 @@ func (s *server) ExecTaskStreaming(stream pb.Driver_ExecTaskStreamingServer) err
 	return stream.Send(&pb.ExecOutput{Exited: true, Exit: &pb.Exit{Code: int32(code)}})
 }
 
-func (s *server) relayInput(stream pb.Driver_ExecTaskStreamingServer, exec *engine.Exec) {
+func (s *server) relayInput(stream pb.Driver_ExecTaskStreamingServer, exec sandbox.Process) {
 	for {
 		input, err := stream.Recv()
 		switch {

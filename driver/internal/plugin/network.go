@@ -16,11 +16,11 @@ const (
 )
 
 func (s *server) CreateNetwork(ctx context.Context, request *pb.CreateNetworkRequest) (*pb.CreateNetworkResponse, error) {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
-	holder, created, err := n.groups.Create(ctx, request.AllocId, request.Hostname)
+	holder, created, err := d.groups.Create(ctx, request.AllocId, request.Hostname)
 	if err != nil {
 		return nil, err
 	}
@@ -31,9 +31,9 @@ func (s *server) CreateNetwork(ctx context.Context, request *pb.CreateNetworkReq
 }
 
 func (s *server) DestroyNetwork(ctx context.Context, request *pb.DestroyNetworkRequest) (*emptypb.Empty, error) {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, n.groups.Destroy(ctx, request.AllocId)
+	return &emptypb.Empty{}, d.groups.Destroy(ctx, request.AllocId)
 }

@@ -1,4 +1,4 @@
-// Package plugin answers Nomad's calls. It converts messages and passes them on; the decisions are package task's.
+// Package plugin answers Nomad's calls. It converts messages and passes them on; the decisions are in node, slot and task.
 package plugin
 
 import (

@@ -12,9 +12,9 @@ import (
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/network"
+	"nereus/driver/internal/node"
 	pb "nereus/driver/internal/nomadproto"
 	"nereus/driver/internal/spec"
-	"nereus/driver/internal/task"
 	"nereus/shared/link"
 	"nereus/shared/version"
 )
@@ -24,31 +24,30 @@ type server struct {
 	pb.UnimplementedDriverServer
 	log hclog.Logger
 
-	mu   sync.Mutex
-	node *node
-	held map[string]spec.Task // by Nomad's id, from start or recovery until destruction
+	mu     sync.Mutex
+	driver *driver
+	held   map[string]spec.Task // by Nomad's id, from start or recovery until destruction
 }
 
-// node is all that depends on the configuration. Making one touches nothing.
-type node struct {
+// driver is all that depends on the configuration. Making one touches nothing.
+type driver struct {
 	config config.Plugin
-	tasks  *task.Manager
-	engine *engine.Client
+	node   *node.Manager
 	groups *network.Groups
 }
 
-func (s *server) configured() (*node, error) {
+func (s *server) configured() (*driver, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.node == nil {
+	if s.driver == nil {
 		return nil, errors.New("the driver has not been configured yet")
 	}
-	return s.node, nil
+	return s.driver, nil
 }
 
 func (s *server) close() {
-	if n, err := s.configured(); err == nil {
-		n.tasks.Close()
+	if d, err := s.configured(); err == nil {
+		d.node.Close()
 	}
 }
 
@@ -72,7 +71,7 @@ func (s *server) SetConfig(_ context.Context, request *pb.SetConfigRequest) (*em
 	if err != nil {
 		return nil, err
 	}
-	if n, err := s.configured(); err == nil && reflect.DeepEqual(n.config, cfg) {
+	if d, err := s.configured(); err == nil && reflect.DeepEqual(d.config, cfg) {
 		return &emptypb.Empty{}, nil
 	}
 	client, err := engine.New(cfg.Endpoint, cfg.EngineTimeout)
@@ -80,10 +79,10 @@ func (s *server) SetConfig(_ context.Context, request *pb.SetConfigRequest) (*em
 		return nil, err
 	}
 	s.close()
-	tasks := task.New(cfg, s.log)
+	manager := node.NewManager(cfg, s.log)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.node = &node{cfg, tasks, client, &network.Groups{Engine: client, Supervisor: tasks.Supervisor, DriverID: tasks.DriverID}}
+	s.driver = &driver{cfg, manager, &network.Groups{Engine: client, Supervisor: manager.Supervisor, DriverID: manager.DriverID}}
 	return &emptypb.Empty{}, nil
 }
 

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"nereus/driver/internal/node"
 	pb "nereus/driver/internal/nomadproto"
 	"nereus/driver/internal/spec"
 	"nereus/driver/internal/stats"
-	"nereus/driver/internal/task"
 	"nereus/shared/link"
 	"nereus/shared/version"
 )
@@ -25,11 +25,11 @@ const (
 )
 
 func (s *server) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServer) error {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return err
 	}
-	for health := range n.tasks.Health(stream.Context()) {
+	for health := range d.node.Health(stream.Context()) {
 		if err := stream.Send(fingerprintOf(health)); err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (s *server) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 	return nil
 }
 
-func fingerprintOf(h task.Health) *pb.FingerprintResponse {
+func fingerprintOf(h node.Health) *pb.FingerprintResponse {
 	const prefix = "driver." + link.DriverName
 	attributes := map[string]*pb.Attribute{
 		prefix:                 {Value: &pb.Attribute_Flag{Flag: true}},
@@ -68,7 +68,7 @@ func fingerprintOf(h task.Health) *pb.FingerprintResponse {
 }
 
 func (s *server) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer) error {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (s *server) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer)
 		select {
 		case <-stream.Context().Done():
 			return nil
-		case e := <-n.tasks.Events():
+		case e := <-d.node.Events():
 			err := stream.Send(&pb.TaskEvent{
 				TaskId: e.TaskID, AllocId: e.AllocID, TaskName: e.TaskName,
 				Time: timestamppb.New(e.Time), Message: validText(e.Message), Annotations: e.Annotations,
@@ -92,16 +92,16 @@ func (s *server) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer)
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func (s *server) TaskStats(request *pb.StatsRequest, stream pb.Driver_TaskStatsServer) error {
-	n, status, err := s.inspect(request.TaskId)
+	found, err := s.slot(request.TaskId)
 	if err != nil {
 		return err
 	}
 	interval := max(request.Interval.AsDuration(), plainSampling)
-	if status.Runner {
+	if found.Status().Runner {
 		interval = max(interval, runnerSampling)
 	}
-	coreMHz := coreSpeed(s.task(request.TaskId).Resources)
-	return stats.Follow(stream.Context(), n.engine, status.ContainerID, interval, func(usage stats.Usage) error {
+	coreMHz := coreSpeed(s.request(request.TaskId).Resources)
+	return stats.Follow(stream.Context(), found.Task().Probe().Sample, interval, func(usage stats.Usage) error {
 		total := &pb.Usage{Cpu: cpuOf(usage, coreMHz), Memory: memoryOf(usage)}
 		return stream.Send(&pb.StatsResponse{Stats: &pb.Stats{Id: request.TaskId, Time: timestamppb.New(usage.Time), Total: total}})
 	})

@@ -13,36 +13,37 @@ import (
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/logs"
 	pb "nereus/driver/internal/nomadproto"
+	"nereus/driver/internal/slot"
 	"nereus/driver/internal/spec"
 	"nereus/driver/internal/task"
 )
 
 func (s *server) StartTask(ctx context.Context, request *pb.StartRequest) (*pb.StartResponse, error) {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
 	t := taskOf(request.Task)
-	var handle task.Handle
+	var handle slot.Handle
 	if t.Config, err = config.DecodeTask(request.Task.GetMsgpack()); err == nil {
-		handle, err = n.tasks.Start(ctx, t)
+		handle, err = d.node.Start(ctx, t)
 	}
 	if err != nil {
 		logs.Skip(t)
 		return nil, startFailure(err)
 	}
-	started := s.hold(n, t)
+	s.hold(d, t)
 	// Only a task tells the driver where Nomad keeps its allocations.
-	if err := n.groups.Sweep(ctx, filepath.Dir(string(t.AllocDir))); err != nil {
+	if err := d.groups.Sweep(ctx, filepath.Dir(string(t.AllocDir))); err != nil {
 		s.log.Warn("cannot remove forgotten group networks", "error", err)
 	}
 	response := &pb.StartResponse{Handle: &pb.Handle{
 		Version: int32(handle.Version), Task: request.Task, State: pb.TaskState_TASK_STATE_RUNNING, DriverState: handle.State,
 	}}
-	if !started.Runner {
+	if started, err := d.node.Slot(t.ID); err == nil && t.Config.Runner == nil {
 		// For services with address_mode = "driver".
-		if container, err := n.engine.Inspect(ctx, started.ContainerID); err == nil && container.Address != "" {
-			response.Network = &pb.TaskNetwork{Address: container.Address}
+		if address, err := started.Task().Probe().Address(ctx); err == nil && address != "" {
+			response.Network = &pb.TaskNetwork{Address: address}
 		}
 	}
 	return response, nil
@@ -50,7 +51,7 @@ func (s *server) StartTask(ctx context.Context, request *pb.StartRequest) (*pb.S
 
 func startFailure(err error) error {
 	failure := status.New(codes.FailedPrecondition, validText(err.Error()))
-	if start, ok := errors.AsType[*task.StartError](err); ok && start.IsRecoverable() {
+	if start, ok := errors.AsType[*task.StartError](err); ok && start.Recoverable {
 		if detailed, err := failure.WithDetails(&pb.RecoverableError{Recoverable: true}); err == nil {
 			return detailed.Err()
 		}
@@ -58,85 +59,86 @@ func startFailure(err error) error {
 	return failure.Err()
 }
 
-func (s *server) RecoverTask(ctx context.Context, request *pb.RecoverRequest) (*emptypb.Empty, error) {
-	n, err := s.configured()
+func (s *server) RecoverTask(_ context.Context, request *pb.RecoverRequest) (*emptypb.Empty, error) {
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
 	t := taskOf(request.Handle.GetTask())
-	handle := task.Handle{Version: int(request.Handle.GetVersion()), State: request.Handle.GetDriverState()}
-	if err := n.tasks.Recover(ctx, t, handle); err != nil {
+	handle := slot.Handle{Version: int(request.Handle.GetVersion()), State: request.Handle.GetDriverState()}
+	if err := d.node.Recover(t, handle); err != nil {
 		return nil, err
 	}
-	s.hold(n, t)
+	s.hold(d, t)
 	return &emptypb.Empty{}, nil
 }
 
-// hold remembers what later calls need of a task, and has its output copied.
-func (s *server) hold(n *node, t spec.Task) task.Status {
+// hold remembers what later calls need of Nomad's request, and has a plain task's output copied.
+func (s *server) hold(d *driver, t spec.Task) {
 	t.Env, t.Config = nil, config.Task{} // large, and not needed again
 	s.mu.Lock()
 	s.held[t.ID] = t
 	s.mu.Unlock()
 
-	found, err := n.tasks.Inspect(t.ID)
-	if err == nil && found.ContainerID != "" && !found.Runner {
-		err = logs.Follow(n.engine.Endpoint(), found.ContainerID, t)
+	found, err := d.node.Slot(t.ID)
+	if err == nil {
+		if status := found.Status(); status.ContainerID != "" && !status.Runner {
+			err = logs.Follow(d.config.Endpoint, status.ContainerID, t)
+		}
 	}
 	if err != nil {
 		s.log.Error("the task's output will not reach Nomad", "task", t.ID, "error", err)
 	}
-	return found
 }
 
-func (s *server) task(id string) spec.Task {
+// request returns what hold has remembered.
+func (s *server) request(id string) spec.Task {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.held[id]
 }
 
-func (s *server) inspect(id string) (*node, task.Status, error) {
-	n, err := s.configured()
+func (s *server) slot(id string) (*slot.Slot, error) {
+	d, err := s.configured()
 	if err != nil {
-		return nil, task.Status{}, err
+		return nil, err
 	}
-	found, err := n.tasks.Inspect(id)
-	return n, found, err
+	return d.node.Slot(id)
 }
 
 func (s *server) WaitTask(ctx context.Context, request *pb.TaskRequest) (*pb.WaitResponse, error) {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
-	exit, err := n.tasks.Wait(ctx, request.TaskId)
+	exit, err := d.node.Wait(ctx, request.TaskId)
 	if err != nil {
 		return nil, err
 	}
-	if err := logs.Drain(ctx, s.task(request.TaskId)); err != nil {
+	if err := logs.Drain(ctx, s.request(request.TaskId)); err != nil {
 		s.log.Warn("reporting an ending ahead of its output", "task", request.TaskId, "error", err)
 	}
 	return &pb.WaitResponse{Exit: exitOf(exit), Message: validText(exit.Message)}, nil
 }
 
-func exitOf(exit task.Exit) *pb.Exit {
+func exitOf(exit slot.Exit) *pb.Exit {
 	return &pb.Exit{Code: int32(exit.Code), Signal: int32(exit.Signal), OomKilled: exit.OOMKilled}
 }
 
 func (s *server) StopTask(ctx context.Context, request *pb.StopRequest) (*emptypb.Empty, error) {
-	n, err := s.configured()
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, n.tasks.Stop(ctx, request.TaskId, request.Timeout.AsDuration(), request.Signal)
+	return &emptypb.Empty{}, d.node.Stop(ctx, request.TaskId, request.Timeout.AsDuration(), request.Signal)
 }
 
-func (s *server) DestroyTask(ctx context.Context, request *pb.DestroyRequest) (*emptypb.Empty, error) {
-	n, err := s.configured()
+func (s *server) DestroyTask(_ context.Context, request *pb.DestroyRequest) (*emptypb.Empty, error) {
+	d, err := s.configured()
 	if err != nil {
 		return nil, err
 	}
-	if err := n.tasks.Destroy(ctx, request.TaskId, request.Force); err != nil {
+	if err := d.node.Destroy(request.TaskId, request.Force); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
@@ -146,18 +148,19 @@ func (s *server) DestroyTask(ctx context.Context, request *pb.DestroyRequest) (*
 }
 
 func (s *server) SignalTask(ctx context.Context, request *pb.SignalRequest) (*emptypb.Empty, error) {
-	n, err := s.configured()
+	found, err := s.slot(request.TaskId)
 	if err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, n.tasks.Signal(ctx, request.TaskId, request.Signal)
+	return &emptypb.Empty{}, found.Task().Signal(ctx, request.Signal)
 }
 
 func (s *server) InspectTask(_ context.Context, request *pb.TaskRequest) (*pb.InspectResponse, error) {
-	_, found, err := s.inspect(request.TaskId)
+	inspected, err := s.slot(request.TaskId)
 	if err != nil {
 		return nil, err
 	}
+	found := inspected.Status()
 	answer := &pb.InspectResponse_Status{
 		Id: request.TaskId, Name: found.Name, State: pb.TaskState_TASK_STATE_RUNNING,
 		Started: timestamppb.New(found.Started), Completed: timestamppb.New(found.Ended), Exit: &pb.Exit{},

@@ -26,11 +26,11 @@ func Between(before, now engine.Sample) Usage {
 
 // Follow sends a container's usage at once and then at each interval, until ctx ends or send fails. It skips a sample
 // that it cannot get: Nomad would only open the stream again.
-func Follow(ctx context.Context, client *engine.Client, container string, interval time.Duration, send func(Usage) error) error {
+func Follow(ctx context.Context, sample func(context.Context) (engine.Sample, error), interval time.Duration, send func(Usage) error) error {
 	ticks := time.NewTicker(interval)
 	defer ticks.Stop()
 	for before := (engine.Sample{}); ; {
-		if now, err := client.Sample(ctx, container); err == nil && !now.Time.IsZero() {
+		if now, err := sample(ctx); err == nil && !now.Time.IsZero() {
 			if err := send(Between(before, now)); err != nil {
 				return err
 			}

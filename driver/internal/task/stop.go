@@ -1,98 +1,125 @@
 package task
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
+	"nereus/driver/internal/sandbox"
+	"nereus/shared/signals"
 )
 
-func (t *task) stop(ctx context.Context, timeout time.Duration, signal string) error {
+// Stop ends the task because Nomad asks. A plain task gets the signal and that much time to exit. A runner gets neither,
+// since the clients of its programs are better served by the reason at once.
+func (t *Task) Stop(ctx context.Context, timeout time.Duration, signal string) error {
 	if t.entry.Task().Runner {
 		return t.stopRunner(ctx)
 	}
-	if !t.ended() {
+	if !t.Ended() {
 		t.noteStop(roster.Attempted, timeout)
 	}
 	for _, step := range []struct {
 		signal string
 		wait   time.Duration
-	}{{signal, timeout}, {"SIGKILL", t.node.config.EngineTimeout}} {
-		if err := t.kill(ctx, step.signal); err != nil {
+	}{{signal, timeout}, {"SIGKILL", t.shared.Timeout}} {
+		if err := t.signalUnlessEnded(ctx, step.signal); err != nil {
 			return err
 		}
 		select {
-		case <-t.done:
-			return nil
+		case <-t.returned:
+			return t.Wait(ctx)
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(step.wait):
 		}
 	}
-	return fmt.Errorf("the container still runs %s after SIGKILL", t.node.config.EngineTimeout)
+	return fmt.Errorf("the container still runs %s after SIGKILL", t.shared.Timeout)
 }
 
-func (t *task) noteStop(durability roster.Durability, timeout time.Duration) {
+func (t *Task) stopRunner(ctx context.Context) error {
+	if t.sandbox.State() != sandbox.Running {
+		t.Check() // it may have ended by itself, while no driver ran
+	}
+	if !t.Ended() {
+		t.noteStop(roster.Lazy, 0)
+		t.entry.End(ending.Stopped(t.entry.Task().StopAsked))
+	}
+	return t.Wait(ctx)
+}
+
+// noteStop records the span of time in which Nomad's stop explains an exit.
+func (t *Task) noteStop(durability roster.Durability, timeout time.Duration) {
 	t.entry.Note(durability, func(record *journal.Task) {
 		now := time.Now()
 		if now.After(record.StopLapses) {
 			record.StopAsked = now
 		}
-		record.StopLapses = now.Add(timeout + 2*t.node.config.EngineTimeout)
+		record.StopLapses = now.Add(timeout + 2*t.shared.Timeout)
 	})
 }
 
-// stopRunner gives no time to shut down: the clients of its programs are better served by the reason at once.
-func (t *task) stopRunner(ctx context.Context) error {
-	if !t.witness.seenRunning() || t.witness.sawExit() {
-		t.check() // it may have ended by itself, while no driver ran
-	}
-	if !t.ended() {
-		t.noteStop(roster.Lazy, 0)
-		t.entry.End(ending.Stopped(t.entry.Task().StopAsked))
-	}
-	select {
-	case <-t.done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// kill sends a signal to a task that may have ended. The empty one is the image's stop signal.
-func (t *task) kill(ctx context.Context, signal string) error {
-	if t.ended() {
+func (t *Task) signalUnlessEnded(ctx context.Context, signal string) error {
+	if t.Ended() {
 		return nil
 	}
-	if signal == "" {
-		container, _ := t.node.docker.Inspect(ctx, t.container()) // a failure shows again below
-		signal = cmp.Or(container.StopSignal, "SIGTERM")
-	}
-	err := t.node.docker.Kill(ctx, t.container(), signal)
-	if notRunning(err) {
-		t.check()
+	err := t.sandbox.Kill(ctx, signal)
+	if errors.Is(err, sandbox.ErrNotRunning) {
+		t.Check()
 		return nil
 	}
 	return err
 }
 
-func (t *task) signal(ctx context.Context, name string) error {
-	number := int(unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")))
-	if number == 0 {
-		return fmt.Errorf("signal: %q is not the name of a signal, such as %s", name, unix.SignalName(syscall.SIGHUP))
+// Signal sends a signal, such as "SIGHUP", to the task's first process. It is recorded first, so that an exit by that
+// signal is not taken for a kill from outside.
+func (t *Task) Signal(ctx context.Context, name string) error {
+	number, err := signals.Parse(name)
+	if err != nil {
+		return err
 	}
 	if !slices.Contains(t.entry.Task().Signalled, number) {
 		t.entry.Note(roster.Attempted, func(record *journal.Task) { record.Signalled = slices.Concat(record.Signalled, []int{number}) })
 	}
-	return t.node.docker.Kill(ctx, t.container(), strconv.Itoa(number))
+	return t.sandbox.Kill(ctx, strconv.Itoa(number))
+}
+
+// killSandbox follows the verdict. If the kill fails, the sweep finds the sandbox running and calls KillAgain.
+func (t *Task) killSandbox() {
+	record := t.entry.Task()
+	t.log.Debug("ended", "verdict", record.Verdict.String())
+	t.observer.Ended(record)
+	if t.sandbox.State() == sandbox.Exited {
+		return
+	}
+	if err := t.KillAgain(); err != nil && !errors.Is(err, sandbox.ErrNotRunning) {
+		t.log.Warn("cannot kill the container yet", "error", err)
+	}
+}
+
+// KillAgain kills the sandbox of a task that has ended.
+func (t *Task) KillAgain() error { return t.sandbox.Kill(t.shared.Ctx, "SIGKILL") }
+
+// Remove ends the task for that cause if it still lives, and removes all of it but its record.
+func (t *Task) Remove(cause string) {
+	if !t.Ended() {
+		v := ending.Stopped(time.Now())
+		v.Cause = cause
+		t.entry.End(v)
+	}
+	if t.Wait(context.Background()) == nil {
+		t.removeSandbox()
+	}
+}
+
+// removeSandbox leaves what fails to the sweep.
+func (t *Task) removeSandbox() {
+	if t.sandbox.Remove(t.shared.Ctx) == nil {
+		_ = t.shared.Sockets.Remove(t.id)
+	}
 }

@@ -1,211 +1,242 @@
+// Package task runs one life of a runner or a plain task, from its start to its verdict, also across restarts of the
+// driver. It joins the task's record in the roster to its sandbox and, for a runner, to the server of its supervisor.
+//
+// Two kinds of ending meet here. If the sandbox exits, the task judges why and writes the verdict to the roster. And
+// anyone may write a verdict there first, as a release does; the task then kills its sandbox.
 package task
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
-	"nereus/driver/internal/engine"
+	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/runner"
+	"nereus/driver/internal/sandbox"
+	"nereus/driver/internal/spec"
+	"nereus/driver/internal/stage"
 	"nereus/shared/link"
 )
 
-// reasonAnnotation is the detail of a task event that holds the reason of a clean ending.
-const reasonAnnotation = "reason"
+// ErrShuttingDown is a call that the driver's shutdown cut short. The task is left as it is, for the next driver.
+var ErrShuttingDown = errors.New("the driver is shutting down")
 
-// task is a task that Nomad has not yet destroyed. Its record is in the roster, and anyone may end it there: the task
-// then kills its container and lets Wait return.
-type task struct {
-	node    *node
-	entry   *roster.Entry
-	log     hclog.Logger
-	id      string
-	nomadID string
+// state is how far this driver process has taken a task. It is not stored: what clients see of a task, and what
+// outlives the process, is the link.State in its record.
+type state int
 
-	// starting is held during a start, and while cleaning up after the end.
-	starting sync.Mutex
-	// launched says that its container was started, so that a container which does not run has ended.
-	launched atomic.Bool
-	// unheld says that Nomad may not know of it.
-	unheld atomic.Bool
-	// exited says that its container was seen to have stopped.
-	exited atomic.Bool
-	meter  atomic.Pointer[cgroup.Meter]
-	runner atomic.Pointer[runner.Runner]
-	// writable are the host folders that hold what the container writes.
-	writable atomic.Pointer[[]string]
-	done     chan struct{}
+// The states, in order. A task that ends before its sandbox runs goes straight to finished.
+const (
+	// pending waits to be told whether to start its sandbox, or to adopt the one that an earlier driver started.
+	pending state = iota
+	starting
+	// running has a sandbox that was started. If that does not run, it has exited.
+	running
+	// stopping has its verdict, and kills its sandbox.
+	stopping
+	// finished has nothing more to do. Its sandbox stays until Remove, because Nomad may still read the output.
+	finished
+)
 
-	checking sync.Mutex
-	witness  witness
+// Node is what a task needs of the node that it runs on.
+type Node interface {
+	NewSandbox(sandbox.Config) sandbox.Sandbox
+	// Supervisor returns the host path of the supervisor's file.
+	Supervisor() (string, error)
+	// JournalProblem returns why the journal cannot be written at present.
+	JournalProblem() error
+	// Welcome returns what the coordinator said when the link last came up.
+	Welcome() link.Welcome
+	StartSucceeded(*roster.Entry)
+	// StartFailed is called for the failures that are the node's fault.
+	StartFailed(error)
 }
 
-func (n *node) track(entry *roster.Entry) *task {
+// Shared is what all the tasks of a node have in common.
+type Shared struct {
+	Node Node
+	// Ctx ends when the driver shuts down.
+	Ctx     context.Context
+	BootID  string
+	Sockets Sockets
+	Disk    *disk.Watcher
+	// Timeout is how long one call to a sandbox may take.
+	Timeout time.Duration
+	Log     hclog.Logger
+}
+
+// Observer hears what a task has to tell its slot. Its methods must not block.
+type Observer interface {
+	// Progress takes a line for users during the start.
+	Progress(line string)
+	// Ended is called when a task whose sandbox was started has its verdict, and before Wait returns.
+	Ended(journal.Task)
+}
+
+// Task is one runner or plain task.
+type Task struct {
+	shared   *Shared
+	observer Observer
+	id       string
+	entry    *roster.Entry
+	sandbox  sandbox.Sandbox
+	log      hclog.Logger
+
+	state stage.Ordered[state]
+	// orders tells a pending task how to begin: with a request to start, or with nil to adopt.
+	orders chan *spec.Task
+	// returned is closed when run has returned.
+	returned chan struct{}
+
+	// Only run writes these, before the state passes starting. Others read them only after that.
+	request  *spec.Task
+	startErr error
+	server   *runner.Runner // nil for a plain task
+}
+
+// New returns the task of a record. Unless that has ended, the task waits for Start, Resume or Recover.
+func New(shared *Shared, entry *roster.Entry, observer Observer) *Task {
 	record := entry.Task()
-	t := &task{
-		node: n, entry: entry, id: record.ID, nomadID: record.NomadID,
-		log: n.log.With("task", record.ID, "alloc_id", record.AllocID), done: make(chan struct{}),
+	t := &Task{
+		shared: shared, observer: observer, id: record.ID, entry: entry, orders: make(chan *spec.Task), returned: make(chan struct{}),
+		log: shared.Log.With("task", record.ID, "alloc_id", record.AllocID),
+		sandbox: shared.Node.NewSandbox(sandbox.Config{
+			ID: record.ID, Created: record.Created, Networked: record.Networked, KnownKills: record.JudgedKills, Started: startedOf(record),
+		}),
 	}
-	n.tasks.add(t)
-	if record.State == link.Ended {
-		close(t.done) // an earlier driver announced it; the sweep kills what that one left running
-	} else {
-		context.AfterFunc(entry.Life(), t.finish)
-	}
+	go t.run()
 	return t
 }
 
-func (t *task) ended() bool { return t.entry.Life().Err() != nil }
+// ID returns the id of its record.
+func (t *Task) ID() string { return t.id }
 
-// container returns the container's id, or its name until that is known.
-func (t *task) container() string { return cmp.Or(t.entry.Task().ContainerID, containerName(t.id)) }
+// Entry returns its place in the roster.
+func (t *Task) Entry() *roster.Entry { return t.entry }
 
-// owns tells the task's container from one that only has its labels, as after `docker commit`.
-func (t *task) owns(containerID string) bool {
-	return cmp.Or(t.entry.Task().ContainerID, containerID) == containerID
-}
+// Probe gives access to the inside of its sandbox.
+func (t *Task) Probe() sandbox.Probe { return t.sandbox }
 
-func (t *task) group() *cgroup.Group { return t.node.tree(t.entry.Task().Slice).Group(t.id) }
+// Ended says whether it has a verdict.
+func (t *Task) Ended() bool { return t.entry.Life().Err() != nil }
 
-// observe starts the meter and, for a runner, the socket. It does nothing that was done before.
-func (t *task) observe() error {
-	record := t.entry.Task()
-	if t.meter.Load() == nil {
-		t.meter.Store(t.group().Meter(record.JudgedKills))
-	}
-	if !record.Runner || t.runner.Load() != nil {
-		return nil
-	}
-	served, err := runner.Listen(runner.Config{
-		Entry: t.entry, Dir: t.node.socketDir(t.id), Memory: t.meter.Load().Read, Welcome: t.node.welcome, Log: t.log,
-		Disk: t.node.disk, MeasureDisk: t.writtenBytes,
-	})
-	if err == nil {
-		t.runner.Store(served)
-	}
-	return err
-}
+// Wait returns once the task has its verdict, and its sandbox has exited or was sent SIGKILL.
+func (t *Task) Wait(ctx context.Context) error { return t.await(ctx, finished) }
 
-func (t *task) writtenBytes(ctx context.Context) (int64, error) {
-	if dirs := t.writable.Load(); dirs != nil && len(*dirs) > 0 {
-		if size, err := disk.Measure(ctx, *dirs); err == nil {
-			return size, nil
+// Close waits until the task has freed what this process holds for it. Call it after the end of Shared.Ctx.
+func (t *Task) Close() { <-t.returned }
+
+// run is the only function that advances the state.
+func (t *Task) run() {
+	defer close(t.returned)
+	defer t.sandbox.Close()
+	// life ends with the task's verdict, or with the driver.
+	life, cancel := context.WithCancel(t.shared.Ctx)
+	defer cancel()
+	defer context.AfterFunc(t.entry.Life(), cancel)()
+
+	for now := pending; now != finished; {
+		next := t.step(life, now)
+		if t.shared.Ctx.Err() != nil {
+			break
 		}
+		t.state.Advance(next)
+		now = next
 	}
-	return t.node.docker.WrittenBytes(ctx, t.container())
-}
-
-// letGo frees what this process holds for the task.
-func (t *task) letGo() {
-	if served := t.runner.Load(); served != nil {
-		served.Close()
-	}
-	if meter := t.meter.Load(); meter != nil {
-		meter.Close()
+	if t.server != nil {
+		t.server.Close()
 	}
 }
 
-// finish follows the ending.
-func (t *task) finish() {
-	defer close(t.done)
-	t.starting.Lock()
-	defer t.starting.Unlock()
-	t.letGo()
-	record := t.entry.Task()
-	t.log.Debug("ended", "verdict", record.Verdict.String())
-	if !t.launched.Load() {
-		return
-	}
-	if exitOf(record).Message == "" {
-		t.tell("Ended: "+record.Verdict.String(), map[string]string{reasonAnnotation: string(record.Verdict.Reason)})
-	}
-	if !t.exited.Load() {
-		if err := t.node.docker.Kill(t.node.ctx, t.container(), "SIGKILL"); err != nil && !notRunning(err) {
-			t.log.Warn("cannot kill the container yet", "error", err)
+// step does the work of one state, and returns the next.
+func (t *Task) step(life context.Context, now state) state {
+	switch now {
+	case pending:
+		return t.awaitOrder(life)
+	case starting:
+		return t.start(life)
+	case running:
+		if t.sandbox.Wait(life) == nil {
+			t.judge(life)
 		}
-	}
-}
-
-func notRunning(err error) bool {
-	return errors.Is(err, engine.ErrConflict) || errors.Is(err, engine.ErrNotFound)
-}
-
-// tell sends a task event.
-func (t *task) tell(message string, annotations map[string]string) {
-	record := t.entry.Task()
-	select {
-	case t.node.events <- Event{t.nomadID, record.AllocID, record.Name, time.Now(), message, annotations}:
+		return stopping
 	default:
+		t.killSandbox()
+		return finished
 	}
 }
 
-func (t *task) wait(ctx context.Context) (Exit, error) {
-	t.unheld.Store(false)
-	t.node.agent.restored()
-	if t.entry.Task().State == link.Starting {
-		t.announce(ctx)
+func (t *Task) awaitOrder(life context.Context) state {
+	if t.Ended() {
+		return finished
 	}
 	select {
-	case <-t.done:
-		return exitOf(t.entry.Task()), nil
-	case <-ctx.Done():
-		return Exit{}, ctx.Err()
+	case <-life.Done():
+		return finished
+	case t.request = <-t.orders:
 	}
+	if t.request != nil {
+		return starting
+	}
+	t.adopt()
+	return running
 }
 
-// announce offers a runner. That waits for Nomad's Wait, which shows that Nomad has stored the handle: after a crash
-// before that, it starts the task again under a new id, and this one must go.
-func (t *task) announce(ctx context.Context) {
-	served := t.runner.Load()
-	if served == nil {
-		t.entry.Ready()
-		return
-	}
+// order tells a task how to begin, unless it has begun, and waits until the beginning is over. It reports whether this
+// was the order that counted.
+func (t *Task) order(request *spec.Task) (taken bool, err error) {
 	select {
-	case <-served.Greeted():
-		if t.entry.Ready() {
-			t.tell("Runner "+t.id+" is ready", map[string]string{link.RunnerIDAnnotation: t.id})
-		}
-	case <-t.done:
-	case <-ctx.Done():
+	case t.orders <- request:
+		taken = true
+	case <-t.state.Reached(starting):
+	case <-t.returned:
 	}
+	return taken, t.await(context.Background(), running)
 }
 
-// destroy ends the task if it lives, for that cause, and removes all of it but its record.
-func (t *task) destroy(cause string) {
-	if !t.ended() {
-		v := ending.Stopped(time.Now())
-		v.Cause = cause
+// await waits for a state or any later one.
+func (t *Task) await(ctx context.Context, wanted state) error {
+	select {
+	case <-t.state.Reached(wanted):
+	case <-t.returned:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if t.state.Now() < wanted {
+		return ErrShuttingDown
+	}
+	return nil
+}
+
+// judge gives the verdict of a task whose sandbox has exited.
+func (t *Task) judge(ctx context.Context) {
+	if v := ending.OfTask(t.facts(ctx)); ctx.Err() == nil { // otherwise evidence may be missing
 		t.entry.End(v)
 	}
-	<-t.done
-	t.node.remove(t.id, t.container(), t.entry.Task().Slice)
-	t.node.tasks.remove(t)
 }
 
-// remove removes a task's container, cgroup and socket; without an id, only the container. What fails is left to the sweep.
-func (n *node) remove(taskID, container string, slice bool) {
-	if n.removals.Acquire(n.ctx, 1) != nil {
+func (t *Task) facts(ctx context.Context) ending.Task {
+	record := t.entry.Task()
+	return t.sandbox.Explain(ctx, ending.Task{
+		Now: time.Now(), Runner: record.Runner,
+		StopAsked: record.StopAsked, StopLapses: record.StopLapses, Signalled: record.Signalled,
+		MemoryLimit: record.MemoryLimit, JudgedKills: record.JudgedKills,
+	})
+}
+
+// Check looks at the sandbox in case news of it was lost. If it has exited, Check returns once the task has its verdict.
+func (t *Task) Check() {
+	if t.state.Now() != running || t.Ended() {
 		return
 	}
-	defer n.removals.Release(1)
-	ctx, cancel := context.WithTimeout(n.ctx, n.config.EngineTimeout)
-	defer cancel()
-	err := n.docker.Remove(ctx, container)
-	if err == nil && taskID != "" {
-		err = errors.Join(n.tree(slice).Group(taskID).Remove(ctx), os.RemoveAll(n.socketDir(taskID)))
+	t.sandbox.Refresh(t.shared.Ctx)
+	if t.sandbox.State() == sandbox.Exited {
+		_ = t.await(context.Background(), stopping) // fails only at shutdown
 	}
-	if err != nil && n.ctx.Err() == nil && !errors.Is(err, engine.ErrConflict) { // else someone is removing it
-		n.log.Warn("cannot remove a task's container yet", "task", taskID, "error", err)
-	}
+	t.retireIfDefective()
 }

@@ -1,4 +1,4 @@
-package task
+package node
 
 import (
 	"fmt"
@@ -6,14 +6,14 @@ import (
 )
 
 const (
-	// faultsToTrip is how many starts in a row must fail for the node's sake before it stops attracting more.
+	// faultsToTrip is how many starts in a row must fail by the node's fault before the driver reports itself unhealthy.
 	faultsToTrip = 3
-	// Only a start can show that the fault is over, so after a rest the node is offered again. The rest doubles with
-	// each failed trial.
+	// Only a start can show that the fault is over, so after a rest the driver reports itself healthy again. The rest
+	// doubles each time that the next start fails too.
 	firstRest, longestRest = 30 * time.Second, 5 * time.Minute
 )
 
-// breaker counts the starts that have failed for the node's sake since one last succeeded.
+// breaker counts the starts that have failed by the node's fault since one last succeeded.
 type breaker struct {
 	faults int
 	last   error

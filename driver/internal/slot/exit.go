@@ -1,4 +1,4 @@
-package task
+package slot
 
 import (
 	"nereus/driver/internal/journal"
@@ -18,15 +18,15 @@ type Exit struct {
 // unseenCode stands for the exit code of a task that failed without one.
 const unseenCode = 1
 
-func exitOf(task journal.Task) Exit {
-	v := task.Verdict
+func exitOf(record journal.Task) Exit {
+	v := record.Verdict
 	exit := Exit{Signal: v.Signal, OOMKilled: v.Reason == verdict.OOMKilled}
 	if v.ExitCode != nil {
 		exit.Code = *v.ExitCode
 	} else if !v.Expected {
 		exit.Code = unseenCode
 	}
-	if !v.Expected || !task.StopAsked.IsZero() && v.Reason != verdict.Completed {
+	if !v.Expected || !record.StopAsked.IsZero() && v.Reason != verdict.Completed {
 		exit.Message = v.String()
 	}
 	return exit

@@ -2,13 +2,12 @@
 
 // These tests run as root in the virtual machine of `make test-cgroup2`, whose engine they restart.
 
-package task
+package node
 
 import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -22,6 +21,7 @@ import (
 	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/config"
+	"nereus/driver/internal/slot"
 	"nereus/driver/internal/spec"
 	"nereus/shared/link"
 	"nereus/shared/wire"
@@ -51,7 +51,7 @@ func newMachine(t *testing.T, coordinator *config.Coordinator) *machine {
 	t.Cleanup(func() {
 		m.Close()
 		// Close gives this only a second, which is too little here.
-		require.NoError(t, m.node.tree(usesSlices(m.node.info())).RemoveIfEmpty(context.Background()))
+		require.NoError(t, m.node.docker.RemoveCgroup(context.Background()))
 		trees, _ := filepath.Glob(m.tree)
 		require.Empty(t, trees, "cgroups were left behind")
 	})
@@ -59,7 +59,7 @@ func newMachine(t *testing.T, coordinator *config.Coordinator) *machine {
 }
 
 func (m *machine) startDriver() {
-	m.Manager = New(m.config, hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}))
+	m.Manager = NewManager(m.config, hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}))
 }
 
 func (m *machine) shell(command string) string {
@@ -68,7 +68,7 @@ func (m *machine) shell(command string) string {
 	return strings.TrimSpace(string(output))
 }
 
-func (m *machine) launch(task config.Task) (spec.Task, Handle) {
+func (m *machine) launch(task config.Task) (spec.Task, slot.Handle) {
 	id := uuid.NewString()
 	task.Image = "busybox:local"
 	request := spec.Task{
@@ -80,22 +80,20 @@ func (m *machine) launch(task config.Task) (spec.Task, Handle) {
 	return request, handle
 }
 
-func (m *machine) run(script string) (spec.Task, Handle) {
+func (m *machine) run(script string) (spec.Task, slot.Handle) {
 	return m.launch(config.Task{Command: "sh", Args: []string{"-c", script}, NetworkMode: "none"})
 }
 
 func (m *machine) container(task spec.Task) string {
-	status, err := m.Inspect(task.ID)
-	require.NoError(m, err)
-	return status.ContainerID
+	return m.node.slots.Find(task.ID).Status().ContainerID
 }
 
 // verdict waits for a task's end, and destroys it.
 func (m *machine) verdict(task spec.Task) string {
 	_, err := m.Wait(m.Context(), task.ID)
 	require.NoError(m, err)
-	defer func() { require.NoError(m, m.Destroy(m.Context(), task.ID, true)) }()
-	return m.node.tasks.byNomadID(task.ID).entry.Task().Verdict.String()
+	defer func() { require.NoError(m, m.Destroy(task.ID, true)) }()
+	return m.node.slots.Find(task.ID).Task().Entry().Task().Verdict.String()
 }
 
 func TestKernelTellsKillsFromExits(t *testing.T) {
@@ -113,7 +111,7 @@ func TestKernelCountsWhileNoDriverRuns(t *testing.T) {
 	m.Close()
 	m.shell(fmt.Sprintf("docker cp /etc/passwd %s:/cue && docker wait %[1]s", container))
 	m.startDriver()
-	require.NoError(t, m.Recover(t.Context(), task, handle))
+	require.NoError(t, m.Recover(task, handle))
 	require.Equal(t, ownLimit, m.verdict(task))
 }
 
@@ -159,18 +157,17 @@ func TestKernelJudgesPrograms(t *testing.T) {
 	}
 
 	task, _ := m.launch(config.Task{Runner: &config.Runner{Environment: 1}})
-	runner := m.node.tasks.byNomadID(task.ID)
-	runner.announce(t.Context())
-	ask(link.KindTask, link.Claim{RunnerID: runner.id, Lease: link.Lease{ClaimID: "claim"}})
+	runner := m.node.slots.Find(task.ID).Task()
+	runner.Announce(t.Context())
+	ask(link.KindTask, link.Claim{RunnerID: runner.ID(), Lease: link.Lease{ClaimID: "claim"}})
 	for _, tc := range [][2]string{{hog, ownLimit}, {"kill -9 $$", "signaled 9"}, {"tail /dev/zero; true", "exited 0"}, {hog, ownLimit}} {
 		prepare := wire.Prepare{ID: uuid.NewString(), Spec: wire.Spec{Command: tc[0]}}
 		attach := wire.Attach{ID: prepare.ID, Session: wire.Session{Coordinator: "test", ID: "session"}, Prepare: &prepare}
-		record, err := wire.Decode[link.Execution](ask(link.KindExecution, link.Route{RunnerID: runner.id}, attach))
+		record, err := wire.Decode[link.Execution](ask(link.KindExecution, link.Route{RunnerID: runner.ID()}, attach))
 		require.NoError(t, err)
 		require.Equal(t, tc[1], record.Verdict.String(), tc[0])
 	}
 	require.NoError(t, m.Stop(t.Context(), task.ID, 0, ""))
 	require.Equal(t, "stopped", m.verdict(task))
-	_, err = os.Stat(m.node.socketDir(runner.id))
-	require.ErrorIs(t, err, os.ErrNotExist)
+	require.Empty(t, m.node.sockets.IDs())
 }

@@ -1,7 +1,8 @@
-package task
+package node
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"nereus/shared/retry"
 )
 
 // What the data folder holds beside the journal.
@@ -21,8 +24,8 @@ const (
 	supervisorDir = "bin"
 )
 
-// lockWait covers a driver before this one that is still shutting down.
-const lockWait = 5 * time.Second
+// lockWait gives the previous driver time to finish shutting down.
+const lockWait, lockPoll = 5 * time.Second, 10 * time.Millisecond
 
 // bootIDVariable names a file to read in the place of the kernel's boot id, so that a test can simulate a reboot.
 const bootIDVariable = "NEREUS_BOOT_ID_FILE"
@@ -36,16 +39,14 @@ func lockDataDir(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(lockWait); ; time.Sleep(10 * time.Millisecond) {
-		err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return folder, nil
-		}
-		if time.Now().After(deadline) {
-			_ = folder.Close()
-			return nil, fmt.Errorf("%s is in use by another driver; each Nomad client needs a folder of its own: %w", dir, err)
-		}
+	ctx, cancel := context.WithTimeout(context.Background(), lockWait)
+	defer cancel()
+	lock := func() error { return unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB) }
+	if err := (retry.Policy{First: lockPoll, Longest: lockPoll}).Do(ctx, func(error) bool { return true }, lock); err != nil {
+		_ = folder.Close()
+		return nil, fmt.Errorf("%s is in use by another driver; each Nomad client needs a folder of its own: %w", dir, err)
 	}
+	return folder, nil
 }
 
 // loadToken returns the node's token, which it makes at the first start.

@@ -1,0 +1,172 @@
+// Package node assembles the driver of one Nomad client, and has the duties that belong to no single task: the data
+// folder, the node's health, the sweep for what was left behind, and the node's end of the link.
+package node
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/disk"
+	"nereus/driver/internal/journal"
+	"nereus/driver/internal/payload"
+	"nereus/driver/internal/roster"
+	"nereus/driver/internal/sandbox"
+	"nereus/driver/internal/sandbox/docker"
+	"nereus/driver/internal/slot"
+	"nereus/driver/internal/task"
+	"nereus/driver/internal/uplink"
+	"nereus/shared/link"
+	"nereus/shared/version"
+)
+
+const (
+	// firstSweepWait is how long the link and the fingerprint wait for the first sweep, so that they do not begin with
+	// runners that died while no driver ran.
+	firstSweepWait = 3 * time.Second
+	// closeWait fits into the 2 s that Nomad gives a plugin to exit.
+	closeWait = time.Second
+)
+
+// node is an open driver.
+type node struct {
+	config config.Plugin
+	log    hclog.Logger
+	id     string
+	lock   *os.File // of the data folder
+
+	ctx    context.Context // ends at close
+	cancel context.CancelFunc
+	loops  sync.WaitGroup
+
+	docker  *docker.Host
+	journal *journal.Journal
+	roster  *roster.Roster
+	slots   *slot.Table
+	sockets task.Sockets
+	disk    *disk.Watcher
+	uplink  *uplink.Client // nil without a coordinator
+
+	condition condition
+	agent     agentWatch
+	images    latestImages
+	sweepNow  chan struct{}
+	// swept is closed by markSwept: once the tasks have been compared with Docker's containers, or that has failed.
+	swept     chan struct{}
+	markSwept func()
+
+	installing sync.Mutex
+	supervisor string // guarded by installing
+}
+
+func open(cfg config.Plugin, events chan<- slot.Event, log hclog.Logger) (_ *node, err error) {
+	n := &node{
+		config: cfg, log: log, sockets: task.Sockets(filepath.Join(cfg.DataDir, socketsDir)),
+		sweepNow: make(chan struct{}, 1), swept: make(chan struct{}),
+	}
+	n.markSwept = sync.OnceFunc(func() { close(n.swept) })
+	bootID, err := readBootID()
+	if err != nil {
+		return nil, fmt.Errorf("read the boot id: %w", err)
+	}
+	if n.lock, err = lockDataDir(cfg.DataDir); err != nil {
+		return nil, fmt.Errorf("data_dir: %w", err)
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	if err := n.assemble(bootID, events); err != nil {
+		n.cancel()
+		_ = n.lock.Close()
+		return nil, err
+	}
+	n.run()
+	return n, nil
+}
+
+func (n *node) assemble(bootID string, events chan<- slot.Event) error {
+	token, err := loadToken(n.config.DataDir)
+	if err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	n.id = link.DriverID(token)
+	if n.docker, err = docker.NewHost(n.ctx, n.config, n.id, n.log); err != nil {
+		return err
+	}
+	n.disk = disk.NewWatcher(n.docker.RootDir, n.config.DiskCheckInterval, n.log)
+	var contents journal.Contents
+	n.journal, contents = journal.Open(n.config.DataDir, n.log)
+	n.roster = roster.New(n.journal, contents, roster.Retention{Age: n.config.RetentionAge, Count: n.config.RetentionCount})
+	n.slots = slot.NewTable(slot.Config{
+		Tasks: &task.Shared{
+			Node: n, Ctx: n.ctx, BootID: bootID, Sockets: n.sockets, Disk: n.disk, Timeout: n.config.EngineTimeout, Log: n.log,
+		},
+		Roster: n.roster, Host: n.docker, JournalDamage: n.journal.Damage(), Events: events,
+	})
+	if c := n.config.Coordinator; c != nil {
+		n.uplink = uplink.New(*c, link.Identity{Token: token, Release: version.Number}, n.roster, n, n.log)
+	}
+	return nil
+}
+
+func (n *node) run() {
+	n.journal.Start(n)
+	n.slots.Restore()
+	n.loops.Go(func() { n.docker.Follow(n.ctx, n) })
+	n.loops.Go(n.sweepRegularly)
+	n.loops.Go(func() { n.disk.Run(n.ctx) })
+	if n.uplink != nil {
+		n.loops.Go(func() {
+			n.awaitFirstSweep()
+			n.report()
+			n.uplink.Run(n.ctx)
+		})
+	}
+}
+
+func (n *node) awaitFirstSweep() {
+	select {
+	case <-n.swept:
+	case <-n.ctx.Done():
+	case <-time.After(firstSweepWait):
+	}
+}
+
+// close leaves the tasks running, for the next driver.
+func (n *node) close() {
+	n.cancel()
+	n.loops.Wait()
+	slots := n.slots.All()
+	for _, s := range slots {
+		s.Task().Close()
+	}
+	n.journal.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	n.docker.Close(ctx)
+	if len(slots) == 0 {
+		_ = n.docker.RemoveCgroup(ctx) // an empty cgroup does no harm
+	}
+	_ = n.lock.Close()
+}
+
+// Contents is for journal.Owner.
+func (n *node) Contents() journal.Contents { return n.roster.Contents() }
+
+// NewSandbox is for task.Node.
+func (n *node) NewSandbox(config sandbox.Config) sandbox.Sandbox { return n.docker.NewSandbox(config) }
+
+// Supervisor is for task.Node. It installs the file at the first call, and again if someone has removed it.
+func (n *node) Supervisor() (path string, err error) {
+	n.installing.Lock()
+	defer n.installing.Unlock()
+	if _, err := os.Stat(n.supervisor); err == nil {
+		return n.supervisor, nil
+	}
+	n.supervisor, err = payload.Install(filepath.Join(n.config.DataDir, supervisorDir))
+	return n.supervisor, err
+}

@@ -80,8 +80,9 @@ func buildImage(t *testing.T, c *cluster.Cluster, name, version string) {
 	t.Helper()
 	root := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(root, "version"), []byte(version+"\n"+rand.Text()), 0o644))
-	const script = `cp "$(command -v busybox)" "$1/sh" && tar -C "$1" -c . | docker import --change 'ENV PATH=/' - "$2"`
-	output, err := c.Command("sh", "-c", script, "sh", root, name).CombinedOutput()
+	const script = `docker run --rm "$3" cat /bin/busybox >"$1/sh" && chmod +x "$1/sh" &&
+		tar -C "$1" -c . | docker import --change 'ENV PATH=/' - "$2"`
+	output, err := c.Command("sh", "-c", script, "sh", root, name, cluster.ImageBusybox).CombinedOutput()
 	require.NoError(t, err, string(output))
 }
 

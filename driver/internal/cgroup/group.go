@@ -14,7 +14,8 @@ import (
 // margin exceeds 32 KiB, the largest allocation for which the kernel kills.
 const limitMargin = 64 << 10
 
-// Limits are the container's own. The group repeats them where a level between would change their meaning.
+// Limits are the container's own. The group needs them too: the kernel weighs CPU shares among siblings, and the
+// container is the group's only child.
 type Limits struct {
 	Memory    int64 // bytes; 0 is no limit
 	CPUShares int64 // as Docker counts them; 0 is the default
@@ -74,7 +75,7 @@ func (g *Group) createV1(limits Limits) error {
 	if limits.CPUShares == 0 {
 		return nil
 	}
-	return writeNumber(g.file("cpu", "cpu.shares"), clampShares(limits.CPUShares))
+	return writeNumber(g.file("cpu", "cpu.shares"), ClampShares(limits.CPUShares))
 }
 
 func (g *Group) limitV1(memory int64) error {
@@ -116,11 +117,12 @@ func (g *Group) Remove(ctx context.Context) error {
 
 const minShares, maxShares = 2, 262144
 
-func clampShares(shares int64) int64 { return min(max(shares, minShares), maxShares) }
+// ClampShares brings CPU shares into the range that the kernel takes.
+func ClampShares(shares int64) int64 { return min(max(shares, minShares), maxShares) }
 
 // weight maps v1's range of shares onto v2's range of weights, 1 to 10,000.
 func weight(shares int64) int64 {
-	return 1 + (clampShares(shares)-minShares)*9999/(maxShares-minShares)
+	return 1 + (ClampShares(shares)-minShares)*9999/(maxShares-minShares)
 }
 
 func writeNumber(path string, value int64) error { return write(path, strconv.FormatInt(value, 10)) }

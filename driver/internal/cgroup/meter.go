@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// episode is how long after the limit was reached further kills are still put down to it.
-const episode = time.Second
+// A task that reaches its limit once may lose several processes in a row. Kills within limitAftermath of that are put
+// down to the limit, and later ones to a shortage on the node.
+const limitAftermath = time.Second
 
 // Memory is what the kernel has done about a task's memory.
 type Memory struct {
@@ -94,8 +95,8 @@ func (m *Meter) Follow(containerID string, pid int) {
 	}
 }
 
-// readAtExit races the removal of the container's cgroup, because a kill for the whole machine raises no alarm. Close
-// ends it.
+// readAtExit reads the counter as soon as the first process has exited. A kill because the whole machine ran short
+// raises no alarm, and its count vanishes with the container's cgroup a few milliseconds later. Close ends the wait.
 func (m *Meter) readAtExit(process *os.File) {
 	raw, err := process.SyscallConn()
 	if err != nil {
@@ -173,7 +174,7 @@ func (m *Meter) noteKills(kills uint64, events []byte) {
 	if hits > m.limitHits {
 		m.limitHits, m.limitHitAt = hits, time.Now()
 	}
-	m.last.Kills, m.last.LastKill, m.last.Shortage = kills, time.Now(), time.Since(m.limitHitAt) > episode
+	m.last.Kills, m.last.LastKill, m.last.Shortage = kills, time.Now(), time.Since(m.limitHitAt) > limitAftermath
 }
 
 // Close frees the meter's descriptors. Read then returns the last reading.

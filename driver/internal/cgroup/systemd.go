@@ -21,7 +21,7 @@ func sliceProperties(limits Limits, unified bool) []systemd.Property {
 		add("CPUWeight", weight(limits.CPUShares))
 	}
 	if limits.CPUShares > 0 && !unified {
-		add("CPUShares", clampShares(limits.CPUShares))
+		add("CPUShares", ClampShares(limits.CPUShares))
 	}
 	if limits.Memory > limitMargin && !unified {
 		add("MemoryLimit", limits.Memory-limitMargin) // or systemd would undo what limitV1 writes

@@ -11,8 +11,10 @@ import (
 	"github.com/hashicorp/go-msgpack/v2/codec"
 )
 
-// decode lays what Nomad sent over the defaults in target. The codec could fill the struct itself, but it would zero
-// every field that was left out, and its errors name no field.
+// decode overwrites the defaults in target with what Nomad sent.
+//
+// The codec could fill the struct itself, but it would zero every field that was left out, and its errors name no
+// field.
 func decode(msgpack []byte, target any) error {
 	if len(msgpack) == 0 {
 		return nil

@@ -61,7 +61,7 @@ type RegistryAuth struct {
 
 // Runners is the node's policy for runners.
 type Runners struct {
-	// AllowRanges are the closed ranges that runners with a network may reach all the same.
+	// AllowRanges are exceptions from the firewall, which keeps runners out of private and special addresses.
 	AllowRanges []netip.Prefix `hcl:"allow_ranges"`
 	// DNSServers take the place of the node's resolvers.
 	DNSServers []netip.Addr `hcl:"dns_servers"`

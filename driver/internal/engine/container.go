@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -14,17 +13,13 @@ import (
 // Container is what the engine knows of one container.
 type Container struct {
 	ID      string
-	Name    string
 	ImageID string
-	Labels  map[string]string
 
-	Status            string // created, running, paused, restarting, removing, exited or dead
 	Running           bool
 	Pid               int
 	ExitCode          int
 	OOMKilled         bool
-	Error             string
-	Started, Finished time.Time // zero if it has not
+	Started, Finished time.Time // zero until that has happened
 
 	StopSignal string // the image's; empty for SIGTERM
 	Address    string // its IP address, if it has one of its own
@@ -40,7 +35,6 @@ type Summary struct {
 	ID      string
 	Labels  map[string]string
 	Running bool
-	Created time.Time
 }
 
 // Create creates a container and returns its id. If the name is taken, the error is ErrConflict.
@@ -68,9 +62,8 @@ func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
 	}
 	state := found.State
 	result := Container{
-		ID: found.ID, Name: strings.TrimPrefix(found.Name, "/"), ImageID: found.Image, Labels: found.Config.Labels,
-		Status: state.Status, Running: state.Running, Pid: state.Pid, ExitCode: state.ExitCode,
-		OOMKilled: state.OOMKilled, Error: state.Error,
+		ID: found.ID, ImageID: found.Image,
+		Running: state.Running, Pid: state.Pid, ExitCode: state.ExitCode, OOMKilled: state.OOMKilled,
 		Started: parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
 		StopSignal: found.Config.StopSignal, WritableDirs: writableDirs(found),
 	}
@@ -116,18 +109,6 @@ func (c *Client) WrittenBytes(ctx context.Context, id string) (size int64, err e
 	return size, err
 }
 
-// Wait returns a container's exit code as soon as it does not run, and so at once for one that was never started. It
-// has no deadline.
-func (c *Client) Wait(ctx context.Context, id string) (int, error) {
-	exited, failed := c.docker.ContainerWait(ctx, id, container.WaitConditionNotRunning)
-	select {
-	case exit := <-exited:
-		return int(exit.StatusCode), nil
-	case err := <-failed:
-		return 0, classify("wait for the container", err)
-	}
-}
-
 // Kill sends a signal, such as "SIGTERM", to a container's first process. If it does not run, the error is ErrConflict.
 func (c *Client) Kill(ctx context.Context, id, signal string) error {
 	return c.call(ctx, "signal the container", func(ctx context.Context) error {
@@ -149,16 +130,12 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 // List returns the containers, in any state, whose label has that value.
 func (c *Client) List(ctx context.Context, label, value string) ([]Summary, error) {
 	found, err := fetch(ctx, c, "list containers", func(ctx context.Context) ([]container.Summary, error) {
-		return c.docker.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(label, value)})
+		return c.docker.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label+"="+value))})
 	})
 	list := make([]Summary, len(found))
 	for i, f := range found {
 		running := f.State == container.StateRunning || f.State == container.StatePaused
-		list[i] = Summary{f.ID, f.Labels, running, time.Unix(f.Created, 0)}
+		list[i] = Summary{f.ID, f.Labels, running}
 	}
 	return list, err
-}
-
-func labelled(label, value string) filters.Args {
-	return filters.NewArgs(filters.Arg("label", label+"="+value))
 }

@@ -1,4 +1,4 @@
-// Package engine is the driver's only door to Docker. It takes and returns plain values, and every call that is not a
+// Package engine is the driver's only client of Docker. It takes and returns plain values, and every call that is not a
 // stream has a deadline.
 package engine
 
@@ -25,9 +25,6 @@ func New(endpoint string, timeout time.Duration) (*Client, error) {
 	}
 	return &Client{docker, endpoint, timeout}, nil
 }
-
-// Endpoint returns the engine's address.
-func (c *Client) Endpoint() string { return c.endpoint }
 
 // Close drops idle connections.
 func (c *Client) Close() error { return c.docker.Close() }

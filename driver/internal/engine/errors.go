@@ -27,7 +27,7 @@ var (
 	errOther = errors.New("engine failure")
 )
 
-// Retryable says whether trying again can help. An error that this package did not classify is taken as lasting.
+// Retryable says whether trying again can help. An error that this package did not classify is taken as permanent.
 func Retryable(err error) bool {
 	return slices.ContainsFunc([]error{ErrUnavailable, ErrNoSpace, ErrConflict, errOther},
 		func(kind error) bool { return errors.Is(err, kind) })
@@ -36,8 +36,8 @@ func Retryable(err error) bool {
 // NodeFault says whether another node would probably not share the failure.
 func NodeFault(err error) bool { return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrNoSpace) }
 
-// Passing marks an error as one that a retry may cure.
-func Passing(err error) error { return &failure{err.Error(), errOther, err} }
+// MarkRetryable marks an error as one for which Retryable holds.
+func MarkRetryable(err error) error { return &failure{err.Error(), errOther, err} }
 
 type failure struct {
 	message     string
@@ -58,8 +58,8 @@ func classify(doing string, err error) error {
 	return &failure{doing + ": " + message, kindOf(err), err}
 }
 
-// lastingWords mark refusals that the engine reports as its own failure, or in the midst of a stream.
-var lastingWords = []string{
+// refusalWords identify refusals by their text. The engine reports them with status 500, or in the midst of a stream.
+var refusalWords = []string{
 	"manifest unknown", "no matching manifest", "repository does not exist", "unauthorized", "denied",
 	"authentication required", "no basic auth credentials", "invalid reference format", "x509:",
 	"executable file not found", "unable to find user", "unable to find group", "invalid tar header",
@@ -79,7 +79,7 @@ func kindOf(err error) error {
 	case errdefs.IsConflict(err):
 		return ErrConflict
 	case errdefs.IsInvalidArgument(err), errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err),
-		slices.ContainsFunc(lastingWords, func(words string) bool { return strings.Contains(message, words) }):
+		slices.ContainsFunc(refusalWords, func(words string) bool { return strings.Contains(message, words) }):
 		return ErrRefused
 	}
 	return errOther

@@ -12,16 +12,12 @@ import (
 )
 
 // Image is an image that the node has.
-type Image struct {
-	ID      string
-	User    string
-	WorkDir string
-}
+type Image struct{ ID string }
 
-// Credentials open a registry. The zero value is anonymous.
+// Credentials log in to a registry. The zero value is anonymous.
 type Credentials struct{ Username, Password, IdentityToken, Server string }
 
-// Progress is one line of the engine's account of a pull.
+// Progress is one line that the engine sends during a pull.
 type Progress struct {
 	Layer  string `json:"id"`
 	Status string `json:"status"`
@@ -37,10 +33,7 @@ func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 	found, err := fetch(ctx, c, "inspect image "+name, func(ctx context.Context) (image.InspectResponse, error) {
 		return c.docker.ImageInspect(ctx, name)
 	})
-	if err != nil || found.Config == nil {
-		return Image{ID: found.ID}, err
-	}
-	return Image{found.ID, found.Config.User, found.Config.WorkingDir}, nil
+	return Image{found.ID}, err
 }
 
 // Pull fetches an image. It has no deadline.
@@ -51,9 +44,9 @@ func (c *Client) Pull(ctx context.Context, name string, who Credentials, report 
 	if err != nil {
 		return err
 	}
-	account, err := c.docker.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+	lines, err := c.docker.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
 	if err == nil {
-		err = readAccount(account, report)
+		err = readProgress(lines, report)
 	}
 	return classify("pull image "+name, err)
 }
@@ -62,7 +55,7 @@ func (c *Client) Pull(ctx context.Context, name string, who Credentials, report 
 func (c *Client) Load(ctx context.Context, archive io.Reader) error {
 	answer, err := c.docker.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
 	if err == nil {
-		err = readAccount(answer.Body, func(Progress) {})
+		err = readProgress(answer.Body, func(Progress) {})
 	}
 	return classify("load the image", err)
 }
@@ -70,17 +63,17 @@ func (c *Client) Load(ctx context.Context, archive io.Reader) error {
 // Import makes an image from a tar archive of its files.
 func (c *Client) Import(ctx context.Context, name string, files io.Reader) error {
 	return c.call(ctx, "import image "+name, func(ctx context.Context) error {
-		account, err := c.docker.ImageImport(ctx, image.ImportSource{Source: files, SourceName: "-"}, name, image.ImportOptions{})
+		lines, err := c.docker.ImageImport(ctx, image.ImportSource{Source: files, SourceName: "-"}, name, image.ImportOptions{})
 		if err != nil {
 			return err
 		}
-		return readAccount(account, func(Progress) {})
+		return readProgress(lines, func(Progress) {})
 	})
 }
 
-func readAccount(account io.ReadCloser, report func(Progress)) error {
-	defer account.Close()
-	for decoder := json.NewDecoder(account); ; {
+func readProgress(lines io.ReadCloser, report func(Progress)) error {
+	defer lines.Close()
+	for decoder := json.NewDecoder(lines); ; {
 		var line Progress
 		switch err := decoder.Decode(&line); {
 		case errors.Is(err, io.EOF):

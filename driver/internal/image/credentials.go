@@ -104,7 +104,7 @@ func askHelper(ctx context.Context, helper, host string) (engine.Credentials, er
 	case err != nil && bytes.Contains(output, []byte("credentials not found")):
 		return engine.Credentials{}, nil
 	case err != nil:
-		return engine.Credentials{}, engine.Passing(fmt.Errorf("ask %s for the credentials of %s: %w", program, host, err))
+		return engine.Credentials{}, engine.MarkRetryable(fmt.Errorf("ask %s for the credentials of %s: %w", program, host, err))
 	}
 	var answer struct{ Username, Secret string }
 	if json.Unmarshal(output, &answer) != nil {

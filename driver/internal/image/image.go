@@ -15,18 +15,22 @@ import (
 	"nereus/driver/internal/engine"
 )
 
-// recentPull is how long one pull stands in for the next under IfStale. A longer time spares the registry while a
+// recentPull is how long after a pull IfStale does not pull again. A longer time spares the registry while a
 // pool refills; a shorter one finds a moved tag sooner where nobody announces it.
 const recentPull = 30 * time.Second
 
 // Policy says when an image that the node has is pulled again.
 type Policy int
 
-// The policies. Under IfStale and Preferably, the node's copy serves if the pull fails.
+// The policies.
 const (
+	// IfMissing never pulls an image that the node has.
 	IfMissing Policy = iota
+	// IfStale pulls unless it has done so recently. If that fails, the node's copy serves.
 	IfStale
+	// Preferably pulls each time. If that fails, the node's copy serves.
 	Preferably
+	// Always pulls each time, and fails if the pull does.
 	Always
 )
 
@@ -78,8 +82,8 @@ func NewStore(client *engine.Client, cfg config.Plugin) *Store {
 	return &Store{engine: client, config: cfg, pulls: map[pullKey]*pull{}, pulled: map[string]time.Time{}}
 }
 
-// Ensure returns the image, after pulling or loading it if need be. It tells progress in a few lines for users.
-// engine.Retryable tells a passing error from a lasting one.
+// Ensure returns the image, after pulling or loading it if need be. It reports progress in a few lines for users.
+// engine.Retryable says whether an error may go away.
 func (s *Store) Ensure(ctx context.Context, request Request, progress func(string)) (engine.Image, error) {
 	local, err := s.engine.Image(ctx, request.Name)
 	present := err == nil

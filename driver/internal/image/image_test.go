@@ -61,8 +61,8 @@ func TestCredentials(t *testing.T) {
 	require.Equal(t, engine.Credentials{Username: "own"}, got)
 }
 
-func TestTally(t *testing.T) {
-	layers := tally{}
+func TestLayerProgress(t *testing.T) {
+	layers := layerProgress{}
 	downloading := engine.Progress{Layer: "b", Status: "Downloading"}
 	downloading.Bytes.Current, downloading.Bytes.Total = 1_500_000, 4_000_000
 	for _, line := range []engine.Progress{{Layer: "1", Status: "Pulling from a"}, {Layer: "a", Status: "Already exists"}, downloading} {

@@ -6,16 +6,16 @@ import (
 	"nereus/driver/internal/engine"
 )
 
-// tally sums up a pull by layer.
-type tally map[string]layer
+// layerProgress sums up a pull by layer.
+type layerProgress map[string]layer
 
 type layer struct {
 	received, size int64
 	done           bool
 }
 
-func (t tally) note(line engine.Progress) {
-	l := t[line.Layer]
+func (p layerProgress) note(line engine.Progress) {
+	l := p[line.Layer]
 	switch line.Status {
 	case "Pulling fs layer", "Waiting":
 	case "Downloading":
@@ -27,20 +27,20 @@ func (t tally) note(line engine.Progress) {
 	default:
 		return
 	}
-	t[line.Layer] = l
+	p[line.Layer] = l
 }
 
-func (t tally) String() string {
-	if len(t) == 0 {
+func (p layerProgress) String() string {
+	if len(p) == 0 {
 		return "waiting for the registry"
 	}
 	var done int
 	var received, size int64
-	for _, l := range t {
+	for _, l := range p {
 		received, size = received+l.received, size+l.size
 		if l.done {
 			done++
 		}
 	}
-	return fmt.Sprintf("%d of %d layers, %.1f of %.1f MB", done, len(t), float64(received)/1e6, float64(size)/1e6)
+	return fmt.Sprintf("%d of %d layers, %.1f of %.1f MB", done, len(p), float64(received)/1e6, float64(size)/1e6)
 }

@@ -15,7 +15,8 @@ import (
 // only a task's last ten events.
 const firstReport = 2 * time.Second
 
-// pullKey holds the credentials, so that no task gets an image, or a refusal, through those of another.
+// pullKey says which requests share a pull. It includes the credentials, so that no task gets an image, or a refusal,
+// through those of another.
 type pullKey struct {
 	name string
 	who  engine.Credentials
@@ -28,7 +29,7 @@ type pull struct {
 	err     error // set before done is closed
 
 	mu     sync.Mutex
-	layers tally
+	layers layerProgress
 }
 
 func (s *Store) timeout(request Request) time.Duration {
@@ -51,12 +52,12 @@ func (s *Store) pull(ctx context.Context, request Request, progress func(string)
 		case <-shared.done:
 			return shared.err
 		case <-ctx.Done():
-			return engine.Passing(fmt.Errorf("pull image %s: %w", request.Name, ctx.Err()))
+			return engine.MarkRetryable(fmt.Errorf("pull image %s: %w", request.Name, ctx.Err()))
 		case <-deadline:
-			return engine.Passing(fmt.Errorf("pull image %s: not done within the image_pull_timeout of %s (%s)",
-				request.Name, s.timeout(request), shared.account()))
+			return engine.MarkRetryable(fmt.Errorf("pull image %s: not done within the image_pull_timeout of %s (%s)",
+				request.Name, s.timeout(request), shared.summary()))
 		case <-time.After(wait):
-			progress("Downloading image: " + shared.account())
+			progress("Downloading image: " + shared.summary())
 		}
 	}
 }
@@ -67,7 +68,7 @@ func (s *Store) join(ctx context.Context, key pullKey) *pull {
 	shared := s.pulls[key]
 	if shared == nil {
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-		shared = &pull{cancel: cancel, done: make(chan struct{}), layers: tally{}}
+		shared = &pull{cancel: cancel, done: make(chan struct{}), layers: layerProgress{}}
 		s.pulls[key] = shared
 		go s.run(ctx, key, shared)
 	}
@@ -75,7 +76,7 @@ func (s *Store) join(ctx context.Context, key pullKey) *pull {
 	return shared
 }
 
-// leave has the last waiter end the pull and wait for it.
+// leave stops waiting for a pull. The last waiter to leave cancels it, and waits for its end.
 func (s *Store) leave(key pullKey, shared *pull) {
 	s.mu.Lock()
 	shared.waiters--
@@ -90,7 +91,7 @@ func (s *Store) leave(key pullKey, shared *pull) {
 	}
 }
 
-// forget needs Store.mu.
+// forget lets the next request begin a new pull. The caller holds Store.mu.
 func (s *Store) forget(key pullKey, shared *pull) {
 	if s.pulls[key] == shared {
 		delete(s.pulls, key)
@@ -100,7 +101,7 @@ func (s *Store) forget(key pullKey, shared *pull) {
 func (s *Store) run(ctx context.Context, key pullKey, shared *pull) {
 	defer close(shared.done)
 	patience := s.config.PullActivityTimeout
-	stalled := engine.Passing(fmt.Errorf("pull image %s: no progress within the pull_activity_timeout of %s", key.name, patience))
+	stalled := engine.MarkRetryable(fmt.Errorf("pull image %s: no progress within the pull_activity_timeout of %s", key.name, patience))
 	watchdog := time.AfterFunc(patience, func() { shared.cancel(stalled) })
 	defer watchdog.Stop()
 
@@ -121,7 +122,7 @@ func (s *Store) run(ctx context.Context, key pullKey, shared *pull) {
 	s.pulled[key.name] = time.Now()
 }
 
-func (p *pull) account() string {
+func (p *pull) summary() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.layers.String()

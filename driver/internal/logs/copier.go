@@ -71,7 +71,8 @@ func (s *stream) copy(ctx context.Context) (err error) {
 	return writeCursor(s.state, s.stderr, s.copied)
 }
 
-// pass reads until the engine ends the stream. Only a pass that began after the container's end is sure to be the last.
+// pass copies until the engine ends the stream, which it also does when it restarts. So only a pass that began after the
+// container's exit is sure to have copied everything.
 func (s *stream) pass(ctx context.Context) (last bool, err error) {
 	container, err := s.engine.Inspect(ctx, s.container)
 	if err != nil {

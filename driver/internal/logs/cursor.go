@@ -24,7 +24,8 @@ func (c *cursor) advance(at time.Time) {
 	c.Count++
 }
 
-// covers says whether a record that the engine sends again, from c.Time on, was copied before. It uses c up.
+// covers says whether a record was copied before. After a break the engine sends everything from c.Time on again, so
+// the first c.Count records are repeats. Each call counts one of them off.
 func (c *cursor) covers(at time.Time) bool {
 	if c.Count == 0 || at.UnixNano() > c.Time {
 		c.Count = 0
@@ -41,7 +42,7 @@ func cursorOffset(stderr bool) int64 {
 	return 0
 }
 
-// readCursor starts from the beginning if it finds nothing that it understands: to repeat is better than to lose.
+// readCursor starts from the beginning if the state is unreadable, since repeated output is better than lost output.
 func readCursor(state io.ReaderAt, stderr bool) cursor {
 	var c cursor
 	err := binary.Read(io.NewSectionReader(state, cursorOffset(stderr), int64(binary.Size(c))), binary.LittleEndian, &c)

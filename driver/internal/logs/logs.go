@@ -26,7 +26,7 @@ const Command = "copy-logs"
 // drainPatience is how long Drain waits for a copier that has stopped moving.
 const drainPatience = 5 * time.Second
 
-// statePath is outside the folders that the container mounts. The copier holds a lock on it for as long as it lives.
+// statePath returns the file that holds the copier's cursors. The copier keeps it locked for as long as it lives.
 func statePath(task spec.Task) string {
 	return filepath.Join(task.Dir(), ".nereus-logs-"+filepath.Base(task.ID))
 }
@@ -98,7 +98,8 @@ func Drain(ctx context.Context, task spec.Task) error {
 	return nil
 }
 
-// Skip tells the collector that a task has no output, as after a failed start. It would otherwise delay the ending.
+// Skip tells the collector that a task has no output, as after a failed start. Otherwise the collector waits for a
+// writer, and Nomad reports the ending late.
 func Skip(task spec.Task) {
 	for _, path := range []string{task.StdoutPath, task.StderrPath} {
 		if fifo, err := task.AllocDir.OpenFIFO(path, os.O_WRONLY|unix.O_NONBLOCK); err == nil {

@@ -34,7 +34,7 @@ type Groups struct {
 	DriverID func() (string, error)
 
 	importing sync.Mutex
-	swept     atomic.Int64 // when, in seconds
+	swept     atomic.Int64 // the time of the last sweep, in Unix seconds
 }
 
 // Create returns the container that holds an allocation's namespace, and whether it is new.

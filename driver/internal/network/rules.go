@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// closedRanges are the IPv4 ranges that are not "the outside": private, shared, link-local and special ones.
+// closedRanges are the IPv4 ranges that runners must not reach: private, shared, link-local and special ones.
 const closedRanges = "0.0.0.0/8, 10.0.0.0/8, 100.64.0.0/10, 127.0.0.0/8, 169.254.0.0/16, 172.16.0.0/12, " +
 	"192.0.0.0/24, 192.168.0.0/16, 198.18.0.0/15, 224.0.0.0/3"
 

@@ -43,7 +43,8 @@ type Runners struct {
 	problem   error
 }
 
-// NewRunners returns the network of the driver with that id. If an earlier driver left it in use, it is guarded again.
+// NewRunners returns the network of the driver with that id. If an earlier driver left it in use, its firewall is
+// set up and watched again.
 func NewRunners(ctx context.Context, client *engine.Client, policy config.Runners, driverID string, log hclog.Logger) *Runners {
 	sum := sha256.Sum256([]byte(driverID))
 	r := &Runners{engine: client, policy: policy, log: log, name: fmt.Sprintf("%s%x", bridgePrefix, sum[:4])}
@@ -87,7 +88,7 @@ func (r *Runners) Check(container engine.Container) error {
 	return r.Problem()
 }
 
-// Close stops guarding the firewall, and removes it with the network if no runner uses them.
+// Close stops watching the firewall, and removes it with the network if no runner uses them.
 func (r *Runners) Close(ctx context.Context) {
 	r.mu.Lock()
 	watching := r.watching
@@ -109,7 +110,7 @@ func (r *Runners) repair(ctx context.Context) {
 	}
 }
 
-// filter makes the kernel's rules the wanted ones, and keeps them so. It needs mu.
+// filter installs the firewall's rules, and has them restored whenever something changes them. The caller holds mu.
 func (r *Runners) filter(ctx context.Context) (err error) {
 	ctx = context.WithoutCancel(ctx) // a caller who gives up is no problem of the firewall's
 	if r.watching == nil {

@@ -13,8 +13,8 @@ import (
 func taskOf(t *pb.Task) spec.Task {
 	resources, dns := t.GetResources(), t.GetDns()
 	task := spec.Task{
-		ID: t.GetId(), Name: t.GetName(), AllocID: t.GetAllocId(), JobID: t.GetJobId(), JobName: t.GetJobName(),
-		Group: t.GetGroup(), Namespace: t.GetNamespace(), NodeID: t.GetNodeId(), NodeName: t.GetNodeName(),
+		ID: t.GetId(), Name: t.GetName(), AllocID: t.GetAllocId(), JobID: t.GetJobId(),
+		Namespace: t.GetNamespace(), NodeID: t.GetNodeId(), NodeName: t.GetNodeName(),
 		Env: map[string]string{}, User: t.GetUser(),
 		AllocDir: allocdir.Dir(t.GetAllocDir()), StdoutPath: t.GetStdoutPath(), StderrPath: t.GetStderrPath(),
 		Resources: spec.Resources{
@@ -41,7 +41,7 @@ func taskOf(t *pb.Task) spec.Task {
 	}
 	if isolation := t.GetIsolation(); isolation.GetPath() != "" {
 		hosts := isolation.GetHosts()
-		task.Sandbox = &spec.Sandbox{Container: isolation.Labels[holderLabel], Hostname: hosts.GetHostname(), Address: hosts.GetAddress()}
+		task.GroupNetwork = &spec.GroupNetwork{Container: isolation.Labels[holderLabel], Hostname: hosts.GetHostname(), Address: hosts.GetAddress()}
 	}
 	return task
 }

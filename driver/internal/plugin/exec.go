@@ -90,11 +90,12 @@ func (s *server) relayInput(stream pb.Driver_ExecTaskStreamingServer, exec sandb
 	}
 }
 
-// sink is a writer that gives each piece away.
+// sink is a writer that passes a copy of each piece to a function.
 type sink func([]byte) error
 
 func (take sink) Write(data []byte) (int, error) { return len(data), take(slices.Clone(data)) }
 
+// keepHead stores the first maxCheckOutput bytes, and drops the rest.
 func keepHead(kept *[]byte) sink {
 	return func(data []byte) error {
 		*kept = append(*kept, data[:min(len(data), maxCheckOutput-len(*kept))]...)

@@ -44,8 +44,8 @@ func New(ctx context.Context, client *engine.Client, cfg config.Plugin, driverID
 // Close releases what no running container needs.
 func (p *Preparer) Close(ctx context.Context) { p.Network.Close(ctx) }
 
-// Prepare returns what to create. It may take as long as a pull, and tells progress in a few lines for users.
-// engine.Retryable tells a passing error from a lasting one.
+// Prepare returns what to create. It may take as long as a pull, and reports progress in a few lines for users.
+// engine.Retryable says whether an error may go away.
 func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (spec.Container, error) {
 	node, networked := p.node, task.Config.Runner != nil && task.Config.Runner.Network
 	if networked {
@@ -79,7 +79,7 @@ func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placemen
 func prepareFiles(dir allocdir.Dir, container *spec.Container) (err error) {
 	for _, file := range container.Files {
 		if err := dir.Replace(file.Path, file.Content); err != nil {
-			return engine.Passing(err)
+			return engine.MarkRetryable(err)
 		}
 	}
 	container.Security.Options, err = inlineSeccomp(dir, container.Security.Options)

@@ -12,7 +12,7 @@ import (
 // allocLabel makes Nomad's Docker driver take a container for one of its own, and remove it as dangling.
 const allocLabel = "com.hashicorp.nomad.alloc_id"
 
-// Build translates a task. An error names the field, and is lasting.
+// Build translates a task. An error names the field, and no retry can help.
 func Build(task Task, at Placement, node Node) (Container, error) {
 	c := Container{Spec: engine.Spec{
 		Name:    at.Name,

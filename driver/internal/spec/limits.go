@@ -8,22 +8,21 @@ import (
 	"strconv"
 	"strings"
 
+	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/engine"
 )
 
-// The kernel's bounds, and its default period; times are in microseconds.
+// The kernel's smallest quota and its default period, in microseconds.
 const (
-	minCPUShares = 2
-	maxCPUShares = 262_144
-	minCPUQuota  = 1000
-	cpuPeriod    = 100_000
+	minCPUQuota = 1000
+	cpuPeriod   = 100_000
 )
 
 func baseLimits(r Resources, at Placement) engine.Limits {
 	limits := engine.Limits{
 		CgroupParent: at.CgroupParent,
 		MemoryBytes:  r.MemoryLimit(),
-		CPUShares:    min(max(r.CPUShares, minCPUShares), maxCPUShares),
+		CPUShares:    cgroup.ClampShares(r.CPUShares),
 		Cpuset:       r.Cpuset,
 	}
 	if r.MemoryMaxMB != 0 {

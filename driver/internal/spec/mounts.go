@@ -134,8 +134,8 @@ func hostPath(field, source string, task Task, consent config.Volumes) (string, 
 	return resolved, nil
 }
 
-// provide mounts a file that the driver writes, unless the task mounts its own there.
-func (c *Container) provide(task Task, target, content string, readOnly bool) {
+// mountFile mounts a file that the driver writes, unless the task mounts its own there.
+func (c *Container) mountFile(task Task, target, content string, readOnly bool) {
 	if c.hasMountAt(target) {
 		return
 	}

@@ -18,9 +18,9 @@ func (c *Container) setNetwork(task Task) (err error) {
 	if len(cfg.DNSServers) > 0 {
 		dns.Servers = addressTexts(cfg.DNSServers)
 	}
-	ports, err := PublishedPorts(task)
-	if task.Sandbox != nil && cfg.NetworkMode == "" {
-		return errors.Join(err, c.joinSandbox(task, dns))
+	ports, err := publishedPorts(task)
+	if task.GroupNetwork != nil && cfg.NetworkMode == "" {
+		return errors.Join(err, c.joinGroupNetwork(task, dns))
 	}
 	c.Network = engine.Network{Mode: cfg.NetworkMode, Hostname: cfg.Hostname, DNS: dns, ExtraHosts: cfg.ExtraHosts}
 	if cfg.NetworkMode != "host" && !strings.HasPrefix(cfg.NetworkMode, "container:") {
@@ -29,21 +29,22 @@ func (c *Container) setNetwork(task Task) (err error) {
 	return err
 }
 
-// joinSandbox leaves ports to Nomad. The engine takes no name settings for a shared namespace, so files carry them.
-func (c *Container) joinSandbox(task Task, dns engine.DNS) error {
+// joinGroupNetwork puts the container into its group's namespace, whose ports Nomad publishes. Docker refuses settings
+// for hosts and DNS with a shared namespace, so they are mounted as files.
+func (c *Container) joinGroupNetwork(task Task, dns engine.DNS) error {
 	if task.Config.Hostname != "" {
 		return errors.New("hostname: in bridge mode, set it in the group's network block")
 	}
-	c.Network = engine.Network{Mode: "container:" + task.Sandbox.Container}
-	c.provide(task, "/etc/hosts", hostsFile(*task.Sandbox, task.Config.ExtraHosts), false)
+	c.Network = engine.Network{Mode: "container:" + task.GroupNetwork.Container}
+	c.mountFile(task, "/etc/hosts", hostsFile(*task.GroupNetwork, task.Config.ExtraHosts), false)
 	if len(dns.Servers) > 0 {
-		c.provide(task, "/etc/resolv.conf", resolvConf(dns), true)
+		c.mountFile(task, "/etc/resolv.conf", resolvConf(dns), true)
 	}
 	return nil
 }
 
-// PublishedPorts returns the group's ports that the task's configuration names, in that order.
-func PublishedPorts(task Task) ([]engine.Port, error) {
+// publishedPorts returns the group's ports that the task's configuration names, in that order.
+func publishedPorts(task Task) ([]engine.Port, error) {
 	var ports []engine.Port
 	for _, label := range task.Config.Ports {
 		i := slices.IndexFunc(task.Ports, func(p Port) bool { return p.Label == label })
@@ -56,7 +57,7 @@ func PublishedPorts(task Task) ([]engine.Port, error) {
 	return ports, nil
 }
 
-func hostsFile(self Sandbox, extra []string) string {
+func hostsFile(self GroupNetwork, extra []string) string {
 	var file strings.Builder
 	file.WriteString(loopbackHosts)
 	if self.Address != "" {

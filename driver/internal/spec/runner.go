@@ -21,7 +21,7 @@ const (
 	shmBytesPerFile = 8 << 10
 )
 
-// asRunner passes on nothing of Nomad's: no variable, token or folder.
+// asRunner makes the container a runner's. It gets none of the variables, tokens and folders that Nomad gives a task.
 func (c *Container) asRunner(task Task, at Placement, node Node) error {
 	if len(task.Mounts) > 0 || len(task.Devices) > 0 {
 		return errors.New("runner: it cannot have a volume_mount or a device")
@@ -57,10 +57,11 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 	return c.setRunnerNetwork(task, at, node)
 }
 
-// pidsLimit is higher under gVisor. There it counts the sandbox's own threads, several for each process, and reaching
-// it crashes the sandbox with no word of why. So the memory limit is made to come first, which the kernel does report.
+// pidsLimit returns a runner's limit on processes. Under gVisor the kernel counts gVisor's own threads, several for each
+// process, and reaching the limit crashes gVisor without a reason. So there it is set high enough for memory to run out
+// first, which the kernel does report.
 func pidsLimit(runtime engine.Runtime, memory, configured int64) int64 {
-	const bytesPerThread, most = 32 << 10, 8192 // a fork bomb was seen to use 65 to 85 KB for each
+	const bytesPerThread, most = 32 << 10, 8192 // a fork bomb uses 65 to 85 KB for each
 	if runtime.GVisor {
 		return max(configured, min(memory/bytesPerThread, most))
 	}
@@ -68,15 +69,15 @@ func pidsLimit(runtime engine.Runtime, memory, configured int64) int64 {
 }
 
 func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
-	if task.Sandbox != nil {
+	if task.GroupNetwork != nil {
 		return errors.New("runner: its group's network must be in host mode; the driver isolates it")
 	}
 	if !task.Config.Runner.Network {
 		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
-		c.provide(task, "/etc/hosts", hostsFile(Sandbox{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
+		c.mountFile(task, "/etc/hosts", hostsFile(GroupNetwork{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
 		return nil
 	}
-	ports, err := PublishedPorts(task)
+	ports, err := publishedPorts(task)
 	c.Network = engine.Network{
 		Mode: node.RunnerNetwork, Hostname: runnerHostname, Ports: ports,
 		DNS: engine.DNS{Servers: addressTexts(node.Config.Runners.DNSServers)},
@@ -84,7 +85,7 @@ func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	// gVisor has a network stack of its own, in which Docker's resolver on the container's loopback does not exist.
 	direct := slices.DeleteFunc(slices.Clone(node.Resolvers), netip.Addr.IsLoopback)
 	if at.Runtime.GVisor && len(direct) > 0 {
-		c.provide(task, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
+		c.mountFile(task, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
 	}
 	return err
 }

@@ -103,7 +103,7 @@ func TestBridgeModeCarriesNamesInFiles(t *testing.T) {
 	task, node := example(config.Task{
 		Ports: []string{"web"}, ExtraHosts: []string{"db:2001:db8::1"}, DNSServers: []netip.Addr{netip.MustParseAddr("192.0.2.53")},
 	})
-	task.Sandbox = &Sandbox{Container: "holder", Hostname: "box", Address: "192.0.2.9"}
+	task.GroupNetwork = &GroupNetwork{Container: "holder", Hostname: "box", Address: "192.0.2.9"}
 	task.DNS = engine.DNS{Servers: []string{"192.0.2.1"}, Searches: []string{"a.test"}}
 	c := build(t, task, node)
 	require.Equal(t, engine.Network{Mode: "container:holder"}, c.Network)

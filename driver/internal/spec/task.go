@@ -16,8 +16,6 @@ type Task struct {
 	Name      string
 	AllocID   string
 	JobID     string
-	JobName   string
-	Group     string
 	Namespace string
 	NodeID    string
 	NodeName  string
@@ -31,12 +29,12 @@ type Task struct {
 	StdoutPath string
 	StderrPath string
 
-	Resources Resources
-	Ports     []Port
-	Mounts    []Mount
-	Devices   []engine.Device
-	DNS       engine.DNS
-	Sandbox   *Sandbox // nil unless the group has a network of its own
+	Resources    Resources
+	Ports        []Port
+	Mounts       []Mount
+	Devices      []engine.Device
+	DNS          engine.DNS
+	GroupNetwork *GroupNetwork // nil unless the group has a network of its own
 }
 
 // Resources are what Nomad has granted.
@@ -64,9 +62,9 @@ type Mount struct {
 	SELinuxLabel       string
 }
 
-// Sandbox is the network namespace that a group's tasks share.
-type Sandbox struct {
-	Container         string
+// GroupNetwork is the network namespace that a group's tasks share.
+type GroupNetwork struct {
+	Container         string // the one that holds it
 	Hostname, Address string
 }
 

@@ -71,6 +71,25 @@ func TestReplayOfAFolder(t *testing.T) {
 	require.EqualValues(t, "oom_killed", explanation.Jobs[0].Tasks[0].Verdict.Reason)
 }
 
+// timedOutAllocation has what Nomad 2.0.3 records at max_run_duration. The program exits with 0 at the signal.
+const timedOutAllocation = `{"ID": "39a19ef7", "JobID": "report", "TaskGroup": "main", "DesiredStatus": "run",
+	"ClientStatus": "complete", "ClientDescription": "allocation exceeded max_run_duration",
+	"TaskStates": {"main": {"State": "dead", "Failed": false, "Events": [
+		{"Type": "Started", "Time": 1000000000},
+		{"Type": "Killing", "Time": 6000000000, "DisplayMessage": "allocation exceeded max_run_duration"},
+		{"Type": "Terminated", "Time": 7000000000, "ExitCode": 0},
+		{"Type": "Killed", "Time": 7000000001}]}}}`
+
+func TestReplayOfATimeout(t *testing.T) {
+	got, _, _ := nereus(t, timedOutAllocation, "why", "--json", "-f", "-")
+	var explanation struct{ Jobs []client.Job }
+	require.NoError(t, json.Unmarshal([]byte(got), &explanation))
+	require.Equal(t, []client.JobGroup{{Name: "main", Failed: 1}}, explanation.Jobs[0].Groups)
+	ending := explanation.Jobs[0].Tasks[0].Verdict
+	require.Equal(t, "timed_out: allocation exceeded max_run_duration", ending.String())
+	require.False(t, ending.Expected)
+}
+
 func TestMistakes(t *testing.T) {
 	for _, tc := range []struct {
 		args string

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/retry"
 	"nereus/shared/verdict"
@@ -88,9 +89,8 @@ func (n *Node) Task(id string) link.Task {
 
 // EndTask ends a task by the driver's own judgement, unless it has ended before.
 func (n *Node) EndTask(id string, reason verdict.Reason) {
-	_, _, _ = n.change(id, func(task *link.Task) bool { // a task that has not started has nothing to end
-		return end(task, verdict.New(reason, verdict.FromDriver, time.Now(), "simulated"))
-	})
+	ending := verdict.New(reason, verdict.FromDriver, time.Now(), "simulated")
+	_, _ = n.change(id, link.End{RunnerID: id, Verdict: ending}) // it fails if there is nothing to end
 }
 
 // ReportExecution records and reports an execution that has ended.
@@ -107,9 +107,8 @@ func (n *Node) start(task link.Task) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.store(task)
-	if task.State, task.Started = link.Running, time.Now(); task.Runner {
-		task.State = link.Idle
-	}
+	task.Started = time.Now()
+	lifecycle.Ready(&task)
 	n.store(task)
 }
 

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
-	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
@@ -31,37 +31,17 @@ func (n *Node) serve(stream *wire.Conn) {
 }
 
 func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
-	change := func(id string, transition func(*link.Task) bool) error {
-		task, changed, err := n.change(id, transition)
-		switch {
-		case err != nil:
-			return err
-		case frame.Kind == link.KindEnd && !changed:
-			return wire.Failf(wire.Gone, "runner %s has ended", id)
-		}
-		return stream.Send(task)
-	}
 	switch frame.Kind {
 	case link.KindClaim:
-		return wire.Handle(frame, func(r link.Claim) error {
-			return change(r.RunnerID, func(task *link.Task) bool { return claim(task, r.Lease) })
-		})
+		return apply(n, stream, frame, func(r link.Claim) string { return r.RunnerID })
 	case link.KindAmend:
-		return wire.Handle(frame, func(r link.Amend) error {
-			return change(r.RunnerID, func(task *link.Task) bool { return amend(task, r.Inactivity) })
-		})
+		return apply(n, stream, frame, func(r link.Amend) string { return r.RunnerID })
 	case link.KindRetire:
-		return wire.Handle(frame, func(r link.Retire) error {
-			return change(r.RunnerID, func(task *link.Task) bool { return task.Runner && task.State != link.Claimed && end(task, r.Verdict) })
-		})
+		return apply(n, stream, frame, func(r link.Retire) string { return r.RunnerID })
 	case link.KindEnd:
-		return wire.Handle(frame, func(r link.End) error {
-			return change(r.RunnerID, func(task *link.Task) bool { return end(task, r.Verdict) })
-		})
+		return apply(n, stream, frame, func(r link.End) string { return r.RunnerID })
 	case link.KindSettle:
-		return wire.Handle(frame, func(r link.Settle) error {
-			return change(r.TaskID, func(task *link.Task) bool { return settle(task, r) })
-		})
+		return apply(n, stream, frame, func(r link.Settle) string { return r.TaskID })
 	case link.KindDescribe:
 		return wire.Handle(frame, func(r link.Describe) error { return stream.Send(n.describe(r)...) })
 	case link.KindRoute: // in place of a supervisor's answer, a runner says Done
@@ -78,22 +58,34 @@ func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
 	}
 }
 
-// change applies a transition, which says whether it changed the task.
-func (n *Node) change(id string, transition func(*link.Task) bool) (task link.Task, changed bool, err error) {
+// apply serves a request that changes a task, by the real driver's rules.
+func apply[Request wire.Message](n *Node, stream *wire.Conn, frame wire.Frame, taskID func(Request) string) error {
+	return wire.Handle(frame, func(request Request) error {
+		task, err := n.change(taskID(request), request)
+		if err != nil {
+			return err
+		}
+		return stream.Send(task)
+	})
+}
+
+func (n *Node) change(id string, request wire.Message) (link.Task, error) {
 	n.mu.Lock()
 	task, known := n.tasks[id]
+	if !known {
+		n.mu.Unlock()
+		return task, wire.Failf(wire.Gone, "this node has no record of %s", id)
+	}
 	lived := task.State != link.Ended
-	if changed = known && transition(&task); changed {
+	changed, err := lifecycle.Apply(&task, request, time.Now())
+	if changed {
 		task = n.store(task)
 	}
 	n.mu.Unlock()
-	if !known {
-		return task, false, wire.Failf(wire.Gone, "this node has no record of %s", id)
-	}
 	if lived && task.State == link.Ended {
 		n.tellNomad(task.JobID)
 	}
-	return task, changed, nil
+	return task, err
 }
 
 func (n *Node) describe(request link.Describe) (answer []wire.Message) {
@@ -112,45 +104,4 @@ func (n *Node) describe(request link.Describe) (answer []wire.Message) {
 		}
 	}
 	return append(answer, wire.Done{})
-}
-
-func claim(task *link.Task, lease link.Lease) bool {
-	if task.State != link.Idle {
-		return false
-	}
-	lease.Granted, lease.LastActive = time.Now(), time.Now()
-	task.State, task.Lease = link.Claimed, &lease
-	return true
-}
-
-func amend(task *link.Task, inactivity *time.Duration) bool {
-	if task.State != link.Claimed {
-		return false
-	}
-	task.Lease = new(*task.Lease)
-	if task.Lease.Confirmed = true; inactivity != nil {
-		task.Lease.Inactivity = *inactivity
-	}
-	return true
-}
-
-func end(task *link.Task, v verdict.Verdict) bool {
-	if task.State == link.Ended {
-		return false
-	}
-	task.State, task.Verdict, task.Settled = link.Ended, &v, v.Reason != verdict.Stopped
-	return true
-}
-
-func settle(task *link.Task, request link.Settle) bool {
-	switch {
-	case request.Override:
-		task.State, task.Verdict = link.Ended, &request.Why
-	case task.State == link.Ended && !task.Settled:
-		task.Verdict = new(task.Verdict.Refine(request.Why))
-	default:
-		return false
-	}
-	task.Settled = true
-	return true
 }

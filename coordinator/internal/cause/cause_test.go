@@ -10,7 +10,7 @@ import (
 func second(n int64) time.Time { return time.Unix(1000+n, 0) }
 
 func TestOfStop(t *testing.T) {
-	run := Run{Task: "t", Started: second(1), Ended: second(50)}
+	life := Lifetime{Task: "t", Started: second(1), Ended: second(50)}
 	stopped := func(description string, transition Transition) Allocation {
 		return Allocation{DesiredStatus: "stop", DesiredDescription: description, DesiredTransition: transition, CreateTime: second(0).UnixNano()}
 	}
@@ -60,7 +60,7 @@ func TestOfStop(t *testing.T) {
 		{"a template failed", killed("", TaskEvent{DisplayMessage: "Template failed", FailsTask: true}), &Node{}, "failed: Template failed"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			why, known := OfStop(tc.alloc, tc.node, run)
+			why, known := OfStop(tc.alloc, tc.node, life)
 			require.Equal(t, tc.want, why.String())
 			require.Equal(t, known, len(why.Evidence) > 0)
 		})
@@ -68,8 +68,8 @@ func TestOfStop(t *testing.T) {
 }
 
 func TestUnplaced(t *testing.T) {
-	filtered := Shortfall{NodesEvaluated: 3, NodesFiltered: 3, ConstraintFiltered: map[string]int{"missing drivers": 3}}
-	full := Shortfall{NodesEvaluated: 1, NodesExhausted: 1, DimensionExhausted: map[string]int{"memory": 1}}
+	filtered := Shortfall{NodesFiltered: 3, ConstraintFiltered: map[string]int{"missing drivers": 3}}
+	full := Shortfall{NodesExhausted: 1, DimensionExhausted: map[string]int{"memory": 1}}
 	failed := func(kind string, index uint64, shortfall Shortfall) Evaluation {
 		return Evaluation{Type: kind, Status: "complete", CreateIndex: index, FailedTGAllocs: map[string]Shortfall{"g": shortfall}}
 	}

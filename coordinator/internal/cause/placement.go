@@ -8,24 +8,23 @@ import (
 	"strings"
 )
 
-// Evaluation is one run of Nomad's scheduler for a job.
+// Evaluation is one pass of Nomad's scheduler for a job.
 type Evaluation struct {
-	ID, JobID, Namespace   string
-	Type, Status           string
-	TriggeredBy            string
-	BlockedEval            string
-	FailedTGAllocs         map[string]Shortfall // by task group
-	QueuedAllocations      map[string]int
-	CreateIndex            uint64
-	ModifyIndex            uint64
-	CreateTime, ModifyTime int64 // Unix nanoseconds
+	ID, JobID, Namespace string
+	Type, Status         string
+	TriggeredBy          string
+	FailedTGAllocs       map[string]Shortfall // by task group
+	QueuedAllocations    map[string]int
+	CreateIndex          uint64
+	ModifyIndex          uint64
+	CreateTime           int64 // Unix nanoseconds
 }
 
 // Shortfall is why the scheduler found no node for a task group.
 type Shortfall struct {
-	NodesEvaluated, NodesFiltered, NodesExhausted int
-	ConstraintFiltered, DimensionExhausted        map[string]int
-	QuotaExhausted                                []string
+	NodesFiltered, NodesExhausted          int
+	ConstraintFiltered, DimensionExhausted map[string]int
+	QuotaExhausted                         []string
 }
 
 // Failures returns the groups of which work was really left unplaced. A system job is meant only for the nodes that
@@ -48,15 +47,15 @@ func (e Evaluation) Unplaced() string {
 	return strings.Join(causes, "; ")
 }
 
-// Unplaced returns what the newest evaluation that the scheduler has judged left unplaced.
+// Unplaced returns what the Newest evaluation left unplaced.
 func Unplaced(evaluations []Evaluation) string { return Newest(evaluations).Unplaced() }
 
-// Newest returns the evaluation that the scheduler judged last, or the zero value. That need not be the last one made,
-// and one that was cancelled while blocked still shows the shortfall of its time.
+// Newest returns the evaluation whose result is the latest, or the zero value. The scheduler may take evaluations in
+// another order than they were made in. One that was cancelled while blocked keeps its old shortfall, so it does not count.
 func Newest(evaluations []Evaluation) (newest Evaluation) {
 	for _, e := range evaluations {
-		judged := e.Status == "complete" || e.Status != "canceled" && len(e.FailedTGAllocs) > 0
-		if judged && cmp.Or(cmp.Compare(e.ModifyIndex, newest.ModifyIndex), cmp.Compare(e.CreateIndex, newest.CreateIndex)) >= 0 {
+		hasResult := e.Status == "complete" || e.Status != "canceled" && len(e.FailedTGAllocs) > 0
+		if hasResult && cmp.Or(cmp.Compare(e.ModifyIndex, newest.ModifyIndex), cmp.Compare(e.CreateIndex, newest.CreateIndex)) >= 0 {
 			newest = e
 		}
 	}

@@ -29,10 +29,9 @@ type Allocation struct {
 // Transition is what Nomad's servers have marked an allocation for.
 type Transition struct{ Migrate, Reschedule bool }
 
-// TaskState is a client's account of one task.
+// TaskState is what Nomad's client reports of one task.
 type TaskState struct {
 	State  string
-	Failed bool
 	Events []TaskEvent // the last ten, oldest first
 }
 

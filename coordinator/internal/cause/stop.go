@@ -2,7 +2,6 @@ package cause
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -10,36 +9,41 @@ import (
 	"nereus/shared/verdict"
 )
 
-// clockSlack covers the whole seconds of a drain record, and clocks that differ a little between machines.
-const clockSlack = 2 * time.Second
+// clockTolerance covers the whole seconds of a drain record, and clocks that differ a little between machines.
+const clockTolerance = 2 * time.Second
 
 // maxRunDurationExceeded is what Nomad 2.0.3 and later write when a batch group outlasts its max_run_duration.
 const maxRunDurationExceeded = "allocation exceeded max_run_duration"
 
-// Run is one start of a task, as its driver saw it.
-type Run struct {
+// Lifetime is the time from one start of a task to its end. Task is the name in the job, which Nomad may start often.
+type Lifetime struct {
 	Task           string
 	Started, Ended time.Time
 }
 
-// OfStop says why Nomad stopped a run. It returns false while the allocation does not show that yet. Without the
-// node's record, a migration reads as an inferred drain.
-func OfStop(alloc Allocation, node *Node, run Run) (verdict.Verdict, bool) {
-	state := alloc.TaskStates[run.Task]
-	if event, ok := restartOf(state, run); ok {
-		return because(verdict.Restarted, event.Evidence()), true
+// Run is the former name of Lifetime.
+type Run = Lifetime
+
+// OfStop says why Nomad stopped a task. It returns false while the allocation does not show that yet.
+//
+// Nomad marks an allocation for migration both in a drain and at `nomad alloc stop`, and only the node's record tells the
+// two apart. If node is nil, a migration reads as an inferred drain.
+func OfStop(alloc Allocation, node *Node, life Lifetime) (verdict.Verdict, bool) {
+	state := alloc.TaskStates[life.Task]
+	if event, ok := restartOf(state, life); ok {
+		return verdictFrom(verdict.Restarted, event.Evidence()), true
 	}
 	if why, ok := ofClientKill(alloc, state); ok {
 		return why, true
 	}
 	if alloc.Stopping() || alloc.ClientStatus == "lost" {
-		return ofServerStop(alloc, node, stopBegan(state, run)), true
+		return ofServerStop(alloc, node, stopBegan(state, life)), true
 	}
 	if state.State != "dead" && !alloc.Finished() {
 		return verdict.Verdict{}, false
 	}
-	// The client decided by itself, as it does when a sibling task fails.
-	why := because(verdict.Stopped, alloc.evidence())
+	// The servers asked for nothing, so Nomad's client stopped the task, as it does when a sibling task fails.
+	why := verdictFrom(verdict.Stopped, alloc.evidence())
 	if event, ok := lastEvent(state, "Sibling Task Failed", "Leader Task Dead", "Main Tasks Dead", "Killing"); ok {
 		why = why.With(event.Evidence())
 	}
@@ -57,9 +61,9 @@ func ofClientKill(alloc Allocation, state TaskState) (verdict.Verdict, bool) {
 	var why verdict.Verdict
 	switch {
 	case kill.Text() == maxRunDurationExceeded:
-		why = because(verdict.TimedOut, kill.Evidence())
+		why = verdictFrom(verdict.TimedOut, kill.Evidence())
 	case kill.FailsTask: // as when a template cannot be rendered again, or a Vault token renewed
-		why = because(verdict.Failed, kill.Evidence())
+		why = verdictFrom(verdict.Failed, kill.Evidence())
 	default:
 		return why, false
 	}
@@ -67,17 +71,18 @@ func ofClientKill(alloc Allocation, state TaskState) (verdict.Verdict, bool) {
 	return why, true
 }
 
-// stopBegan is earlier than the run's end by up to its kill timeout, within which a drain may have been cancelled.
-func stopBegan(state TaskState, run Run) time.Time {
-	if event, ok := lastEvent(state, "Killing"); ok && event.At().After(run.Started) && event.At().Before(run.Ended) {
+// stopBegan returns when Nomad told the task to stop. The task may have ended a kill timeout later, and a drain that was
+// cancelled in between still caused that end.
+func stopBegan(state TaskState, life Lifetime) time.Time {
+	if event, ok := lastEvent(state, "Killing"); ok && event.At().After(life.Started) && event.At().Before(life.Ended) {
 		return event.At()
 	}
-	return run.Ended
+	return life.Ended
 }
 
-func restartOf(state TaskState, run Run) (TaskEvent, bool) {
+func restartOf(state TaskState, life Lifetime) (TaskEvent, bool) {
 	for _, event := range state.Events {
-		if event.Type == "Restart Signaled" && event.At().After(run.Started) && !event.At().After(run.Ended) {
+		if event.Type == "Restart Signaled" && event.At().After(life.Started) && !event.At().After(life.Ended) {
 			return event, true
 		}
 	}
@@ -89,19 +94,19 @@ func ofServerStop(alloc Allocation, node *Node, ended time.Time) verdict.Verdict
 	migrated := alloc.DesiredTransition.Migrate || strings.Contains(alloc.DesiredDescription, "migrated")
 	switch {
 	case alloc.DesiredStatus == "evict" || alloc.PreemptedByAllocation != "":
-		return because(verdict.Preempted, stop)
+		return verdictFrom(verdict.Preempted, stop)
 	case alloc.ClientStatus == "lost" || strings.Contains(alloc.DesiredDescription, "is lost"):
-		return because(verdict.NodeLost, stop)
+		return verdictFrom(verdict.NodeLost, stop)
 	case !migrated || alloc.DesiredTransition.Reschedule: // only `nomad alloc stop` sets both
-		return because(verdict.Stopped, stop)
+		return verdictFrom(verdict.Stopped, stop)
 	case node == nil:
-		why := because(verdict.Drained, stop)
+		why := verdictFrom(verdict.Drained, stop)
 		why.Inferred = true
 		return why
 	case node.LastDrain != nil && node.LastDrain.covers(time.Unix(0, alloc.CreateTime), ended):
-		return because(verdict.Drained, stop).With(node.DrainEvidence())
+		return verdictFrom(verdict.Drained, stop).With(node.DrainEvidence())
 	default:
-		return because(verdict.Stopped, stop)
+		return verdictFrom(verdict.Stopped, stop)
 	}
 }
 
@@ -113,10 +118,10 @@ func (d Drain) covers(created, ended time.Time) bool {
 	switch d.Status {
 	case "draining":
 		return true
-	case "complete": // it left nothing running, however late the client acted on that
+	case "complete": // it stopped every older allocation, however late the client carried that out
 		return created.Before(d.UpdatedAt.Add(time.Second))
-	default:
-		return ended.Before(d.UpdatedAt.Add(clockSlack))
+	default: // cancelled
+		return ended.Before(d.UpdatedAt.Add(clockTolerance))
 	}
 }
 
@@ -134,7 +139,7 @@ func (a Allocation) evidence() verdict.Evidence {
 	return verdict.Evidence{Source: verdict.FromNomad, Time: time.Unix(0, a.ModifyTime).UTC(), Fact: fact}
 }
 
-func because(reason verdict.Reason, e verdict.Evidence) verdict.Verdict {
+func verdictFrom(reason verdict.Reason, e verdict.Evidence) verdict.Verdict {
 	return verdict.New(reason, e.Source, e.Time, e.Fact)
 }
 
@@ -145,25 +150,4 @@ func lastEvent(state TaskState, types ...string) (TaskEvent, bool) {
 		}
 	}
 	return TaskEvent{}, false
-}
-
-// OfFailedStart returns why a task never ran, if Nomad says so. It covers failures before the driver was called.
-func OfFailedStart(alloc Allocation, task string) (verdict.Verdict, bool) {
-	event, _ := lastEvent(alloc.TaskStates[task], startFailures...)
-	return event.FailedStart()
-}
-
-// rpcPrefix is what the plugin protocol puts before a driver's own words.
-var rpcPrefix = regexp.MustCompile(`^rpc error: code = \w+ desc = `)
-
-var startFailures = []string{"Failed Validation", "Driver Failure", "Setup Failure", "Task hook failed", "Failed Artifact Download"}
-
-// FailedStart returns the verdict of an event that tells of a failed start.
-func (e TaskEvent) FailedStart() (verdict.Verdict, bool) {
-	if !slices.Contains(startFailures, e.Type) {
-		return verdict.Verdict{}, false
-	}
-	why := because(verdict.StartFailed, e.Evidence())
-	why.Cause = rpcPrefix.ReplaceAllString(e.Text(), "")
-	return why, true
 }

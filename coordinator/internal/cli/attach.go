@@ -40,14 +40,14 @@ func (o outcome) String() string {
 	return line
 }
 
-// converse runs a program with this process's streams, signals and terminal.
-func (a *app) converse(ctx context.Context, api *client.Client, runnerID string, program client.Program) (outcome, error) {
+// attach runs a program with this process's streams, signals and terminal.
+func (a *app) attach(ctx context.Context, api *client.Client, runnerID string, program client.Program) (outcome, error) {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGWINCH)
 	defer signal.Stop(signals)
 
-	screen := a.terminal()
-	request := client.ExecuteRequest{Program: program, Pipes: !screen.present, TerminalSize: screen.size()}
+	tty := a.terminal()
+	request := client.ExecuteRequest{Program: program, Pipes: !tty.present, TerminalSize: tty.size()}
 	stream, err := api.Open(ctx, runnerID, request, client.AttachOptions{Verdict: true, Binary: true, Control: true})
 	if err != nil {
 		return outcome{}, err
@@ -59,13 +59,13 @@ func (a *app) converse(ctx context.Context, api *client.Client, runnerID string,
 	if a.json {
 		stdout, stderr = &keptOut, &keptErr
 	}
-	if screen.present {
-		before, err := term.MakeRaw(screen.input)
+	if tty.present {
+		before, err := term.MakeRaw(tty.input)
 		if err != nil {
 			return outcome{}, fmt.Errorf("take over the terminal: %w", err)
 		}
-		defer func() { _ = term.Restore(screen.input, before) }()
-		if _, onScreen := terminalOf(stderr); onScreen {
+		defer func() { _ = term.Restore(tty.input, before) }()
+		if _, isTerminal := terminalOf(stderr); isTerminal {
 			stderr = crlfWriter{stderr}
 		}
 	}
@@ -74,7 +74,7 @@ func (a *app) converse(ctx context.Context, api *client.Client, runnerID string,
 	var relay sync.WaitGroup
 	defer relay.Wait()
 	defer cancel(nil)
-	relay.Go(func() { relaySignals(ctx, cancel, stream, signals, screen) })
+	relay.Go(func() { relaySignals(ctx, cancel, stream, signals, tty) })
 	go relayInput(ctx, stream, a.stdin) // nothing interrupts a read of stdin, so this one ends with the process
 
 	last, err := stream.Copy(ctx, stdout, stderr)
@@ -87,7 +87,7 @@ func (a *app) converse(ctx context.Context, api *client.Client, runnerID string,
 	return outcome{runnerID, keptOut.String(), keptErr.String(), *last.Verdict, last.Usage}, nil
 }
 
-// The relays drop errors of the stream, because its reader meets and reports them too.
+// relayInput and relaySignals ignore errors of the stream, because its reader meets and reports them too.
 
 func relayInput(ctx context.Context, stream *client.Stream, input io.Reader) {
 	buffer := make([]byte, 32<<10)
@@ -104,7 +104,7 @@ func relayInput(ctx context.Context, stream *client.Stream, input io.Reader) {
 }
 
 // relaySignals passes on the first signal. After a second one it hangs up, which ends any program.
-func relaySignals(ctx context.Context, hangUp context.CancelCauseFunc, stream *client.Stream, signals <-chan os.Signal, screen terminal) {
+func relaySignals(ctx context.Context, hangUp context.CancelCauseFunc, stream *client.Stream, signals <-chan os.Signal, tty terminal) {
 	var sending sync.WaitGroup // a signal may queue behind input that the program does not read
 	defer sending.Wait()
 	for warned := false; ; {
@@ -115,7 +115,7 @@ func relaySignals(ctx context.Context, hangUp context.CancelCauseFunc, stream *c
 			number, _ := received.(syscall.Signal)
 			switch {
 			case number == syscall.SIGWINCH:
-				if size := screen.size(); size != (client.TerminalSize{}) {
+				if size := tty.size(); size != (client.TerminalSize{}) {
 					_ = stream.Resize(ctx, size)
 				}
 			case warned:
@@ -156,7 +156,7 @@ func (t terminal) size() client.TerminalSize {
 	return client.TerminalSize{Rows: size.Row, Columns: size.Col}
 }
 
-// crlfWriter does for the program's stderr, a pipe, what a terminal in raw mode no longer does.
+// crlfWriter ends lines with CRLF. The program's stderr is a pipe, and the user's terminal in raw mode adds no CR.
 type crlfWriter struct{ io.Writer }
 
 func (w crlfWriter) Write(data []byte) (int, error) {

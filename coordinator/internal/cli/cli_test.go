@@ -127,7 +127,7 @@ func TestPoseidonsFlag(t *testing.T) {
 		"serve -config a.yaml":     "serve --config a.yaml",
 		"run -e 1 -- tool -config": "run -e 1 -- tool -config",
 	} {
-		require.Equal(t, strings.Fields(want), fromPoseidon(strings.Fields(given)))
+		require.Equal(t, strings.Fields(want), acceptPoseidonArgs(strings.Fields(given)))
 	}
 }
 

@@ -35,14 +35,14 @@ func (c *connection) addConnectionFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.caCert, "ca-cert", "", "authority of the coordinator's certificate (NEREUS_CACERT)")
 }
 
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func (c *connection) connect() (*client.Client, error) {
-	transport, err := newTransport(cmp.Or(c.caCert, variable("NEREUS_CACERT")))
+	transport, err := newTransport(cmp.Or(c.caCert, getenv("NEREUS_CACERT")))
 	if err != nil {
 		return nil, err
 	}
-	api := client.New(cmp.Or(c.address, variable("NEREUS_ADDR"), defaultAddress), cmp.Or(c.token, variable("NEREUS_TOKEN")))
+	api := client.New(cmp.Or(c.address, getenv("NEREUS_ADDR"), defaultAddress), cmp.Or(c.token, getenv("NEREUS_TOKEN")))
 	api.HTTP.Transport = transport
 	return api, nil
 }
@@ -64,7 +64,7 @@ func newTransport(caCert string) (*http.Transport, error) {
 	return transport, nil
 }
 
-// connected adapts a command's body that needs the coordinator.
+// connected turns a function that needs a client of the coordinator into a command's RunE.
 func (c *connection) connected(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		api, err := c.connect()
@@ -75,8 +75,8 @@ func (c *connection) connected(run func(*cobra.Command, *client.Client, []string
 	}
 }
 
-// advise adds the fix to the errors that a wrong connection causes.
-func (*connection) advise(err error) error {
+// withFix adds the fix to the errors that a wrong connection causes.
+func withFix(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case client.StatusOf(err) == http.StatusUnauthorized:
@@ -89,15 +89,15 @@ func (*connection) advise(err error) error {
 	return err
 }
 
-// naming puts words to a 404, which Poseidon's routes send without any.
-func naming(err error, format string, args ...any) error {
+// nameMissing says what a 404 is about. The routes that are compatible with Poseidon send it with no message.
+func nameMissing(err error, format string, args ...any) error {
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusNotFound && refusal.Message == "" {
 		return fmt.Errorf("there is no "+format, args...)
 	}
 	return err
 }
 
-// completing completes an argument with ids from the coordinator.
+// completing gives a shell the ids that list gets from the coordinator.
 func (c *connection) completing(list func(*cobra.Command, *client.Client) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		api, err := c.connect()

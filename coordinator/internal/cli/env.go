@@ -23,7 +23,7 @@ func (a *app) envListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(list(environments), func(t *text) { renderEnvironments(t, environments) })
+			return a.print(nonNil(environments), func(t *text) { renderEnvironments(t, environments) })
 		}),
 	}
 }
@@ -54,7 +54,7 @@ func (a *app) envRemoveCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return naming(api.DeleteEnvironment(cmd.Context(), id), "environment %d", id)
+				return nameMissing(api.DeleteEnvironment(cmd.Context(), id), "environment %d", id)
 			})
 		}),
 	}

@@ -11,12 +11,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"nereus/coordinator/client"
+	"nereus/shared/retry"
 )
 
 const (
 	pollInterval = 200 * time.Millisecond
-	// problemPatience lets a problem pass that an earlier version left, or that room freed a moment later solves.
-	problemPatience = 3 * time.Second
+	// problemTolerance is how long a pool may show a problem without filling further. The problem may be left over from
+	// the environment's earlier version, or be a lack of room that is over a moment later.
+	problemTolerance = 3 * time.Second
 )
 
 // newEnvironment has CodeOcean's default limits.
@@ -71,7 +73,7 @@ func (a *app) putEnvironment(cmd *cobra.Command, api *client.Client, id int, giv
 	spec := given
 	switch present, err := api.Environment(cmd.Context(), id); {
 	case err == nil:
-		spec = amended(present.EnvironmentSpec, given, cmd.Flags())
+		spec = withFlags(present.EnvironmentSpec, given, cmd.Flags())
 	case client.StatusOf(err) != http.StatusNotFound:
 		return err
 	case given.Image == "":
@@ -89,7 +91,8 @@ func (a *app) putEnvironment(cmd *cobra.Command, api *client.Client, id int, giv
 	return nil
 }
 
-func amended(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.EnvironmentSpec {
+// withFlags returns a stored spec with the given values of those flags that the user has set.
+func withFlags(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.EnvironmentSpec {
 	if flags.Changed("network") && !given.NetworkAccess {
 		spec.ExposedPorts = nil
 	}
@@ -127,7 +130,7 @@ func (a *app) watchPool(ctx context.Context, api *client.Client, e client.Enviro
 		a.notef("note: %s", e.Pool.Note)
 	}
 	began := time.Now()
-	shown, mostIdle, lastHope := "", 0, began
+	shown, mostIdle, lastProgress := "", 0, began
 	for {
 		progress := fmt.Sprintf("%d of %d idle, %d starting", e.Pool.Idle, e.PrewarmingPoolSize, e.Pool.Starting)
 		if progress != shown {
@@ -135,17 +138,17 @@ func (a *app) watchPool(ctx context.Context, api *client.Client, e client.Enviro
 			shown = progress
 		}
 		if e.Pool.Problem == "" || e.Pool.Idle > mostIdle {
-			mostIdle, lastHope = max(mostIdle, e.Pool.Idle), time.Now()
+			mostIdle, lastProgress = max(mostIdle, e.Pool.Idle), time.Now()
 		}
 		switch {
 		case e.Pool.Idle >= e.PrewarmingPoolSize:
 			return e, nil
-		case time.Since(lastHope) > problemPatience:
+		case time.Since(lastProgress) > problemTolerance:
 			return e, errors.New("the pool cannot fill: " + e.Pool.Problem)
 		case time.Since(began) > timeout:
 			return e, fmt.Errorf("the pool is not full after %s; `nereus doctor` may say why", timeout)
 		}
-		err := sleep(ctx, pollInterval)
+		err := retry.Wait(ctx, pollInterval)
 		if err == nil {
 			e, err = api.Environment(ctx, e.ID)
 		}

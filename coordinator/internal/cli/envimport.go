@@ -68,7 +68,7 @@ func (o importOptions) read(ctx context.Context, address string) ([]client.Envir
 	}
 	source := client.New(address, "")
 	source.HTTP = &http.Client{
-		Transport:     poseidonTransport{transport, cmp.Or(o.token, variable("POSEIDON_SERVER_TOKEN"))},
+		Transport:     poseidonTransport{transport, cmp.Or(o.token, getenv("POSEIDON_SERVER_TOKEN"))},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // the token stays there
 	}
 	environments, err := source.Environments(ctx)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nereus/coordinator/client"
+	"nereus/shared/retry"
 )
 
 const reconnectPause = time.Second
@@ -73,7 +74,7 @@ func (a *app) followEvents(ctx context.Context, api *client.Client, o eventOptio
 				return nil
 			}
 		}
-		if err := sleep(ctx, reconnectPause); err != nil {
+		if err := retry.Wait(ctx, reconnectPause); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nereus/coordinator/client"
+	"nereus/shared/retry"
 )
 
 // exitUnplaced is also the code of `nomad job run` for a failed placement.
@@ -29,14 +30,14 @@ The exit code is 0 when all that can be placed is placed, 2 when something is no
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			deadline := time.Now().Add(wait.duration())
 			for {
-				job, err := api.Job(cmd.Context(), cmp.Or(namespace, variable("NOMAD_NAMESPACE")), args[0])
+				job, err := api.Job(cmd.Context(), cmp.Or(namespace, getenv("NOMAD_NAMESPACE")), args[0])
 				if err != nil {
-					return naming(err, "job %q", args[0])
+					return nameMissing(err, "job %q", args[0])
 				}
 				if job.Placed || time.Now().After(deadline) {
 					return a.printJob(job)
 				}
-				if err := sleep(cmd.Context(), pollInterval); err != nil {
+				if err := retry.Wait(cmd.Context(), pollInterval); err != nil {
 					return err
 				}
 			}

@@ -110,5 +110,5 @@ func yesNo(yes bool) string {
 // short cuts one of Nomad's UUIDs as Nomad's own command line does.
 func short(id string) string { return id[:min(len(id), 8)] }
 
-// list keeps an empty result from being null in JSON.
-func list[T any](items []T) []T { return append([]T{}, items...) }
+// nonNil keeps an empty result from being null in JSON.
+func nonNil[T any](items []T) []T { return append([]T{}, items...) }

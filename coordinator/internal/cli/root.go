@@ -40,7 +40,7 @@ type app struct {
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{printer: printer{out: stdout}, stdin: stdin, stderr: stderr}
 	root := a.root()
-	root.SetArgs(fromPoseidon(args))
+	root.SetArgs(acceptPoseidonArgs(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	accepted := false
@@ -62,7 +62,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 		exit = exitError{exitFailure, err}
 	}
 	if exit.cause != nil {
-		a.notef("nereus: %v", a.advise(exit.cause))
+		a.notef("nereus: %v", withFix(exit.cause))
 	}
 	return exit.code
 }
@@ -110,8 +110,8 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 }
 
-// fromPoseidon accepts `nereus -config FILE` and `nereus serve -config FILE`, as Poseidon's units have it.
-func fromPoseidon(args []string) []string {
+// acceptPoseidonArgs accepts `nereus -config FILE` and `nereus serve -config FILE`, as Poseidon's systemd units have it.
+func acceptPoseidonArgs(args []string) []string {
 	isConfig := func(arg string) bool {
 		name, _, _ := strings.Cut(arg, "=")
 		return name == "-config" || name == "--config"
@@ -131,7 +131,7 @@ func fromPoseidon(args []string) []string {
 	return args
 }
 
-// notef says something beside the result.
+// notef prints a remark to stderr.
 func (a *app) notef(format string, args ...any) {
 	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
 		_, _ = fmt.Fprintln(a.stderr, printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))

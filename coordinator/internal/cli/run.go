@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"nereus/coordinator/client"
+	"nereus/shared/retry"
+	"nereus/shared/signals"
 	"nereus/shared/verdict"
 )
 
@@ -21,12 +23,11 @@ const (
 	exitTimedOut    = 124
 	exitRunFailed   = 125
 	exitStartFailed = 127
-	exitBySignal    = 128
 )
 
 const (
-	// runLease frees the runner of a command line that was killed. A living one renews it.
-	runLease       = 2 * time.Minute
+	// runInactivity is the runner's inactivity timeout, which frees it if this process is killed. A living one renews it.
+	runInactivity  = 2 * time.Minute
 	releaseTimeout = 10 * time.Second
 )
 
@@ -118,7 +119,7 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 	signal.Ignore(syscall.SIGPIPE) // `nereus run … | head` must still release its runner
 	preparing, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	runnerID, release, err := a.lease(preparing, api, o.environment)
+	runnerID, release, err := a.claimAndHold(preparing, api, o.environment)
 	if err != nil {
 		return 0, err
 	}
@@ -126,7 +127,7 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 	if err := uploads.copyTo(preparing, api, runnerID); err != nil {
 		return 0, err
 	}
-	outcome, err := a.converse(ctx, api, runnerID, program)
+	outcome, err := a.attach(ctx, api, runnerID, program)
 	if err != nil {
 		return 0, err
 	}
@@ -137,28 +138,28 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 	})
 }
 
-// lease claims a runner and keeps it until release is called.
-func (a *app) lease(ctx context.Context, api *client.Client, environment int) (id string, release func(), err error) {
-	lease := int(runLease.Seconds())
-	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: lease})
+// claimAndHold claims a runner and keeps it from ending as inactive until release is called.
+func (a *app) claimAndHold(ctx context.Context, api *client.Client, environment int) (id string, release func(), err error) {
+	timeout := int(runInactivity.Seconds())
+	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: timeout})
 	if err != nil {
-		return "", nil, naming(err, "environment %d", environment)
+		return "", nil, nameMissing(err, "environment %d", environment)
 	}
 	ctx = context.WithoutCancel(ctx)
-	held, letGo := context.WithCancel(ctx)
+	renewing, stopRenewing := context.WithCancel(ctx)
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
-		for sleep(held, runLease/4) == nil {
-			_ = api.SetInactivityTimeout(held, claim.RunnerID, lease) // if the lease runs out, the verdict says so
+		for retry.Wait(renewing, runInactivity/4) == nil {
+			_ = api.SetInactivityTimeout(renewing, claim.RunnerID, timeout) // if the runner ends as inactive, the verdict says so
 		}
 	})
 	return claim.RunnerID, func() {
-		letGo()
+		stopRenewing()
 		renewer.Wait()
 		ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 		defer cancel()
 		if err := api.Release(ctx, claim.RunnerID); err != nil && !isGone(err) {
-			a.notef("nereus: runner %s was not released and ends within %s: %v", claim.RunnerID, runLease, err)
+			a.notef("nereus: runner %s was not released and ends within %s: %v", claim.RunnerID, runInactivity, err)
 		}
 	}, nil
 }
@@ -170,9 +171,9 @@ func exitCodeOf(v verdict.Verdict) int {
 	case v.Reason == verdict.StartFailed:
 		return exitStartFailed
 	case v.Reason == verdict.OOMKilled || v.RunnerReason == verdict.OOMKilled || v.Reason == verdict.Cancelled:
-		return exitBySignal + int(syscall.SIGKILL)
+		return signals.KilledCode
 	case v.Reason == verdict.Signaled:
-		return exitBySignal + v.Signal
+		return signals.ExitBase + v.Signal
 	case v.Reason == verdict.Exited && v.ExitCode != nil:
 		return *v.ExitCode
 	}

@@ -39,7 +39,7 @@ func (a *app) runnerListCommand() *cobra.Command {
 			if !all && state == "" {
 				runners = slices.DeleteFunc(runners, func(r client.Runner) bool { return r.State == client.Ended })
 			}
-			return a.print(list(runners), func(t *text) { renderRunners(t, runners) })
+			return a.print(nonNil(runners), func(t *text) { renderRunners(t, runners) })
 		}),
 	}
 	flags := cmd.Flags()

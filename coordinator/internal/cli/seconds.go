@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"strconv"
 	"time"
@@ -26,12 +25,3 @@ func (s *seconds) Set(value string) error {
 }
 
 func (s *seconds) duration() time.Duration { return time.Duration(float64(*s) * float64(time.Second)) }
-
-func sleep(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(length):
-		return nil
-	}
-}

@@ -49,7 +49,7 @@ evaluations and nodes. A damaged record is named by its line, and the rest is re
 func (a *app) whyLive(cmd *cobra.Command, api *client.Client, args []string) error {
 	lookup, err := api.Lookup(cmd.Context(), args[0])
 	if err != nil {
-		return naming(err, "runner, execution, allocation or job %q", args[0])
+		return nameMissing(err, "runner, execution, allocation or job %q", args[0])
 	}
 	return a.print(lookup, func(t *text) { renderLookup(t, lookup) })
 }

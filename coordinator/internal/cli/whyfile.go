@@ -85,17 +85,17 @@ func renderReplayedJob(t *text, job replay.Job) {
 		state = append(state, placement(job.Job))
 	}
 	t.linef("%s: %s", strings.TrimSpace(job.Type+" job "+job.ID), strings.Join(state, ", "))
-	for i, run := range job.Tasks {
-		course := jobs.Course(run)
-		lastOfAllocation := i+1 == len(job.Tasks) || job.Tasks[i+1].AllocationID != run.AllocationID
-		switch successor, stopped := job.Successors[run.AllocationID]; {
+	for i, task := range job.Tasks {
+		course := jobs.Course(task)
+		lastOfAllocation := i+1 == len(job.Tasks) || job.Tasks[i+1].AllocationID != task.AllocationID
+		switch successor, stopped := job.Successors[task.AllocationID]; {
 		case !lastOfAllocation:
 		case successor != "":
 			course += "; replaced by " + short(successor) + ", which starts afresh"
 		case stopped && !job.Stopped:
 			course += "; no replacement on record"
 		}
-		t.row("  allocation "+short(run.AllocationID), run.Name, course)
+		t.row("  allocation "+short(task.AllocationID), task.Name, course)
 	}
 	for _, e := range job.Evaluations {
 		t.row("  evaluation "+short(e.ID), e.TriggeredBy, e.Result)

@@ -29,10 +29,10 @@ type Finding struct {
 	Fix     string `json:"fix,omitempty"`
 }
 
-// Coordinator is the coordinator's account of itself.
+// Coordinator is what the coordinator says of itself.
 type Coordinator struct {
 	Address string
-	// Err is why it gave none.
+	// Err is why it did not answer.
 	Err error
 	client.Status
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"nereus/coordinator/internal/cause"
+	"nereus/coordinator/internal/nomad"
 	"nereus/shared/link"
 )
 
@@ -59,7 +60,8 @@ func AskNomad(ctx context.Context, config *api.Config) Nomad {
 	n.note("write on variables nereus/*", errorOf(client.Variables().CheckedUpdate(variable, write)))
 	n.note("read on nodes", query(client, "/v1/nodes", &n.Nodes, read))
 	n.note("read on operator", query(client, "/v1/operator/scheduler/configuration", &scheduler, read))
-	switch err := errorOf(client.Namespaces().Info(n.Namespace, read)); statusOf(err) {
+	err = errorOf(client.Namespaces().Info(n.Namespace, read))
+	switch status, _ := nomad.AnswerOf(err); status {
 	case http.StatusNotFound:
 		n.NoNamespace = true
 	case http.StatusForbidden: // the token has no right in the namespace, which Denied shows
@@ -74,9 +76,9 @@ func AskNomad(ctx context.Context, config *api.Config) Nomad {
 // index is wrong.
 func (n *Nomad) note(right string, err error) {
 	_, conflict := errors.AsType[api.ErrCASConflict](err)
-	switch {
-	case err == nil, conflict, strings.Contains(err.Error(), "job not found"):
-	case statusOf(err) == http.StatusForbidden:
+	switch status, body := nomad.AnswerOf(err); {
+	case err == nil, conflict, strings.Contains(body, "job not found"):
+	case status == http.StatusForbidden:
 		n.Denied = append(n.Denied, right)
 	default:
 		n.Unanswered = append(n.Unanswered, fmt.Sprintf("%s (%v)", right, err))
@@ -88,11 +90,4 @@ func errorOf[Result, Meta any](_ Result, _ Meta, err error) error { return err }
 func query[T any](client *api.Client, path string, into *T, options *api.QueryOptions) error {
 	_, err := client.Raw().Query(path, into, options)
 	return err
-}
-
-func statusOf(err error) int {
-	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
-		return response.StatusCode()
-	}
-	return 0
 }

@@ -37,7 +37,7 @@ func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
 	return findings
 }
 
-// examineFingerprint judges a node that only Nomad has told of.
+// examineFingerprint judges a node that Nomad knows and the coordinator does not.
 func examineFingerprint(node cause.Node) Finding {
 	subject, driver := "node "+node.Name, node.Drivers.Nereus
 	switch {

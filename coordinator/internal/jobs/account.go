@@ -22,7 +22,7 @@ type Facts struct {
 	Reports     map[string][]link.Task // by allocation
 }
 
-// Account judges a job. It never reads Nomad's job summary, which counts finished allocations as queued.
+// Account works out a job's state. It never reads Nomad's job summary, which counts finished allocations as queued.
 func Account(f Facts) client.Job {
 	job := client.Job{
 		ID: f.Job.ID, Namespace: f.Job.Namespace, Type: f.Job.Type, Stopped: f.Job.Stop,
@@ -33,13 +33,13 @@ func Account(f Facts) client.Job {
 		groups.get(group.Name)
 	}
 	for _, alloc := range slices.SortedFunc(slices.Values(f.Allocations), byAge) {
-		runs := Runs(alloc, f.Nodes[alloc.NodeID], f.Reports[alloc.ID])
-		job.Tasks = append(job.Tasks, runs...)
-		*counter(groups.get(alloc.TaskGroup), alloc, runs)++
+		tasks := Tasks(alloc, f.Nodes[alloc.NodeID], f.Reports[alloc.ID])
+		job.Tasks = append(job.Tasks, tasks...)
+		*countOf(groups.get(alloc.TaskGroup), alloc, tasks)++
 	}
-	for _, gap := range f.gaps() {
-		group := groups.get(gap.group)
-		group.Unplaced, group.Problem, job.Placed = group.Unplaced+gap.count, gap.problem, false
+	for _, work := range f.unplaced() {
+		group := groups.get(work.group)
+		group.Unplaced, group.Problem, job.Placed = group.Unplaced+work.count, work.problem, false
 	}
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		job.Groups = append(job.Groups, *groups[name])
@@ -60,9 +60,10 @@ func (g groupsByName) get(name string) *client.JobGroup {
 	return g[name]
 }
 
-// counter returns the one count that an allocation belongs to. A driver's ending overrides Nomad's "running".
-func counter(group *client.JobGroup, alloc cause.Allocation, runs []client.Task) *int {
-	if slices.ContainsFunc(runs, timedOut) { // Nomad calls that complete
+// countOf returns the one count that an allocation belongs to. Nomad hears of an ending later than the driver, so the
+// tasks' verdicts go before its "running".
+func countOf(group *client.JobGroup, alloc cause.Allocation, tasks []client.Task) *int {
+	if slices.ContainsFunc(tasks, timedOut) { // Nomad calls that complete
 		return &group.Failed
 	}
 	switch alloc.ClientStatus {
@@ -73,7 +74,7 @@ func counter(group *client.JobGroup, alloc cause.Allocation, runs []client.Task)
 	case "lost":
 		return &group.Lost
 	}
-	switch over, expected := allEnded(runs); {
+	switch over, expected := allEnded(tasks); {
 	case alloc.ClientStatus == "pending" && !alloc.Stopping():
 		return &group.Starting
 	case over && expected:
@@ -88,22 +89,22 @@ func counter(group *client.JobGroup, alloc cause.Allocation, runs []client.Task)
 	return &group.Running
 }
 
-func timedOut(run client.Task) bool {
-	return run.Verdict != nil && run.Verdict.Reason == verdict.TimedOut
+func timedOut(task client.Task) bool {
+	return task.Verdict != nil && task.Verdict.Reason == verdict.TimedOut
 }
 
-// allEnded reports whether the newest run of each task was seen to end, and whether all of those ends were expected.
-func allEnded(runs []client.Task) (over, expected bool) {
+// allEnded reports whether the newest start of each task name was seen to end, and whether all of those ends were expected.
+func allEnded(tasks []client.Task) (over, expected bool) {
 	newest := map[string]client.Task{}
-	for _, run := range runs {
-		newest[run.Name] = run
+	for _, task := range tasks {
+		newest[task.Name] = task
 	}
 	expected = true
-	for _, run := range newest {
-		if run.Verdict == nil || run.Verdict.Cause == UnknownHow || run.Verdict.Cause == neverStarted {
+	for _, task := range newest {
+		if task.Verdict == nil || task.Verdict.Cause == UnknownHow || task.Verdict.Cause == neverStarted {
 			return false, false
 		}
-		expected = expected && run.Verdict.Expected
+		expected = expected && task.Verdict.Expected
 	}
 	return true, expected
 }

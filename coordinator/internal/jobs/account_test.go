@@ -151,10 +151,10 @@ func TestADrainCancelledWhileATaskShutsDownStillEndedIt(t *testing.T) {
 	slow.DesiredTransition.Migrate = true
 	slow.TaskStates["t"].Events[2].Time = second(30).UnixNano()
 	node := &cause.Node{LastDrain: &cause.Drain{StartedAt: second(1), UpdatedAt: second(3), Status: "canceled"}}
-	require.Equal(t, "drained", Course(Runs(slow, node, nil)[0]))
+	require.Equal(t, "drained", Course(Tasks(slow, node, nil)[0]))
 }
 
-func TestRuns(t *testing.T) {
+func TestTasks(t *testing.T) {
 	oom := exit(137, "")
 	oom.Details.OOMKilled = "true"
 	timedOut := "timed_out: " + timeout.DisplayMessage
@@ -197,8 +197,8 @@ func TestRuns(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			var got []string
-			for _, run := range Runs(tc.alloc, nil, tc.reports) {
-				got = append(got, Course(run))
+			for _, task := range Tasks(tc.alloc, nil, tc.reports) {
+				got = append(got, Course(task))
 			}
 			require.Equal(t, tc.want, got)
 		})

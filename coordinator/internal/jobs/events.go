@@ -14,58 +14,60 @@ import (
 // UnknownHow is the cause of a stop whose end nobody has reported.
 const UnknownHow = "how it ended is unknown"
 
+// neverStarted is the cause of a stop that came before any start.
 const neverStarted = "no start is on record"
 
-// fromEvents reads the starts and ends in Nomad's task events. It returns at least one run.
-func (t task) fromEvents() (runs []client.Task) {
+// fromEvents reads the starts and ends in Nomad's task events. It returns at least one task.
+func (t taskRecords) fromEvents() (tasks []client.Task) {
 	state := t.alloc.TaskStates[t.name]
-	current, asked := t.run(client.Starting), false
+	current, stopRequested := t.newTask(client.Starting), false
 	// A driver's event can reach Nomad after the exit that it precedes.
 	for _, event := range slices.SortedStableFunc(slices.Values(state.Events), byTime) {
 		current.ID = cmp.Or(event.Details.RunnerID, current.ID)
 		if failure, ok := event.FailedStart(); ok && current.State == client.Starting {
-			runs, current = append(runs, ended(current, failure)), t.run(client.Starting)
+			tasks, current = append(tasks, ended(current, failure)), t.newTask(client.Starting)
 		}
-		if told, ok := DriverVerdict(event); ok {
-			current = ended(current, told)
+		if driversVerdict, ok := DriverVerdict(event); ok {
+			current = ended(current, driversVerdict)
 		}
 		switch event.Type {
 		case "Started":
-			current.Started, asked = event.At(), false
+			current.Started, stopRequested = event.At(), false
 			if current.Verdict == nil {
 				current.State = client.Running
 			}
 		case "Killing", "Restart Signaled":
-			asked = true
+			stopRequested = true
 		case "Terminated":
-			v := ofExit(event, asked)
+			v := ofExit(event, stopRequested)
 			if current.Verdict != nil {
 				v = *current.Verdict
 			}
 			v.ExitCode, v.Signal = &event.ExitCode, event.Signal
-			runs, current = append(runs, ended(current, t.refined(v, current.Started))), t.run(client.Starting)
+			tasks, current = append(tasks, ended(current, t.refined(v, current.Started))), t.newTask(client.Starting)
 		}
 	}
 	switch {
 	case current.Verdict != nil:
-		return append(runs, ended(current, t.refined(*current.Verdict, current.Started)))
-	case current.State == client.Starting && len(runs) > 0:
-		return runs
+		return append(tasks, ended(current, t.refined(*current.Verdict, current.Started)))
+	case current.State == client.Starting && len(tasks) > 0:
+		return tasks
 	case state.State == "running":
 		current.State = client.Running // its start may have left the last ten events
 	}
-	return append(runs, t.unfinished(current))
+	return append(tasks, t.withoutEndEvent(current))
 }
 
 func byTime(a, b cause.TaskEvent) int { return cmp.Compare(a.Time, b.Time) }
 
-// ofExit reads a Terminated event that has no verdict. It was asked for if Nomad had begun to kill or restart the task.
-func ofExit(event cause.TaskEvent, asked bool) verdict.Verdict {
+// ofExit reads a Terminated event that holds no verdict of the driver. With stopRequested, Nomad had begun to kill or
+// restart the task.
+func ofExit(event cause.TaskEvent, stopRequested bool) verdict.Verdict {
 	reason := verdict.Failed
 	switch {
 	case event.Details.OOMKilled == "true":
 		reason = verdict.OOMKilled
-	case asked:
+	case stopRequested:
 		reason = verdict.Stopped
 	case event.ExitCode == 0 && event.Signal == 0:
 		reason = verdict.Completed
@@ -77,6 +79,7 @@ func ofExit(event cause.TaskEvent, asked bool) verdict.Verdict {
 	return v
 }
 
+// taskReasons are the words that count as a verdict in an event. Any other text is another driver's.
 var taskReasons = []verdict.Reason{
 	verdict.Completed, verdict.Failed, verdict.OOMKilled, verdict.Released, verdict.Inactive, verdict.Surplus,
 	verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained, verdict.Preempted, verdict.KilledExternally,
@@ -100,20 +103,20 @@ func DriverVerdict(event cause.TaskEvent) (verdict.Verdict, bool) {
 	return v, true
 }
 
-// unfinished judges a run whose end is in no event. Nomad may never send one after a stop.
-func (t task) unfinished(run client.Task) client.Task {
+// withoutEndEvent judges a task whose end is in no event. After a stop, Nomad's client may never send one.
+func (t taskRecords) withoutEndEvent(task client.Task) client.Task {
 	last := time.Unix(0, t.alloc.ModifyTime).UTC()
-	why, stopped := cause.OfStop(t.alloc, t.node, cause.Run{Task: t.name, Started: last, Ended: last})
+	why, stopped := cause.OfStop(t.alloc, t.node, cause.Lifetime{Task: t.name, Started: last, Ended: last})
 	if !stopped {
-		return run
+		return task
 	}
 	switch {
-	case run.State != client.Starting:
+	case task.State != client.Starting:
 		why.Cause = UnknownHow
 	case why.Reason == verdict.Failed: // Nomad gave it up, as for a template that cannot be rendered
 		why.Reason = verdict.StartFailed
 	default:
 		why.Cause = neverStarted
 	}
-	return ended(run, why)
+	return ended(task, why)
 }

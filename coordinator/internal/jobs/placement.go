@@ -7,8 +7,8 @@ import (
 	"nereus/coordinator/internal/cause"
 )
 
-// gap is work of one group that has no allocation.
-type gap struct {
+// unplacedWork is work of one group that has no allocation.
+type unplacedWork struct {
 	group   string
 	count   int
 	problem string
@@ -16,7 +16,7 @@ type gap struct {
 
 const notScheduled = "Nomad's scheduler has not placed it yet"
 
-func (f Facts) gaps() (gaps []gap) {
+func (f Facts) unplaced() (unplaced []unplacedWork) {
 	if f.Job.Stop && !f.Job.Parent() { // children outlive their parent's stop
 		return nil
 	}
@@ -25,9 +25,9 @@ func (f Facts) gaps() (gaps []gap) {
 		byJob[e.JobID] = append(byJob[e.JobID], e)
 	}
 	for _, id := range slices.Sorted(maps.Keys(byJob)) {
-		gaps = append(gaps, f.gapsOf(byJob[id], f.missing())...)
+		unplaced = append(unplaced, f.unplacedOf(byJob[id], f.missing())...)
 	}
-	return gaps
+	return unplaced
 }
 
 // missing compares the counts that the job asks for with its allocations. Only an evaluation can tell what a system job
@@ -48,7 +48,8 @@ func (f Facts) missing() map[string]int {
 	return missing
 }
 
-// fillsItsPlace holds for an allocation that has failed, too: it was placed, and its verdict says the rest.
+// fillsItsPlace reports whether an allocation counts as placed. One that has failed does: the failure is for its verdict
+// to tell.
 func (f Facts) fillsItsPlace(alloc cause.Allocation) bool {
 	if f.Job.Type == "batch" && alloc.Finished() {
 		return alloc.NextAllocation == ""
@@ -56,14 +57,14 @@ func (f Facts) fillsItsPlace(alloc cause.Allocation) bool {
 	return !alloc.Stopping() && alloc.ClientStatus != "lost" && alloc.NextAllocation == ""
 }
 
-func (f Facts) gapsOf(evaluations []cause.Evaluation, missing map[string]int) (gaps []gap) {
-	judged := cause.Newest(evaluations)
-	failures := judged.Failures()
-	// An evaluation that has not run repeats the cause of the one that made it, and not its counts.
-	counted := cause.Newest(slices.DeleteFunc(slices.Clone(evaluations), func(e cause.Evaluation) bool { return e.Status != "complete" }))
+func (f Facts) unplacedOf(evaluations []cause.Evaluation, missing map[string]int) (unplaced []unplacedWork) {
+	newest := cause.Newest(evaluations)
+	failures := newest.Failures()
+	// A blocked evaluation copies the shortfall of the one that created it, but not the number of queued allocations.
+	newestComplete := cause.Newest(slices.DeleteFunc(slices.Clone(evaluations), func(e cause.Evaluation) bool { return e.Status != "complete" }))
 	for _, name := range slices.Sorted(maps.Keys(failures)) {
-		count := max(1, missing[name], counted.QueuedAllocations[name])
-		gaps = append(gaps, gap{name, count, failures[name].String()})
+		count := max(1, missing[name], newestComplete.QueuedAllocations[name])
+		unplaced = append(unplaced, unplacedWork{name, count, failures[name].String()})
 	}
 	// Until the scheduler has seen a new version, the allocations of the old one prove nothing.
 	waiting := slices.ContainsFunc(evaluations, func(e cause.Evaluation) bool {
@@ -71,8 +72,8 @@ func (f Facts) gapsOf(evaluations []cause.Evaluation, missing map[string]int) (g
 	})
 	for _, group := range f.Job.TaskGroups {
 		if _, failed := failures[group.Name]; !failed && (waiting || missing[group.Name] > 0) {
-			gaps = append(gaps, gap{group.Name, max(0, missing[group.Name]), notScheduled})
+			unplaced = append(unplaced, unplacedWork{group.Name, max(0, missing[group.Name]), notScheduled})
 		}
 	}
-	return gaps
+	return unplaced
 }

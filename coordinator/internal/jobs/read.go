@@ -16,8 +16,8 @@ import (
 
 // Read gathers a job's facts from Nomad and the drivers. An empty namespace is the coordinator's.
 func Read(ctx context.Context, coordinator *control.Coordinator, namespace, id string) (f Facts, found bool, err error) {
-	edge, path := coordinator.Nomad(), "/v1/job/"+url.PathEscape(id)
-	if f.Job, found, err = nomad.Get[cause.Job](ctx, edge, namespace, path); !found || f.Job.ID != id {
+	cluster, path := coordinator.Nomad(), "/v1/job/"+url.PathEscape(id)
+	if f.Job, found, err = nomad.Get[cause.Job](ctx, cluster, namespace, path); !found || f.Job.ID != id {
 		return f, false, err
 	}
 	evaluations, allocations := path+"/evaluations", path+"/allocations"
@@ -26,16 +26,16 @@ func Read(ctx context.Context, coordinator *control.Coordinator, namespace, id s
 		evaluations, allocations = "/v1/evaluations?"+children, "/v1/allocations?"+children
 	}
 	// Evaluations come first, so that no allocation is missing of one that is read as complete.
-	if f.Evaluations, err = nomad.Read[[]cause.Evaluation](ctx, edge, namespace, evaluations); err != nil {
+	if f.Evaluations, err = nomad.Read[[]cause.Evaluation](ctx, cluster, namespace, evaluations); err != nil {
 		return f, true, err
 	}
-	if f.Allocations, err = nomad.Read[[]cause.Allocation](ctx, edge, namespace, allocations); err != nil {
+	if f.Allocations, err = nomad.Read[[]cause.Allocation](ctx, cluster, namespace, allocations); err != nil {
 		return f, true, err
 	}
 	f.Evaluations = slices.DeleteFunc(f.Evaluations, func(e cause.Evaluation) bool { return !f.covers(e.JobID) })
 	f.Allocations = slices.DeleteFunc(f.Allocations, func(a cause.Allocation) bool { return !f.covers(a.JobID) })
 	f.Reports = f.readReports(ctx, coordinator)
-	f.Nodes, err = f.readNodes(ctx, edge)
+	f.Nodes, err = f.readNodes(ctx, cluster)
 	return f, true, err
 }
 
@@ -67,12 +67,12 @@ func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator
 }
 
 // readNodes reads the nodes only if an allocation was stopped, which is when their drain records matter.
-func (f Facts) readNodes(ctx context.Context, edge *nomad.Client) (map[string]*cause.Node, error) {
+func (f Facts) readNodes(ctx context.Context, cluster *nomad.Client) (map[string]*cause.Node, error) {
 	byID := map[string]*cause.Node{}
 	if !slices.ContainsFunc(f.Allocations, cause.Allocation.Stopping) {
 		return byID, nil
 	}
-	nodes, err := nomad.Read[[]*cause.Node](ctx, edge, "", "/v1/nodes")
+	nodes, err := nomad.Read[[]*cause.Node](ctx, cluster, "", "/v1/nodes")
 	for _, node := range nodes {
 		byID[node.ID] = node
 	}

@@ -1,4 +1,4 @@
-// Package nomad is the coordinator's edge to Nomad's HTTP API. Its errors wrap fleet.ErrNomadUnreachable or
+// Package nomad makes the coordinator's calls to Nomad's HTTP API. Its errors wrap fleet.ErrNomadUnreachable or
 // fleet.ErrNomadRefused.
 package nomad
 
@@ -19,10 +19,10 @@ import (
 const (
 	// maxConnections stays well under the 100 that Nomad allows an address.
 	maxConnections = 24
-	// laneWidth is how many calls of one kind run at once, so that a burst of purges does not hold up dispatches.
-	laneWidth      = 4
-	requestTimeout = 30 * time.Second
-	dialTimeout    = 5 * time.Second
+	// maxCallsOfAKind bounds dispatches, purges and reads apart, so that a burst of purges does not hold up dispatches.
+	maxCallsOfAKind = 4
+	requestTimeout  = 30 * time.Second
+	dialTimeout     = 5 * time.Second
 )
 
 // Options shape the jobs of environments.
@@ -40,12 +40,13 @@ type Client struct {
 	namespace string
 	options   Options
 
-	dispatches, purges, reads lane
+	dispatches, purges, reads callLimit
 }
 
-type lane chan struct{}
+// callLimit holds a token for each call under way.
+type callLimit chan struct{}
 
-func (l lane) run(ctx context.Context, call func() error) error {
+func (l callLimit) run(ctx context.Context, call func() error) error {
 	select {
 	case l <- struct{}{}:
 		defer func() { <-l }()
@@ -57,13 +58,13 @@ func (l lane) run(ctx context.Context, call func() error) error {
 
 // New returns a client. The configuration is usually api.DefaultConfig, which reads the NOMAD_* variables.
 func New(config *api.Config, options Options) (*Client, error) {
-	own := *config
-	own.Namespace = cmp.Or(own.Namespace, api.DefaultNamespace)
-	if own.Namespace == "*" {
+	adjusted := *config
+	adjusted.Namespace = cmp.Or(adjusted.Namespace, api.DefaultNamespace)
+	if adjusted.Namespace == "*" {
 		return nil, errors.New("the Nomad namespace must be a name, not *")
 	}
-	if !strings.HasPrefix(own.Address, "unix:") {
-		own.HttpClient = &http.Client{Transport: &http.Transport{
+	if !strings.HasPrefix(adjusted.Address, "unix:") {
+		adjusted.HttpClient = &http.Client{Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
@@ -72,17 +73,17 @@ func New(config *api.Config, options Options) (*Client, error) {
 			MaxIdleConnsPerHost: maxConnections,
 			IdleConnTimeout:     90 * time.Second,
 		}}
-		if err := api.ConfigureTLS(own.HttpClient, own.TLSConfig); err != nil {
+		if err := api.ConfigureTLS(adjusted.HttpClient, adjusted.TLSConfig); err != nil {
 			return nil, fmt.Errorf("configure TLS for Nomad: %w", err)
 		}
 	}
-	client, err := api.NewClient(&own)
+	client, err := api.NewClient(&adjusted)
 	if err != nil {
 		return nil, fmt.Errorf("configure Nomad's client: %w", err)
 	}
 	return &Client{
-		api: client, namespace: own.Namespace, options: options,
-		dispatches: make(lane, laneWidth), purges: make(lane, laneWidth), reads: make(lane, laneWidth),
+		api: client, namespace: adjusted.Namespace, options: options,
+		dispatches: make(callLimit, maxCallsOfAKind), purges: make(callLimit, maxCallsOfAKind), reads: make(callLimit, maxCallsOfAKind),
 	}, nil
 }
 

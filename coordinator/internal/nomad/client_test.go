@@ -115,7 +115,7 @@ func TestClusterBelievesClearAnswers(t *testing.T) {
 	}{
 		{"a new Nomad", nil, Cluster{Oversubscription: true, disconnectBlock: true}},
 		{"one without the disconnect block", answers{parseRoute: oldParser}, Cluster{Oversubscription: true}},
-		{"a token without operator rights", answers{schedulerRoute: permissionDenied}, Cluster{schedulerHidden: true, disconnectBlock: true}},
+		{"a token without operator rights", answers{schedulerRoute: permissionDenied}, Cluster{schedulerUnreadable: true, disconnectBlock: true}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			got, err := clientOf(t, tc.answers).Cluster(t.Context())

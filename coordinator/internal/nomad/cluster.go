@@ -16,10 +16,10 @@ import (
 type Cluster struct {
 	// Oversubscription says that a task may reserve less memory than its limit.
 	Oversubscription bool
-	// schedulerHidden says that the token may not read whether that is so.
-	schedulerHidden bool
-	// disconnectBlock says that the servers know the successor of max_client_disconnect. Each version silently drops
-	// the field of the other.
+	// schedulerUnreadable says that the token may not read whether that is so.
+	schedulerUnreadable bool
+	// disconnectBlock says that the servers know the disconnect block, which replaced max_client_disconnect. Old and new
+	// servers each drop the other's field without a word, so a job must have the right one.
 	disconnectBlock bool
 	template        *api.Job
 	options         Options
@@ -37,7 +37,7 @@ const disconnectProbe = `job "probe" {
 func (c *Client) Cluster(ctx context.Context) (cluster Cluster, err error) {
 	cluster.options = c.options
 	cluster.Oversubscription, err = c.allowsOversubscription(ctx)
-	if cluster.schedulerHidden = errors.Is(err, ErrDenied); err != nil && !cluster.schedulerHidden {
+	if cluster.schedulerUnreadable = errors.Is(err, ErrDenied); err != nil && !cluster.schedulerUnreadable {
 		return Cluster{}, fmt.Errorf("read the scheduler's configuration: %w", err)
 	}
 	if cluster.disconnectBlock, err = c.knowsDisconnectBlock(ctx); err != nil {
@@ -64,7 +64,7 @@ func (c *Client) allowsOversubscription(ctx context.Context) (bool, error) {
 
 func (c *Client) knowsDisconnectBlock(ctx context.Context) (bool, error) {
 	_, err := c.parse(ctx, disconnectProbe)
-	if status, body := answerOf(err); status == http.StatusBadRequest && strings.Contains(body, `"disconnect"`) {
+	if status, body := AnswerOf(err); status == http.StatusBadRequest && strings.Contains(body, `"disconnect"`) {
 		return false, nil // the parser names the block that it does not know
 	}
 	return err == nil, err
@@ -78,7 +78,7 @@ func (c *Client) parse(ctx context.Context, hcl string) (*api.Job, error) {
 	})
 }
 
-// Current reports whether a stored environment is as this cluster and these options would have it.
+// Current reports whether Register would write the same job for a stored environment again.
 func (c Cluster) Current(stored fleet.Definition) bool {
 	_, wanted := c.job(stored.Environment)
 	return wanted.Revision == stored.Revision && wanted.Notice == stored.Notice

@@ -33,7 +33,7 @@ func classify(err error) error {
 	if err == nil {
 		return nil
 	}
-	switch status, body := answerOf(err); {
+	switch status, body := AnswerOf(err); {
 	case status == 0, status == http.StatusTooManyRequests, status > http.StatusNotImplemented,
 		status == http.StatusInternalServerError && outageWords.MatchString(body):
 		return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)
@@ -46,8 +46,8 @@ func classify(err error) error {
 	}
 }
 
-// answerOf returns the HTTP answer behind an error. The status is 0 if there was none.
-func answerOf(err error) (status int, body string) {
+// AnswerOf returns the HTTP answer behind an error. The status is 0 if there was none.
+func AnswerOf(err error) (status int, body string) {
 	if response, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
 		return response.StatusCode(), response.Body()
 	}

@@ -19,16 +19,16 @@ import (
 // connection that has died.
 const maxSilence = 70 * time.Second
 
-// An index beyond the newest starts the stream at the present, where a list picks up.
+// With an index beyond the newest, the stream replays nothing. A list covers what came before.
 var streamPath = fmt.Sprintf("/v1/event/stream?topic=Job&topic=Allocation&topic=Node&index=%d", math.MaxInt64)
 
-// Event is one piece of news; one field is set.
+// Event is one change in Nomad; one field is set.
 type Event struct {
 	Slot       *fleet.Job
 	Allocation *cause.Allocation
 	Node       *cause.Node
-	// Doubt names a job that must be read again.
-	Doubt string
+	// Reread names a job that must be read again: its event does not tell a purge from a stop, or it is an environment.
+	Reread string
 }
 
 // Apply hands the event to a fleet.
@@ -41,7 +41,7 @@ func (e Event) Apply(f *fleet.Fleet) {
 	case e.Node != nil:
 		f.NodeChanged(*e.Node)
 	default:
-		f.Doubt(e.Doubt)
+		f.Doubt(e.Reread)
 	}
 }
 
@@ -62,7 +62,7 @@ func (r eventRecord) event() Event {
 	if _, isSlot, _ := fleet.ParseJobID(job.ID); isSlot && r.Type != "JobDeregistered" && r.Type != "JobBatchDeregistered" {
 		return Event{Slot: new(job.slot())}
 	}
-	return Event{Doubt: job.ID}
+	return Event{Reread: job.ID}
 }
 
 // Watch follows the event stream until it breaks. It calls opened once the subscription stands; what happened before

@@ -23,8 +23,8 @@ func TestReadEvents(t *testing.T) {
 	require.ErrorIs(t, readEvents(strings.NewReader(stream), func(events []Event) { batches = append(batches, events) }), io.EOF)
 	require.Equal(t, [][]Event{
 		{},
-		{{Slot: &fleet.Job{ID: "nereus-env-1/d", Ticket: "t", ModifyIndex: 4}}, {Doubt: "nereus-env-1"}},
-		{{Allocation: &cause.Allocation{ID: "a", JobID: "nereus-env-1/d", DesiredTransition: cause.Transition{Migrate: true}}}, {Doubt: "nereus-env-1/d"}},
+		{{Slot: &fleet.Job{ID: "nereus-env-1/d", Ticket: "t", ModifyIndex: 4}}, {Reread: "nereus-env-1"}},
+		{{Allocation: &cause.Allocation{ID: "a", JobID: "nereus-env-1/d", DesiredTransition: cause.Transition{Migrate: true}}}, {Reread: "nereus-env-1/d"}},
 	}, batches)
 }
 

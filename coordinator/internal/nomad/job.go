@@ -46,7 +46,7 @@ func (c Cluster) notice(env fleet.Environment) string {
 	switch {
 	case c.Oversubscription || env.MemoryMB <= c.options.MemoryReservationMB:
 		return ""
-	case c.schedulerHidden:
+	case c.schedulerUnreadable:
 		return fmt.Sprintf("each runner reserves its whole limit of %d MB, because the Nomad token may not read "+
 			"whether memory oversubscription is on", env.MemoryMB)
 	default:

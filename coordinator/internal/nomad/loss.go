@@ -45,6 +45,8 @@ func (c *Client) DeleteLoss(ctx context.Context, runnerID string) error {
 	})
 }
 
+// losses reads what RecordLoss stored, but for the runners that the caller knows. It passes over a variable that this
+// release cannot decode: its slot has been stopped, so the runner ends in any case.
 func (c *Client) losses(ctx context.Context, known func(runnerID string) bool) ([]link.Task, error) {
 	names, err := Read[[]lossVariable](ctx, c, "", "/v1/vars?prefix="+lossPrefix)
 	if errors.Is(err, ErrDenied) {

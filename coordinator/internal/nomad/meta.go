@@ -41,7 +41,8 @@ func (j jobRecord) slot() fleet.Job {
 	}
 }
 
-// definition halts an environment that it cannot read. Calling it absent would end its claimed runners.
+// definition reads the environment in a job. One that cannot be read is marked as halted, since calling it absent would
+// end its claimed runners.
 func (j jobRecord) definition(id int) fleet.Definition {
 	d := fleet.Definition{
 		Revision: j.Meta.Revision, Notice: j.Meta.Notice, CreateIndex: j.CreateIndex, JobModifyIndex: j.JobModifyIndex,

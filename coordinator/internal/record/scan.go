@@ -22,8 +22,9 @@ type Damage struct {
 
 func (d Damage) String() string { return fmt.Sprintf("%s:%d: %s", d.File, d.Line, d.Problem) }
 
-// rereads bounds how often a byte is decoded, as the scan enters one wrapper after another. Nomad's nest five deep.
-const rereads = 64
+// The scan decodes an object again for each one around it that is no record. maxDecodesPerByte bounds that work for
+// deeply nested text; Nomad's records nest five deep.
+const maxDecodesPerByte = 64
 
 // objectStart matches an object's brace and first key, or the quote that opens a string which holds an object, as in a
 // log line. Braces in other text are no damage.
@@ -32,7 +33,7 @@ var objectStart = regexp.MustCompile(`\{\s*"|"\[?\{\\"`)
 // Read adds the records in content, and notes those that are damaged.
 func (s *Set) Read(file string, content []byte) {
 	text := toUTF8(content)
-	scan := scanner{set: s, file: file, text: text, line: 1, budget: new(rereads * (len(text) + 1024))}
+	scan := scanner{set: s, file: file, text: text, line: 1, bytesLeft: new(maxDecodesPerByte * (len(text) + 1024))}
 	scan.run()
 }
 
@@ -56,13 +57,15 @@ func toUTF8(content []byte) []byte {
 // scanner tries each place where an object starts. It enters every object that is no record, so arrays, the frames of
 // an event stream and logs in JSON need no rules of their own, and what is sound within a damaged record is still read.
 type scanner struct {
-	set    *Set
-	file   string
-	text   []byte
-	budget *int
+	set  *Set
+	file string
+	text []byte
+	// bytesLeft is how much may still be decoded, also by the scanners of quoted text.
+	bytesLeft *int
 
 	at, line int
-	// brokenUntil is where the last damaged record broke. The objects that it holds open break there too.
+	// brokenUntil is where the last damaged record broke. The objects within it that are still open break at the same
+	// place, and are not reported again.
 	brokenUntil int
 }
 
@@ -73,7 +76,7 @@ func (s *scanner) run() {
 			return
 		}
 		s.advance(match[0])
-		if *s.budget < 0 {
+		if *s.bytesLeft < 0 {
 			s.damaged(s.line, "objects are nested too deeply; the rest was not read")
 			return
 		}
@@ -112,7 +115,7 @@ func (s *scanner) readQuoted() int {
 		return 1
 	}
 	oneLine := bytes.ReplaceAll([]byte(text), []byte("\n"), []byte(" "))
-	inner := scanner{set: s.set, file: s.file, text: oneLine, line: s.line, budget: s.budget}
+	inner := scanner{set: s.set, file: s.file, text: oneLine, line: s.line, bytesLeft: s.bytesLeft}
 	inner.run()
 	return len(quoted)
 }
@@ -121,7 +124,7 @@ func (s *scanner) decode() (value json.RawMessage, err error) {
 	rest := s.text[s.at:]
 	err = json.NewDecoder(bytes.NewReader(rest)).Decode(&value)
 	if err == nil {
-		*s.budget -= len(value)
+		*s.bytesLeft -= len(value)
 		return value, nil
 	}
 	length, problem := len(rest), "the record is cut off"
@@ -131,7 +134,7 @@ func (s *scanner) decode() (value json.RawMessage, err error) {
 			problem += ", on line " + strconv.Itoa(s.line+below)
 		}
 	}
-	*s.budget -= length
+	*s.bytesLeft -= length
 	if end := s.at + length; end > s.brokenUntil {
 		s.brokenUntil = end
 		s.damaged(s.line, problem)

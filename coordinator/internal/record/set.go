@@ -17,7 +17,7 @@ type Set struct {
 	Evaluations []cause.Evaluation
 	Nodes       []cause.Node
 	Jobs        []cause.Job
-	// Summaries counts job summaries, which are recognised only to say that they prove nothing.
+	// Summaries counts job summaries. Their numbers can be wrong, so they are recognised only to tell the user that.
 	Summaries int
 	Damage    []Damage
 }
@@ -71,7 +71,7 @@ type jobEvent struct {
 	Payload struct{ Job cause.Job }
 }
 
-// addDeregistered marks the job itself: after a purge, the event carries it as it was before.
+// addDeregistered notes a job as stopped. The event of a purge carries the job as it was before, without that mark.
 func (s *Set) addDeregistered(event jobEvent) {
 	if job := event.Payload.Job; job.ID != "" {
 		job.Stop, job.ModifyIndex = true, max(job.ModifyIndex, event.Index)

@@ -39,7 +39,7 @@ type Job struct {
 	Successors map[string]string `json:"successors"`
 }
 
-// Evaluation is the reading of one run of the scheduler.
+// Evaluation is what came of one pass of Nomad's scheduler.
 type Evaluation struct {
 	ID          string `json:"id"`
 	TriggeredBy string `json:"triggeredBy"`
@@ -49,29 +49,30 @@ type Evaluation struct {
 // Explain reads the records of every job, or with an id only those of that job, allocation, evaluation or runner.
 func Explain(set *record.Set, id string) Explanation {
 	e := Explanation{Jobs: []Job{}, Timeline: []verdict.Evidence{}, Damage: append([]record.Damage{}, set.Damage...)}
-	blind := blindSpots{summaries: set.Summaries > 0}
+	open := openQuestions{summariesIgnored: set.Summaries > 0}
 	for _, facts := range byJob(set) {
-		if !narrow(facts, id) {
+		if !keepOnly(facts, id) {
 			continue
 		}
 		job := explainJob(*facts)
 		e.Jobs = append(e.Jobs, job)
 		e.Timeline = append(e.Timeline, timeline(*facts)...)
-		blind.note(*facts, job)
+		open.note(*facts, job)
 	}
 	slices.SortStableFunc(e.Timeline, func(a, b verdict.Evidence) int { return a.Time.Compare(b.Time) })
 	e.Timeline = slices.Compact(e.Timeline) // a drain reaches several jobs
-	e.Outcomes, e.Unknown = outcomes(e.Jobs), blind.sentences()
+	e.Outcomes, e.Unknown = outcomes(e.Jobs), open.sentences()
 	return e
 }
 
-// narrow leaves what an id, or the start of one of Nomad's UUIDs, stands for, and reports whether that is anything.
-func narrow(facts *jobs.Facts, id string) bool {
+// keepOnly drops the records that are not about an id, and reports whether any are left. The start of one of Nomad's
+// UUIDs counts as that id.
+func keepOnly(facts *jobs.Facts, id string) bool {
 	if id == "" || id == facts.Job.ID {
 		return true
 	}
 	facts.Allocations = slices.DeleteFunc(facts.Allocations, func(a cause.Allocation) bool {
-		ran := slices.ContainsFunc(jobs.Runs(a, nil, nil), func(run client.Task) bool { return run.ID == id })
+		ran := slices.ContainsFunc(jobs.Tasks(a, nil, nil), func(task client.Task) bool { return task.ID == id })
 		return !ran && !strings.HasPrefix(a.ID, id)
 	})
 	facts.Evaluations = slices.DeleteFunc(facts.Evaluations, func(e cause.Evaluation) bool { return !strings.HasPrefix(e.ID, id) })
@@ -110,13 +111,13 @@ func resultOf(e cause.Evaluation) string {
 }
 
 func outcomes(all []Job) []Outcome {
-	type task struct{ alloc, name string }
-	courses := map[task][]string{}
+	type taskKey struct{ alloc, name string }
+	courses := map[taskKey][]string{}
 	for _, job := range all {
-		for _, run := range job.Tasks {
-			// Causes that differ only in the allocation's id are one.
-			step := strings.ReplaceAll(jobs.Course(run), run.AllocationID, "<allocation>")
-			key := task{run.AllocationID, run.Name}
+		for _, task := range job.Tasks {
+			// A cause may name its allocation, which must not make it count as another cause.
+			step := strings.ReplaceAll(jobs.Course(task), task.AllocationID, "<allocation>")
+			key := taskKey{task.AllocationID, task.Name}
 			courses[key] = append(courses[key], step)
 		}
 	}

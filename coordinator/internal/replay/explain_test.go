@@ -79,7 +79,7 @@ func TestAllAgentsRestart(t *testing.T) {
 	require.Equal(t, map[string]map[string]string{
 		"killed": {"k-1": ""}, "silent": {"s-1": ""}, "unreplaced": {"u-1": ""}, "moved": {"m-1": "m-2"},
 	}, successors)
-	require.Equal(t, (&blindSpots{driver: true, end: true, drain: true, stop: true, job: true}).sentences(), e.Unknown)
+	require.Equal(t, (&openQuestions{exitOrKill: true, howItEnded: true, reallyDrained: true, stopOrDrain: true, jobStillExists: true}).sentences(), e.Unknown)
 }
 
 func TestTheNodesRecordDecidesAMigration(t *testing.T) {
@@ -143,7 +143,7 @@ func TestFilteredNodesAreNoFailureOfASystemJob(t *testing.T) {
 	first := cause.Evaluation{ID: "first", JobID: "agent", Type: "system", Status: "complete", CreateIndex: 1}
 	again := first
 	again.ID, again.CreateIndex = "again", 2
-	again.FailedTGAllocs = map[string]cause.Shortfall{"main": {NodesEvaluated: 5, NodesFiltered: 5}}
+	again.FailedTGAllocs = map[string]cause.Shortfall{"main": {NodesFiltered: 5}}
 	job := Explain(&record.Set{Evaluations: []cause.Evaluation{again, first}}, "").Jobs[0]
 	require.True(t, job.Placed)
 	require.Equal(t, []Evaluation{

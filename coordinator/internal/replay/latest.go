@@ -24,11 +24,11 @@ func latest[T any](versions []T, identify func(T) (id string, index uint64)) map
 
 // latestAllocations also restores the task events that later versions dropped: Nomad keeps only ten.
 func latestAllocations(versions []cause.Allocation) map[string]cause.Allocation {
-	type task struct{ alloc, name string }
-	events := map[task][]cause.TaskEvent{}
+	type taskKey struct{ alloc, name string }
+	events := map[taskKey][]cause.TaskEvent{}
 	for _, version := range versions {
 		for name, state := range version.TaskStates {
-			key := task{version.ID, name}
+			key := taskKey{version.ID, name}
 			for _, event := range state.Events {
 				if !slices.Contains(events[key], event) {
 					events[key] = append(events[key], event)
@@ -70,7 +70,7 @@ func byJob(set *record.Set) []*jobs.Facts {
 			alloc.DesiredStatus, alloc.DesiredDescription = "stop", "its job was deregistered"
 		}
 		facts.Allocations = append(facts.Allocations, alloc)
-		// A record from before the allocation cannot show that no drain followed.
+		// A node's record that is older than the allocation says nothing of a later drain, so it counts as missing.
 		if node, ok := nodes[alloc.NodeID]; ok && (node.ModifyIndex >= alloc.CreateIndex || node.Draining()) {
 			facts.Nodes[node.ID] = &node
 		}

@@ -8,39 +8,39 @@ import (
 	"nereus/shared/verdict"
 )
 
-// blindSpots collects the kinds of question that the records leave open.
-type blindSpots struct {
-	driver, end, drain, stop, job, summaries bool
+// openQuestions collects the kinds of question that the records leave open.
+type openQuestions struct {
+	exitOrKill, howItEnded, reallyDrained, stopOrDrain, jobStillExists, summariesIgnored bool
 }
 
-func (b *blindSpots) note(facts jobs.Facts, job Job) {
-	for _, run := range job.Tasks {
-		if v := run.Verdict; v != nil {
-			b.driver = b.driver || v.ExitCode != nil && v.Evidence[0].Source != verdict.FromDriver
-			b.end = b.end || v.Cause == jobs.UnknownHow
-			b.drain = b.drain || v.Reason == verdict.Drained && v.Inferred
-			b.stop = b.stop || v.Reason == verdict.Stopped && facts.Nodes[run.NodeID] == nil && !job.Stopped
+func (q *openQuestions) note(facts jobs.Facts, job Job) {
+	for _, task := range job.Tasks {
+		if v := task.Verdict; v != nil {
+			q.exitOrKill = q.exitOrKill || v.ExitCode != nil && v.Evidence[0].Source != verdict.FromDriver
+			q.howItEnded = q.howItEnded || v.Cause == jobs.UnknownHow
+			q.reallyDrained = q.reallyDrained || v.Reason == verdict.Drained && v.Inferred
+			q.stopOrDrain = q.stopOrDrain || v.Reason == verdict.Stopped && facts.Nodes[task.NodeID] == nil && !job.Stopped
 		}
 	}
-	lives := slices.ContainsFunc(job.Tasks, func(run client.Task) bool { return run.Verdict == nil })
-	b.job = b.job || len(job.Successors) > 0 && !lives && !job.Stopped
+	lives := slices.ContainsFunc(job.Tasks, func(task client.Task) bool { return task.Verdict == nil })
+	q.jobStillExists = q.jobStillExists || len(job.Successors) > 0 && !lives && !job.Stopped
 }
 
-func (b *blindSpots) sentences() []string {
+func (q *openQuestions) sentences() []string {
 	sentences := []string{}
-	for _, spot := range []struct {
+	for _, question := range []struct {
 		open bool
 		text string
 	}{
-		{b.driver, "Without a driver's report, an exit code does not tell a program's own exit from a kill, and Docker's out-of-memory flag can miss one."},
-		{b.end, "Some allocations were told to stop and no end followed. Their last status may say running; they do not count as running."},
-		{b.drain, "Without the node's record, a migration reads as a drain and is marked as inferred."},
-		{b.stop, "Nomad's description of a stop does not show whether the node was draining; only the node's record can."},
-		{b.job, "No record shows that the jobs with nothing running were stopped: they may still exist."},
-		{b.summaries, "Job summaries were ignored, since they can count finished allocations as queued. Give `nomad job allocs -json JOB` instead."},
+		{q.exitOrKill, "Without a driver's report, an exit code does not tell a program's own exit from a kill, and Docker's out-of-memory flag can miss one."},
+		{q.howItEnded, "Some allocations were told to stop and no end followed. Their last status may say running; they do not count as running."},
+		{q.reallyDrained, "Without the node's record, a migration reads as a drain and is marked as inferred."},
+		{q.stopOrDrain, "Nomad's description of a stop does not show whether the node was draining; only the node's record can."},
+		{q.jobStillExists, "No record shows that the jobs with nothing running were stopped: they may still exist."},
+		{q.summariesIgnored, "Job summaries were ignored, since they can count finished allocations as queued. Give `nomad job allocs -json JOB` instead."},
 	} {
-		if spot.open {
-			sentences = append(sentences, spot.text)
+		if question.open {
+			sentences = append(sentences, question.text)
 		}
 	}
 	return sentences

@@ -25,7 +25,7 @@ func timeline(facts jobs.Facts) (lines []verdict.Evidence) {
 			for _, event := range alloc.TaskStates[name].Events {
 				line := event.Evidence()
 				line.Fact = fmt.Sprintf("%.8s %s: %s", alloc.ID, name, line.Fact)
-				if _, told := jobs.DriverVerdict(event); told || event.Type == "Driver" {
+				if _, isVerdict := jobs.DriverVerdict(event); isVerdict || event.Type == "Driver" {
 					line.Source = verdict.FromDriver
 				}
 				lines = append(lines, line)

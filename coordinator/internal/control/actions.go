@@ -21,12 +21,13 @@ const askTimeout = 10 * time.Second
 func (c *Coordinator) start(action fleet.Action) {
 	switch action := action.(type) {
 	case fleet.Answer:
-		c.claims[action.ClaimID] <- action
+		c.answers[action.ClaimID] <- action
+		delete(c.answers, action.ClaimID)
 	case fleet.Announce:
 		if action.Execution == nil && action.Task.Verdict.Reason == verdict.NodeLost {
 			c.spreadNews()
 		}
-		c.publish(Event{Task: action.Task, Execution: action.Execution, Refined: action.Refined})
+		c.announce(action)
 	case fleet.Gap:
 		c.feed.markGap()
 	case fleet.Ask:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"sync"
 	"time"
 
 	"nereus/coordinator/internal/crashpoint"
@@ -15,7 +16,7 @@ import (
 // the runner is released. The request's ID is set here.
 func (c *Coordinator) Claim(ctx context.Context, request fleet.Claim, deliver func(link.Task) error) error {
 	if request.Key != "" {
-		unlock, err := c.lockKey(ctx, request.Key)
+		unlock, err := c.keys.lock(ctx, request.Key)
 		if err != nil {
 			return err
 		}
@@ -40,59 +41,67 @@ func (c *Coordinator) Claim(ctx context.Context, request fleet.Claim, deliver fu
 
 func (c *Coordinator) obtain(ctx context.Context, request fleet.Claim) (link.Task, error) {
 	if request.Key != "" {
-		var first *link.Task
-		err := c.await(ctx, c.Patience(), func(f *fleet.Fleet) (err error) {
-			first, err = f.Reclaim(request)
-			return err
-		})
-		if err != nil {
+		switch first, err := c.reclaim(ctx, request); {
+		case err != nil:
 			return link.Task{}, err
-		}
-		if first != nil {
+		case first != nil:
 			return *first, nil
 		}
 	}
 	request.ID = rand.Text()
-	answers := make(chan fleet.Answer, 1)
+	answer := make(chan fleet.Answer, 1)
 	c.update(func(f *fleet.Fleet) {
-		c.claims[request.ID] = answers
+		c.answers[request.ID] = answer
 		f.Claim(request)
 	})
-	defer c.update(func(f *fleet.Fleet) {
-		delete(c.claims, request.ID)
-		f.Withdraw(request.ID)
-		if len(answers) > 0 { // granted as the client left
-			f.Delivered((<-answers).Runner.ID, false)
-		}
-	})
+	var err error
 	select {
-	case answer := <-answers:
+	case answer := <-answer:
 		return answer.Runner, answer.Err
 	case <-ctx.Done():
-		return link.Task{}, ctx.Err()
+		err = ctx.Err()
 	case <-c.life.Done():
-		return link.Task{}, fmt.Errorf("%w: the coordinator is stopping", fleet.ErrOverload)
+		err = fmt.Errorf("%w: the coordinator is stopping", fleet.ErrOverload)
 	}
+	c.update(func(f *fleet.Fleet) {
+		delete(c.answers, request.ID)
+		f.Withdraw(request.ID)
+		if len(answer) > 0 { // granted as the client left
+			f.Delivered((<-answer).Runner.ID, false)
+		}
+	})
+	return link.Task{}, err
 }
 
-// lockKey makes a retry wait for the claim that it repeats.
-func (c *Coordinator) lockKey(ctx context.Context, key string) (unlock func(), err error) {
+// reclaim returns the runner of an earlier claim with the same key, or nil. It waits briefly for a node that may have it.
+func (c *Coordinator) reclaim(ctx context.Context, request fleet.Claim) (first *link.Task, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Patience())
+	defer cancel()
+	err = c.awaitIn(ctx, c.update, func(f *fleet.Fleet) (err error) {
+		first, err = f.Reclaim(request)
+		return err
+	})
+	return first, err
+}
+
+// keyLocks makes a retry wait for the claim that it repeats.
+type keyLocks struct {
+	held sync.Map // from an idempotency key to a channel that is closed at its unlock
+}
+
+func (k *keyLocks) lock(ctx context.Context, key string) (unlock func(), err error) {
 	mine := make(chan struct{})
 	for {
-		var theirs chan struct{}
-		c.read(func(*fleet.Fleet) {
-			if theirs = c.keys[key]; theirs == nil {
-				c.keys[key] = mine
-			}
-		})
-		if theirs == nil {
+		holder, taken := k.held.LoadOrStore(key, mine)
+		if !taken {
 			return func() {
-				c.read(func(*fleet.Fleet) { delete(c.keys, key) })
+				k.held.Delete(key)
 				close(mine)
 			}, nil
 		}
+		unlocked, _ := holder.(chan struct{})
 		select {
-		case <-theirs:
+		case <-unlocked:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

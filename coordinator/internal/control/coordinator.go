@@ -1,5 +1,5 @@
-// Package control runs the reconciler: it feeds the fleet from Nomad and the links, carries out its actions, and offers
-// the result to the API. Its errors wrap those of package fleet, or are a *GoneError.
+// Package control runs the fleet: it feeds it from Nomad and the links, carries out its actions, and offers the result
+// to the API. Its errors wrap those of package fleet, or are a *GoneError.
 package control
 
 import (
@@ -44,33 +44,31 @@ type Coordinator struct {
 	log      hclog.Logger
 	instance string
 	started  time.Time
-	feed     *Feed
 	server   *linkserver.Server
+
+	feed           *Feed
+	keys           keyLocks
+	nomadStatus    nomadStatus
+	unknownRunners unknownRunners
 
 	// life ends with Run, and with it all work.
 	life    context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 	relist  chan struct{}
-	// firstList is closed once the first attempt to list has ended, well or badly.
+	// firstList is closed once the first attempt to list has ended, well or badly, or has taken too long.
 	firstList chan struct{}
 	// writing serialises changes to environments.
 	writing sync.Mutex
 
-	mu      sync.Mutex // guards all below
+	// mu guards all below. Every claim needs it, so nothing logs or waits while holding it. Take it with update or view.
+	mu      sync.RWMutex
 	fleet   *fleet.Fleet
 	alarm   *time.Timer
 	alarmAt time.Time
-	links   map[string]*linkserver.Link // by driver id
-	// linksMade counts the links since the start.
-	linksMade int
-	claims    map[string]chan fleet.Answer
-	keys      map[string]chan struct{} // idempotency keys of claims under way
-	// staleImages holds, by driver id, the images that were put while that driver was unlinked.
-	staleImages map[string][]string
-	// unknownRunners holds ids that every linked driver has denied knowing.
-	unknownRunners map[string]bool
-	nomad          NomadStatus
+	links   map[string]*linkserver.Link  // by driver id
+	answers map[string]chan fleet.Answer // by claim id
+	puts    map[int]imagePut             // by environment
 	// news is closed and replaced when something happens that a waiting request may need.
 	news chan struct{}
 }
@@ -80,8 +78,7 @@ func New(options Options) *Coordinator {
 	c := &Coordinator{
 		options: options, log: options.Log, instance: strings.ToLower(rand.Text()[:12]), started: time.Now(),
 		relist: make(chan struct{}, 1), firstList: make(chan struct{}), news: make(chan struct{}),
-		links: map[string]*linkserver.Link{}, claims: map[string]chan fleet.Answer{},
-		keys: map[string]chan struct{}{}, staleImages: map[string][]string{}, unknownRunners: map[string]bool{},
+		links: map[string]*linkserver.Link{}, answers: map[string]chan fleet.Answer{}, puts: map[int]imagePut{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.feed = newFeed(c.instance)
@@ -109,13 +106,13 @@ func (c *Coordinator) Events() *Feed { return c.feed }
 
 // Run watches Nomad and serves the drivers' links until the context ends.
 func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
-	c.workers.Go(c.watchEvents)
-	c.workers.Go(c.keepListing)
-	c.workers.Go(c.warnWithoutLinks)
+	for _, work := range []func(){c.watchEvents, c.keepListing, c.logEndings, c.warnWithoutLinks} {
+		c.workers.Go(work)
+	}
 	// Work stops before the links close, so that their closing is not taken for news.
 	serving, closeLinks := context.WithCancel(context.WithoutCancel(ctx))
 	halt := func() {
-		c.read(func(*fleet.Fleet) { c.stop(); c.alarm.Stop() })
+		c.update(func(*fleet.Fleet) { c.stop(); c.alarm.Stop() })
 		closeLinks()
 	}
 	defer context.AfterFunc(ctx, halt)()
@@ -123,75 +120,4 @@ func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
 	halt()
 	c.workers.Wait()
 	return err
-}
-
-// update changes the fleet and starts what follows from that.
-func (c *Coordinator) update(change func(*fleet.Fleet)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.fleet.Advance(time.Now())
-	change(c.fleet)
-	if c.life.Err() != nil {
-		return
-	}
-	for _, action := range c.fleet.Step() {
-		c.start(action)
-	}
-	if next := c.fleet.NextStep(); !next.IsZero() && (c.alarmAt.IsZero() || next.Before(c.alarmAt)) {
-		c.alarmAt = next
-		c.alarm.Reset(time.Until(next))
-	}
-}
-
-func (c *Coordinator) read(look func(*fleet.Fleet)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	look(c.fleet)
-}
-
-func (c *Coordinator) mark() (mark fleet.Mark) {
-	c.read(func(f *fleet.Fleet) { mark = f.Mark() })
-	return mark
-}
-
-// spreadNews wakes waiting requests. The caller holds mu, so they see the step that follows too.
-func (c *Coordinator) spreadNews() {
-	close(c.news)
-	c.news = make(chan struct{})
-}
-
-// await calls try until it returns an error that waiting cannot mend, or none. After patience, which may be 0 for no
-// limit, it returns the error of one last try.
-func (c *Coordinator) await(ctx context.Context, patience time.Duration, try func(*fleet.Fleet) error) error {
-	var timeout <-chan time.Time
-	for last := false; ; {
-		var err error
-		var news chan struct{}
-		c.read(func(f *fleet.Fleet) { err, news = try(f), c.news })
-		if last || !uncertain(err) {
-			return err
-		}
-		if timeout == nil && patience > 0 {
-			timeout = time.After(patience)
-		}
-		select {
-		case <-news:
-		case <-timeout:
-			last = true
-		case <-c.life.Done():
-			return err
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// pause returns false if the coordinator stops first.
-func (c *Coordinator) pause(length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-c.life.Done():
-		return false
-	}
 }

@@ -13,18 +13,17 @@ import (
 	"nereus/shared/verdict"
 )
 
-// fanOut bounds the calls to drivers that one request has under way.
-const fanOut = 32
-
 // Environments returns every environment. With fetch, it reads Nomad first.
-func (c *Coordinator) Environments(ctx context.Context, fetch bool) (pools []fleet.Pool, err error) {
+func (c *Coordinator) Environments(ctx context.Context, fetch bool) ([]fleet.Pool, error) {
 	if fetch {
 		if err := c.list(ctx); err != nil {
 			return nil, err
 		}
 	}
-	err = c.onceListed(ctx, func(f *fleet.Fleet) { pools = f.Pools() })
-	return pools, err
+	if err := c.awaitEnvironments(ctx); err != nil {
+		return nil, err
+	}
+	return c.pools(), nil
 }
 
 // Environment returns one environment. With fetch, it reads Nomad first.
@@ -34,17 +33,27 @@ func (c *Coordinator) Environment(ctx context.Context, id int, fetch bool) (pool
 			return pool, err
 		}
 	}
+	if err := c.awaitEnvironments(ctx); err != nil {
+		return pool, err
+	}
 	var found bool
-	if err = c.onceListed(ctx, func(f *fleet.Fleet) { pool, found = f.Pool(id) }); err == nil && !found {
+	if c.view(func(f *fleet.Fleet) { pool, found = f.Pool(id) }); !found {
 		err = fmt.Errorf("%w: %d", fleet.ErrUnknownEnvironment, id)
 	}
 	return pool, err
 }
 
 // Statistics returns every environment, or an error while their counts may be too low.
-func (c *Coordinator) Statistics(ctx context.Context) (pools []fleet.Pool, err error) {
-	err = c.onceComplete(ctx, func(f *fleet.Fleet) { pools = f.Pools() })
-	return pools, err
+func (c *Coordinator) Statistics(ctx context.Context) ([]fleet.Pool, error) {
+	if err := c.awaitComplete(ctx); err != nil {
+		return nil, err
+	}
+	return c.pools(), nil
+}
+
+func (c *Coordinator) pools() (pools []fleet.Pool) {
+	c.view(func(f *fleet.Fleet) { pools = f.Pools() })
+	return pools
 }
 
 func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Definition, error) {
@@ -54,11 +63,6 @@ func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Defini
 		c.update(func(f *fleet.Fleet) { f.Defined(began, id, definition) })
 	}
 	return definition, err
-}
-
-// PutEnvironment is ChangeEnvironment, whatever is stored.
-func (c *Coordinator) PutEnvironment(ctx context.Context, env fleet.Environment) (created bool, err error) {
-	return c.ChangeEnvironment(ctx, env.ID, func(*fleet.Environment) (fleet.Environment, error) { return env, nil })
 }
 
 // ChangeEnvironment stores what change makes of the stored environment, which is nil for a new one. No other change
@@ -82,7 +86,7 @@ func (c *Coordinator) ChangeEnvironment(
 	if err != nil {
 		return false, err
 	}
-	c.refreshImageEverywhere(ctx, env.Image)
+	c.refreshImageEverywhere(ctx, env)
 	return old == nil, nil
 }
 
@@ -118,12 +122,11 @@ func (c *Coordinator) updateDefinitions(ctx context.Context) {
 		c.noteFailure("check", "the environments' jobs", err)
 		return
 	}
-	var pools []fleet.Pool
-	c.read(func(f *fleet.Fleet) { pools, c.nomad.Oversubscription = f.Pools(), cluster.Oversubscription })
+	c.nomadStatus.change(func(s *NomadStatus) { s.Oversubscription = cluster.Oversubscription })
 	outdated := func(stored *fleet.Definition) bool {
 		return stored != nil && stored.Halted == "" && !cluster.Current(*stored)
 	}
-	for _, pool := range pools {
+	for _, pool := range c.pools() {
 		if outdated(&pool.Definition) {
 			_, err := c.define(ctx, cluster, pool.ID, func(stored *fleet.Definition) (*fleet.Environment, error) {
 				if !outdated(stored) {
@@ -144,9 +147,11 @@ func (c *Coordinator) DeleteEnvironment(ctx context.Context, id int) error {
 	}
 	c.log.Info("environment deleted", "environment", id)
 	// The reconciler ends them too, and for as long as it takes. This only makes the answer wait for it.
+	ctx, cancel := context.WithTimeout(ctx, c.Patience())
+	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(fanOut)
-	for _, runner := range slices.DeleteFunc(runners, func(r fleet.Runner) bool { return r.State != link.Claimed || !r.Linked }) {
+	for _, runner := range slices.DeleteFunc(runners, func(r fleet.Entry) bool { return !r.Linked }) {
 		group.Go(func() error {
 			_, _ = c.operate(ctx, runner.ID, link.End{RunnerID: runner.ID, Verdict: ownVerdict(verdict.Released, fleet.DeletedFact)})
 			return nil
@@ -155,7 +160,8 @@ func (c *Coordinator) DeleteEnvironment(ctx context.Context, id int) error {
 	return group.Wait()
 }
 
-func (c *Coordinator) undefine(ctx context.Context, id int) (runners []fleet.Runner, err error) {
+// undefine removes an environment's job, and returns the runners that were claimed then.
+func (c *Coordinator) undefine(ctx context.Context, id int) (runners []fleet.Entry, err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	switch old, err := c.readDefinition(ctx, id); {
@@ -168,7 +174,8 @@ func (c *Coordinator) undefine(ctx context.Context, id int) (runners []fleet.Run
 		return nil, err
 	}
 	c.update(func(f *fleet.Fleet) {
-		runners = f.Occupants(id)
+		runners = f.ClaimedRunners(id)
+		delete(c.puts, id)
 		f.Defined(f.Mark(), id, nil)
 	})
 	return runners, nil

@@ -22,10 +22,7 @@ func (e *GoneError) Error() string {
 	return fmt.Sprintf("runner %s has ended: %s", e.RunnerID, e.Verdict)
 }
 
-func uncertain(err error) bool {
+// outOfReach tells the errors that may pass, because they only say that someone could not be asked.
+func outOfReach(err error) bool {
 	return errors.Is(err, fleet.ErrNodeUnreachable) || errors.Is(err, fleet.ErrNomadUnreachable)
-}
-
-func unreachable(runner fleet.Runner) error {
-	return fmt.Errorf("%w: runner %s is on node %s, whose driver is not linked", fleet.ErrNodeUnreachable, runner.ID, runner.NodeName)
 }

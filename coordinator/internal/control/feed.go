@@ -52,25 +52,6 @@ type Feed struct {
 
 func newFeed(instance string) *Feed { return &Feed{instance: instance} }
 
-// publish logs an event and adds it to the feed. The caller holds mu.
-func (c *Coordinator) publish(event Event) {
-	ending := event.Verdict()
-	event.Past = ending.Time.Before(c.started)
-	event = c.feed.add(event)
-	if c.options.OnEvent != nil {
-		c.options.OnEvent(event)
-	}
-	switch task := event.Task; {
-	case event.Past:
-	case event.Execution != nil:
-		c.log.Debug("execution ended", "runner_id", task.ID, "alloc_id", task.AllocID, "execution_id", event.Execution.ID, "verdict", ending.String())
-	case task.Runner:
-		c.log.Info("runner ended", "runner_id", task.ID, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending.String())
-	default:
-		c.log.Info("task ended", "job_id", task.JobID, "task", task.Name, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending.String())
-	}
-}
-
 // markGap tells every reader, with the next event, that some endings have no event.
 func (f *Feed) markGap() {
 	f.mu.Lock()

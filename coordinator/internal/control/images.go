@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"nereus/coordinator/internal/fleet"
@@ -18,16 +17,19 @@ const (
 	refreshTimeout  = time.Hour
 )
 
-// refreshImageEverywhere has each node replace its idle runners if the image's tag has moved.
-func (c *Coordinator) refreshImageEverywhere(ctx context.Context, image string) {
+// imagePut is the latest put of an environment, kept for the drivers that were unlinked at that time.
+type imagePut struct {
+	image string
+	at    time.Time
+}
+
+// refreshImageEverywhere has each node replace its idle runners if the tag of an environment's image has moved.
+func (c *Coordinator) refreshImageEverywhere(ctx context.Context, env fleet.Environment) {
 	var refreshes []<-chan struct{}
-	c.read(func(f *fleet.Fleet) {
-		for _, node := range f.Nodes() {
-			if l := c.links[node.DriverID]; l != nil {
-				refreshes = append(refreshes, c.refreshImage(l, image))
-			} else if stale := c.staleImages[node.DriverID]; node.DriverID != "" && !slices.Contains(stale, image) {
-				c.staleImages[node.DriverID] = append(stale, image)
-			}
+	c.update(func(*fleet.Fleet) {
+		c.puts[env.ID] = imagePut{env.Image, time.Now()}
+		for _, l := range c.links {
+			refreshes = append(refreshes, c.refreshImage(l, env.Image))
 		}
 	})
 	ctx, cancel := context.WithTimeout(ctx, refreshPatience)
@@ -36,6 +38,17 @@ func (c *Coordinator) refreshImageEverywhere(ctx context.Context, image string) 
 		select {
 		case <-done:
 		case <-ctx.Done():
+		}
+	}
+}
+
+// refreshImagesPutSince makes up for the puts that a driver has missed. The caller holds mu.
+func (c *Coordinator) refreshImagesPutSince(l *linkserver.Link, since time.Time) {
+	refreshed := map[string]bool{}
+	for _, put := range c.puts {
+		if put.at.After(since) && !refreshed[put.image] {
+			refreshed[put.image] = true
+			c.refreshImage(l, put.image)
 		}
 	}
 }

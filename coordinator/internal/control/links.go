@@ -9,18 +9,20 @@ import (
 	"nereus/shared/link"
 )
 
+func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
+	c.update(func(f *fleet.Fleet) { resume = f.Resume(driverID) }) // a view would not advance the time
+	return resume
+}
+
+// linked takes a driver's new link. If its last one has not been seen to end, that is closed and no longer heard.
 func (c *Coordinator) linked(l *linkserver.Link, node link.Node, snapshot []link.Task) {
 	var old *linkserver.Link
 	c.update(func(f *fleet.Fleet) {
 		old, c.links[l.DriverID] = c.links[l.DriverID], l
+		c.refreshImagesPutSince(l, f.LinkChanged(l.DriverID))
 		f.Linked(l.Peer, node, snapshot)
-		c.linksMade++
-		clear(c.unknownRunners)
+		c.unknownRunners.forgetAll()
 		c.spreadNews()
-		for _, image := range c.staleImages[l.DriverID] {
-			c.refreshImage(l, image)
-		}
-		delete(c.staleImages, l.DriverID)
 	})
 	if old != nil {
 		old.Close()
@@ -44,12 +46,7 @@ func (c *Coordinator) reported(l *linkserver.Link, report link.Report) {
 	})
 }
 
-func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
-	c.update(func(f *fleet.Fleet) { resume = f.Resume(driverID) })
-	return resume
-}
-
 func (c *Coordinator) allLinks() (links []*linkserver.Link) {
-	c.read(func(*fleet.Fleet) { links = slices.Collect(maps.Values(c.links)) })
+	c.view(func(*fleet.Fleet) { links = slices.Collect(maps.Values(c.links)) })
 	return links
 }

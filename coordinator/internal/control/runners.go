@@ -10,32 +10,34 @@ import (
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/linkserver"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-const (
-	// minPatience covers the restart of a driver, even where claims are set not to wait.
-	minPatience = 5 * time.Second
-	// brokenLinkPause lets a link that has just broken be noticed, before the next try.
-	brokenLinkPause = 20 * time.Millisecond
-)
+// Pacing spaces the attempts at any operation on a runner. The caller's deadline says how long they go on.
+var Pacing = retry.Policy{First: 10 * time.Millisecond, Longest: 500 * time.Millisecond}
 
-// Patience is how long a request waits for a node that is not linked.
+// minPatience covers the restart of a driver, even where claims are set not to wait.
+const minPatience, maxPatience = 5 * time.Second, 15 * time.Second
+
+// Patience is how long a request should wait for a node that is not linked.
 func (c *Coordinator) Patience() time.Duration {
-	return min(max(c.options.ClaimWait, minPatience), 3*minPatience)
+	return min(max(c.options.ClaimWait, minPatience), maxPatience)
 }
 
-// locate returns the link to a claimed runner. With evenEnded it also returns that of one which has ended on a linked
-// node, because the driver may know more of its executions.
-func (c *Coordinator) locate(ctx context.Context, id string, patience time.Duration, evenEnded bool) (*linkserver.Link, error) {
+// locate returns the link to a claimed runner, and waits for that as long as the context allows. With evenEnded it also
+// returns that of a runner which has ended on a linked node, because the driver may know more of its executions.
+func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*linkserver.Link, error) {
 	select {
 	case <-c.firstList: // it names the runners that were given up as lost
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return nil, ctx.Err()
+		}
 	}
 	var driver *linkserver.Link
-	err := c.await(ctx, patience, func(f *fleet.Fleet) error {
+	err := c.await(ctx, func(f *fleet.Fleet) error {
 		runner, known := f.Task(id)
 		switch {
 		case !known:
@@ -45,7 +47,7 @@ func (c *Coordinator) locate(ctx context.Context, id string, patience time.Durat
 		case runner.Lease == nil:
 			return &GoneError{id, runner.Verdict}
 		case !runner.Linked:
-			return unreachable(runner)
+			return fmt.Errorf("%w: runner %s is on node %s, whose driver is not linked", fleet.ErrNodeUnreachable, id, runner.NodeName)
 		}
 		driver = c.links[runner.DriverID]
 		return nil
@@ -56,31 +58,28 @@ func (c *Coordinator) locate(ctx context.Context, id string, patience time.Durat
 	return driver, err
 }
 
-// Open returns a connection for one operation in a claimed runner. It waits briefly for a node that is not linked.
+// Open returns a connection for one operation in a claimed runner. It makes one attempt, and waits for an unlinked node as
+// long as the context allows. After fleet.ErrNodeUnreachable, another attempt may succeed.
 func (c *Coordinator) Open(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, c.Patience(), false)
+	return c.route(ctx, runnerID, false)
 }
 
-// Resume is Open for a program that has started: it waits through the node's grace, and reaches the driver's record of
-// the program even if the runner has ended.
+// Resume is Open for a program that has started: it reaches the driver's record of the program even if the runner has
+// ended. Without a deadline, it waits until the node returns or is lost.
 func (c *Coordinator) Resume(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, c.options.NodeGrace+c.Patience(), true)
+	return c.route(ctx, runnerID, true)
 }
 
-func (c *Coordinator) route(ctx context.Context, runnerID string, patience time.Duration, evenEnded bool) (*wire.Conn, error) {
-	for {
-		driver, err := c.locate(ctx, runnerID, patience, evenEnded)
-		if err != nil {
-			return nil, err
-		}
-		conn, err := driver.Route(runnerID)
-		if err == nil {
-			return conn, nil
-		}
-		if !c.pause(brokenLinkPause) || ctx.Err() != nil {
-			return nil, fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
-		}
+func (c *Coordinator) route(ctx context.Context, runnerID string, evenEnded bool) (*wire.Conn, error) {
+	driver, err := c.locate(ctx, runnerID, evenEnded)
+	if err != nil {
+		return nil, err
 	}
+	conn, err := driver.Route(runnerID)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
+	}
+	return conn, nil
 }
 
 // WhyGone explains a driver's answer Gone. It returns a *GoneError.
@@ -89,7 +88,7 @@ func (c *Coordinator) WhyGone(ctx context.Context, runnerID string) error {
 	return &GoneError{runnerID, record.Verdict}
 }
 
-// Release ends a claimed runner.
+// Release ends a claimed runner. While its node is out of reach, it keeps trying until the context ends.
 func (c *Coordinator) Release(ctx context.Context, runnerID string) error {
 	ending := ownVerdict(verdict.Released, "its client released it")
 	crashpoint.Reach("before-release")
@@ -102,7 +101,7 @@ func (c *Coordinator) Release(ctx context.Context, runnerID string) error {
 	return err
 }
 
-// SetInactivity changes and restarts a claimed runner's inactivity timeout.
+// SetInactivity changes and restarts a claimed runner's inactivity timeout. It keeps trying as Release does.
 func (c *Coordinator) SetInactivity(ctx context.Context, runnerID string, timeout time.Duration) (link.Task, error) {
 	runner, err := c.operate(ctx, runnerID, link.Amend{RunnerID: runnerID, Inactivity: &timeout})
 	if err == nil && runner.Verdict != nil {
@@ -116,25 +115,30 @@ func ownVerdict(reason verdict.Reason, fact string) verdict.Verdict {
 }
 
 // operate sends an operation on a claimed runner to its driver, again if the link breaks.
-func (c *Coordinator) operate(ctx context.Context, runnerID string, request wire.Message) (link.Task, error) {
-	for deadline := time.Now().Add(c.Patience()); ; {
-		driver, err := c.locate(ctx, runnerID, c.Patience(), false)
-		if err != nil {
-			return link.Task{}, err
-		}
-		call, cancel := context.WithTimeout(ctx, askTimeout)
-		answer, err := linkserver.Call[link.Task](call, driver, request)
-		cancel()
-		switch code := wire.CodeOf(err); {
-		case err == nil:
-			c.update(func(f *fleet.Fleet) { f.TaskReported(driver.DriverID, answer) })
-			return answer, nil
-		case code == wire.Gone:
-			return answer, c.WhyGone(ctx, runnerID)
-		case code != "":
-			return answer, err
-		case ctx.Err() != nil || time.Now().After(deadline) || !c.pause(brokenLinkPause):
-			return answer, fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
-		}
+func (c *Coordinator) operate(ctx context.Context, runnerID string, request wire.Message) (answer link.Task, err error) {
+	mayPass := func(err error) bool { return outOfReach(err) && c.life.Err() == nil }
+	err = Pacing.Do(ctx, mayPass, func() (err error) {
+		answer, err = c.operateOnce(ctx, runnerID, request)
+		return err
+	})
+	return answer, err
+}
+
+func (c *Coordinator) operateOnce(ctx context.Context, runnerID string, request wire.Message) (link.Task, error) {
+	driver, err := c.locate(ctx, runnerID, false)
+	if err != nil {
+		return link.Task{}, err
 	}
+	call, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	answer, err := linkserver.Call[link.Task](call, driver, request)
+	switch code := wire.CodeOf(err); {
+	case err == nil:
+		c.update(func(f *fleet.Fleet) { f.TaskReported(driver.DriverID, answer) })
+	case code == wire.Gone:
+		err = c.WhyGone(ctx, runnerID)
+	case code == "": // the driver gave no answer
+		err = fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
+	}
+	return answer, err
 }

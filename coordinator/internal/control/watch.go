@@ -2,13 +2,12 @@ package control
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"sync"
 	"time"
 
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/nomad"
+	"nereus/shared/retry"
 )
 
 const (
@@ -18,64 +17,20 @@ const (
 	firstListPatience = 3 * time.Second
 )
 
-// NomadStatus says how well the coordinator knows Nomad's state.
-type NomadStatus struct {
-	// LastList is when the last complete list began, and LastEvent when the stream last brought anything.
-	LastList, LastEvent time.Time
-	// Problem is why the latest list failed, and StreamProblem why there is no event stream.
-	Problem, StreamProblem string
-	Oversubscription       bool
-}
-
-// Status is the coordinator's whole view.
-type Status struct {
-	// Ready says that the environments have been read.
-	Ready bool
-	// Incomplete is why counts may be too low. LinkProblem says that no driver has linked since the start, although
-	// Nomad sees some as healthy.
-	Incomplete, LinkProblem string
-	Nomad                   NomadStatus
-	Pools                   []fleet.Pool
-	Nodes                   []fleet.Node
-}
-
-// Status returns the present view, without asking anyone.
-func (c *Coordinator) Status() (status Status) {
-	c.read(func(f *fleet.Fleet) {
-		status = Status{Ready: f.HasListed(), LinkProblem: f.LinkProblem(), Nomad: c.nomad, Pools: f.Pools(), Nodes: f.Nodes()}
-		if err := f.Incomplete(); err != nil {
-			status.Incomplete = err.Error()
-		}
-	})
-	if refusal, refused := c.server.LastRefusal(); refused && status.LinkProblem != "" {
-		status.LinkProblem += fmt.Sprintf("; a link from %s was refused: %s", refusal.From, refusal.Reason)
-	}
-	return status
-}
-
-// Ready reports whether the environments have been read.
-func (c *Coordinator) Ready() (ready bool) {
-	c.read(func(f *fleet.Fleet) { ready = f.HasListed() })
-	return ready
-}
-
 func (c *Coordinator) watchEvents() {
-	for working := true; working; working = c.pause(reconnectDelay) {
+	for working := true; working; working = retry.Wait(c.life, reconnectDelay) == nil {
 		opened := false
 		err := c.options.Nomad.Watch(c.life, func() {
 			opened = true
-			c.read(func(*fleet.Fleet) { c.nomad.StreamProblem = "" })
-			c.requestList()
+			c.nomadStatus.change(func(s *NomadStatus) { s.StreamProblem = "" })
+			c.requestList() // for what happened before the stream began
 		}, c.applyEvents)
 		if c.life.Err() != nil {
 			return
 		}
-		c.read(func(*fleet.Fleet) {
-			if c.nomad.StreamProblem == "" {
-				c.log.Warn("no events from Nomad; lists take their place", "error", err)
-			}
-			c.nomad.StreamProblem = err.Error()
-		})
+		if before := c.nomadStatus.change(func(s *NomadStatus) { s.StreamProblem = err.Error() }); before.StreamProblem == "" {
+			c.log.Warn("no events from Nomad; lists take their place", "error", err)
+		}
 		if opened {
 			c.requestList() // shows at once whether Nomad itself is down
 		}
@@ -84,7 +39,6 @@ func (c *Coordinator) watchEvents() {
 
 func (c *Coordinator) applyEvents(events []nomad.Event) {
 	c.update(func(f *fleet.Fleet) {
-		c.nomad.LastEvent = time.Now()
 		for _, event := range events {
 			event.Apply(f)
 			if event.Node != nil {
@@ -124,27 +78,24 @@ func (c *Coordinator) keepListing() {
 func (c *Coordinator) list(ctx context.Context) error {
 	began, at := c.mark(), time.Now()
 	listing, err := c.options.Nomad.List(ctx, func(runnerID string) (known bool) {
-		c.read(func(f *fleet.Fleet) { known = f.HoldsLoss(runnerID) })
+		c.view(func(f *fleet.Fleet) { known = f.HoldsLoss(runnerID) })
 		return known
 	})
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if err != nil {
+		if before := c.nomadStatus.change(func(s *NomadStatus) { s.Problem = err.Error() }); before.Problem == "" {
+			c.log.Warn("cannot list Nomad's state; linked runners keep working", "error", err)
+		}
+		return err
+	}
+	if before := c.nomadStatus.change(func(s *NomadStatus) { s.Problem, s.LastList = "", at }); before.Problem != "" || before.LastList.IsZero() {
+		c.log.Info("read Nomad's state", "environments", len(listing.Definitions), "slots", len(listing.Jobs), "nodes", len(listing.Nodes))
+	}
 	c.update(func(f *fleet.Fleet) {
-		if err != nil {
-			if c.nomad.Problem == "" {
-				c.log.Warn("cannot list Nomad's state; linked runners keep working", "error", err)
-			}
-			c.nomad.Problem = err.Error()
-			return
-		}
-		if c.nomad.Problem != "" || !f.HasListed() {
-			c.log.Info("read Nomad's state", "environments", len(listing.Definitions), "slots", len(listing.Jobs), "nodes", len(listing.Nodes))
-		}
-		c.nomad.Problem, c.nomad.LastList = "", at
-		f.Listed(began, listing)
-		maps.DeleteFunc(c.staleImages, func(driverID string, _ []string) bool { return !f.HasDriver(driverID) })
+		f.ListedInPieces(began, listing, c.letOthersIn)
 		c.spreadNews()
 	})
-	return err
+	return nil
 }

@@ -2,94 +2,88 @@ package fleet
 
 import (
 	"container/heap"
-	"maps"
 	"slices"
 	"time"
 )
 
-// subject is a driver, task, slot or pool.
-type subject interface {
-	review(*Fleet)
-	entry() *agendaEntry
-}
-
-// rank orders reviews: each kind is judged on the settled state of the kinds before it.
-type rank int
+// kind orders reviews. All subjects of one kind are reviewed before any of the next, whose decisions build on them.
+type kind int
 
 const (
-	driverRank rank = iota
-	taskRank
-	slotRank
-	poolRank
-	ranks
+	driverKind    kind = iota
+	placementKind      // Nomad's account of where a slot runs, which bears on the tasks in it
+	taskKind
+	slotKind
+	poolKind
+	kinds
 )
 
-type agendaEntry struct {
-	rank   rank
-	queued bool
-	alarm  time.Time
-	// position is the index in the heap of alarms, if alarm is set.
-	position int
-	removed  bool
+// subject names something to review. It is only a name, so a part can have a later part's record reviewed.
+type subject struct {
+	kind        kind
+	id          string
+	environment int
 }
 
-func (e *agendaEntry) entry() *agendaEntry { return e }
+func driverSubject(id string) subject      { return subject{kind: driverKind, id: id} }
+func placementSubject(slot string) subject { return subject{kind: placementKind, id: slot} }
+func taskSubject(id string) subject        { return subject{kind: taskKind, id: id} }
+func slotSubject(id string) subject        { return subject{kind: slotKind, id: id} }
+func poolSubject(environment int) subject  { return subject{kind: poolKind, environment: environment} }
 
 // agenda holds what to review now and later, each subject at most once.
 type agenda struct {
-	queues [ranks][]subject
-	alarms alarms
+	queues  [kinds][]subject
+	queued  map[subject]bool
+	alarms  alarmHeap
+	alarmOf map[subject]*alarm
 }
 
+func newAgenda() agenda { return agenda{queued: map[subject]bool{}, alarmOf: map[subject]*alarm{}} }
+
 func (a *agenda) add(s subject) {
-	if e := s.entry(); !e.queued {
-		e.queued = true
-		a.queues[e.rank] = append(a.queues[e.rank], s)
+	if !a.queued[s] {
+		a.queued[s] = true
+		a.queues[s.kind] = append(a.queues[s.kind], s)
 	}
 }
 
 // next returns a subject with its alarm cleared: a review sets the ones that it still needs.
-func (a *agenda) next() subject {
-	for rank := range a.queues {
-		for len(a.queues[rank]) > 0 {
-			s := a.queues[rank][0]
-			a.queues[rank][0], a.queues[rank] = nil, a.queues[rank][1:]
-			s.entry().queued = false
+func (a *agenda) next() (s subject, found bool) {
+	for kind, queue := range a.queues {
+		if len(queue) > 0 {
+			s, a.queues[kind] = queue[0], queue[1:]
+			delete(a.queued, s)
 			a.clearAlarm(s)
-			if !s.entry().removed {
-				return s
-			}
+			return s, true
 		}
 	}
-	return nil
+	return s, false
 }
 
-func (a *agenda) remove(s subject) {
-	s.entry().removed = true
-	a.clearAlarm(s)
-}
-
+// setAlarm has the subject reviewed at that time, unless it has an earlier alarm.
 func (a *agenda) setAlarm(s subject, at time.Time) {
-	switch e := s.entry(); {
-	case e.alarm.IsZero():
-		e.alarm = at
-		heap.Push(&a.alarms, s)
-	case at.Before(e.alarm):
-		e.alarm = at
-		heap.Fix(&a.alarms, e.position)
+	switch set := a.alarmOf[s]; {
+	case set == nil:
+		a.alarmOf[s] = &alarm{subject: s, at: at}
+		heap.Push(&a.alarms, a.alarmOf[s])
+	case at.Before(set.at):
+		set.at = at
+		heap.Fix(&a.alarms, set.position)
 	}
 }
 
 func (a *agenda) clearAlarm(s subject) {
-	if e := s.entry(); !e.alarm.IsZero() {
-		heap.Remove(&a.alarms, e.position)
-		e.alarm = time.Time{}
+	if set := a.alarmOf[s]; set != nil {
+		heap.Remove(&a.alarms, set.position)
+		delete(a.alarmOf, s)
 	}
 }
 
+// ring queues the subjects whose alarms are due.
 func (a *agenda) ring(now time.Time) {
-	for len(a.alarms) > 0 && !a.nextAlarm().After(now) {
-		s := a.alarms[0]
+	for len(a.alarms) > 0 && !a.alarms[0].at.After(now) {
+		s := a.alarms[0].subject
 		a.clearAlarm(s)
 		a.add(s)
 	}
@@ -99,47 +93,33 @@ func (a *agenda) nextAlarm() time.Time {
 	if len(a.alarms) == 0 {
 		return time.Time{}
 	}
-	return a.alarms[0].entry().alarm
+	return a.alarms[0].at
 }
 
-type alarms []subject
+type alarm struct {
+	subject  subject
+	at       time.Time
+	position int // in the heap
+}
 
-func (h alarms) Len() int           { return len(h) }
-func (h alarms) Less(i, j int) bool { return h[i].entry().alarm.Before(h[j].entry().alarm) }
+type alarmHeap []*alarm
 
-func (h alarms) Swap(i, j int) {
+func (h alarmHeap) Len() int           { return len(h) }
+func (h alarmHeap) Less(i, j int) bool { return h[i].at.Before(h[j].at) }
+
+func (h alarmHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].entry().position, h[j].entry().position = i, j
+	h[i].position, h[j].position = i, j
 }
 
-func (h *alarms) Push(x any) {
-	if s, ok := x.(subject); ok {
-		s.entry().position = len(*h)
-		*h = append(*h, s)
-	}
+func (h *alarmHeap) Push(x any) {
+	added, _ := x.(*alarm)
+	added.position = len(*h)
+	*h = append(*h, added)
 }
 
-func (h *alarms) Pop() any {
+func (h *alarmHeap) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = slices.Delete(*h, len(*h)-1, len(*h))
 	return last
 }
-
-// index maps a key to a set of ids.
-type index map[string]map[string]struct{}
-
-func (x index) add(key, id string) {
-	if x[key] == nil {
-		x[key] = map[string]struct{}{}
-	}
-	x[key][id] = struct{}{}
-}
-
-func (x index) remove(key, id string) {
-	if delete(x[key], id); len(x[key]) == 0 {
-		delete(x, key)
-	}
-}
-
-// ids are sorted, so that the same news always leads to the same actions.
-func (x index) ids(key string) []string { return slices.Sorted(maps.Keys(x[key])) }

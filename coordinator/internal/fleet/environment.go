@@ -30,6 +30,8 @@ type Environment struct {
 	Runtime     string `json:"runtime,omitempty"`
 }
 
+func (e Environment) followsDemand() bool { return e.MaxPoolSize > e.PoolSize }
+
 // Definition is an environment as Nomad stores it.
 type Definition struct {
 	Environment
@@ -40,6 +42,11 @@ type Definition struct {
 	// Halted is why no slot may be dispatched from the job, such as an operator's stop.
 	Halted                      string
 	CreateIndex, JobModifyIndex uint64
+}
+
+// sameForSlots reports whether two definitions differ only in what does not bear on single slots, such as the pool's size.
+func (d Definition) sameForSlots(other Definition) bool {
+	return d.Revision == other.Revision && d.Halted == other.Halted && d.CreateIndex == other.CreateIndex
 }
 
 // JobID returns the id of an environment's job.

@@ -1,30 +1,23 @@
-// Package fleet is the reconciler: the coordinator's picture of Nomad and the drivers, and what to do about it.
+// Package fleet is what the coordinator knows of Nomad and the drivers, and what it decides to do about that.
 //
 // It has no network, clock or goroutine. The caller sets the time with Advance, hands in what it has learnt, and takes
-// the next actions from Step; each action's outcome is handed in like any other news. News only marks what to look at
-// again, and no decision depends on how it came.
+// the next actions from Step; each action's outcome is handed in like any other news. News only marks what to review,
+// and a review looks at state alone, so no decision depends on how the news came.
+//
+// A fleet has five parts. Each uses only those before it, so claims are served without the last:
+//
+//   - [Picture] is Nomad's state: environments, slots and nodes.
+//   - [Directory] is the drivers' state: their links, runners and plain tasks, and the endings of those.
+//   - [Inventory] joins the two, and says of each slot whether it is starting, idle or used.
+//   - [Claims] hands idle runners to clients.
+//   - [Reconciler] starts and removes slots, settles endings and declares runners lost.
 package fleet
 
 import (
-	"container/list"
-	"errors"
+	"slices"
 	"time"
 
-	"nereus/coordinator/internal/cause"
-)
-
-const (
-	// retryDelay follows a failed action: soon enough to go unnoticed, and no load on a server that is down.
-	retryDelay = time.Second
-	// eventPatience is how long to wait for an event that should come, before asking Nomad directly.
-	eventPatience = 300 * time.Millisecond
-	// maxLinkPatience is how long runners on an unlinked node still count toward their pool. Longer spares a restart
-	// more churn; shorter refills sooner after a real loss.
-	maxLinkPatience = 15 * time.Second
-	// stopPatience is how long Nomad's client gets to stop the runner of a slot that Nomad no longer has.
-	stopPatience = 10 * time.Second
-	// maxEndings bounds the endings held in memory. Drivers answer for older ones.
-	maxEndings = 20_000
+	"nereus/shared/link"
 )
 
 // Settings are fixed for a coordinator's life.
@@ -40,117 +33,71 @@ type Settings struct {
 	ShrinkAfter      time.Duration
 }
 
-func (s Settings) linkPatience() time.Duration { return min(maxLinkPatience, s.NodeGrace/2) }
-
-// Fleet is not safe for concurrent use.
+// Fleet connects the parts. Methods that are called views change nothing and may run side by side; every other method
+// needs the fleet to itself.
 type Fleet struct {
-	settings     Settings
-	started, now time.Time
-	// tick orders what was learnt, so that a slow read does not undo later news.
-	tick Mark
-	// listed says that a complete list has come from Nomad.
-	listed bool
-
-	pools   map[int]*pool
-	slots   map[string]*slot
-	nodes   map[string]*node
-	drivers map[string]*driver
-	tasks   map[string]*task
-
-	slotsByNode index // node id to slot ids
-	tasksByJob  index
-	tasksByKey  index // hash of an idempotency key to runner ids
-	endings     list.List
-	claims      map[string]*claim
-	tickets     tickets
-	// awaySlots counts slots on unlinked nodes that are within their grace.
-	awaySlots int
-	// uncountedSlots counts those of them whose node has not linked since the start.
-	uncountedSlots int
-	// anyLinked says that some driver has linked since the start.
-	anyLinked                    bool
-	linkedDrivers, putOffDrivers int
-	// starving holds the pools whose claims wait for room in the cluster.
-	starving map[int]bool
-
-	agenda  agenda
-	actions []Action
+	*loop
+	*Picture
+	*Directory
+	*Inventory
+	*Claims
+	*Reconciler
 }
 
 // New returns a fleet that knows nothing yet.
 func New(settings Settings, now time.Time) *Fleet {
-	return &Fleet{
-		settings: settings, started: now, now: now,
-		pools: map[int]*pool{}, slots: map[string]*slot{}, nodes: map[string]*node{},
-		drivers: map[string]*driver{}, tasks: map[string]*task{}, claims: map[string]*claim{},
-		slotsByNode: index{}, tasksByJob: index{}, tasksByKey: index{}, starving: map[int]bool{},
-		tickets: newTickets(settings),
-	}
+	f := &Fleet{loop: newLoop(settings, now)}
+	f.Picture = newPicture(f.loop)
+	f.Directory = newDirectory(f.loop, f.Picture)
+	f.Inventory = newInventory(f.loop, f.Picture, f.Directory)
+	f.Claims = newClaims(f.loop, f.Picture, f.Directory, f.Inventory)
+	f.Reconciler = newReconciler(f.loop, f.Picture, f.Directory, f.Inventory, f.Claims)
+	return f
 }
-
-// Advance sets the time for the calls that follow.
-func (f *Fleet) Advance(now time.Time) { f.now = now }
 
 // Step reviews what has changed or become due, and returns what to do. Its work follows the changes, not the fleet.
 func (f *Fleet) Step() []Action {
-	f.agenda.ring(f.now)
-	for subject := f.agenda.next(); subject != nil; subject = f.agenda.next() {
-		subject.review(f)
-	}
-	actions := f.actions
-	f.actions = nil
-	return actions
+	return f.run(func(s subject) {
+		f.serve(s)
+		f.Reconciler.review(s)
+	})
 }
 
-// NextStep returns when Step is due even without news, or the zero time.
-func (f *Fleet) NextStep() time.Time { return f.agenda.nextAlarm() }
-
-func (f *Fleet) emit(action Action) { f.actions = append(f.actions, action) }
-
-// due reports whether the time has come, and else has the subject reviewed when it does.
-func (f *Fleet) due(s subject, at time.Time) bool {
-	if f.now.Before(at) {
-		f.agenda.setAlarm(s, at)
-		return false
-	}
-	return true
-}
-
-// effort allows one action at a time on its owner, and a pause after one that failed.
-type effort struct {
-	busy      bool
-	notBefore time.Time
-	refusals  int // in a row
-}
-
-func (f *Fleet) attempt(s subject, e *effort, action Action) {
-	if !e.busy && f.due(s, e.notBefore) {
-		e.busy = true
-		f.emit(action)
+// serve is the share of a review that claims need.
+func (f *Fleet) serve(s subject) {
+	switch s.kind {
+	case driverKind:
+		f.Directory.reviewDriver(s.id)
+	case placementKind:
+		f.Directory.reviewPlacement(s.id)
+	case taskKind:
+		f.Directory.reviewTask(s.id)
+		f.Claims.reviewLease(s.id)
+	case slotKind:
+		f.Inventory.reviewSlot(s.id)
+	case poolKind:
+		f.Picture.reviewEnvironment(s.environment)
+		f.Inventory.reviewStock(s.environment)
+		f.Claims.reviewQueue(s.environment)
 	}
 }
 
-// finish takes an action's outcome. An outage may end at any moment, while a refusal is likely to be repeated.
-func (f *Fleet) finish(s subject, e *effort, err error) {
-	e.busy = false
-	switch {
-	case err == nil:
-		e.refusals = 0
-	case errors.Is(err, ErrNomadRefused), errors.Is(err, errNoEffect):
-		e.notBefore = f.now.Add(backOff(e.refusals))
-		e.refusals++
-	default:
-		e.notBefore = f.now.Add(retryDelay)
-	}
-	f.agenda.add(s)
+// Listed is ListedInPieces without a pause.
+func (f *Fleet) Listed(began Mark, listing Listing) { f.ListedInPieces(began, listing, func() {}) }
+
+// ListedInPieces takes a complete listing. That is work for the whole fleet, so it calls pause every so often. The caller may
+// then step the fleet and let others use it.
+func (f *Fleet) ListedInPieces(began Mark, listing Listing, pause func()) {
+	f.Picture.takeListing(began, listing, pause)
+	inPieces(slices.Values(listing.Losses), pause, f.Directory.takeStoredLoss)
+	f.Picture.markListed()
+	f.Claims.reviewAllQueues()
 }
 
-// backOff returns the pause after a failure that has so many others before it.
-func backOff(earlier int) time.Duration { return min(retryDelay<<min(earlier, 8), maxBackOff) }
-
-type node struct {
-	cause.Node
-	learnt Mark
-	// driverID outlasts a restart of the driver, during which Nomad may show no fingerprint.
-	driverID string
+// Answered takes the outcome of Ask.
+func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
+	f.Directory.takeAnswer(action, answer, err)
+	if request, isClaim := action.Request.(link.Claim); isClaim {
+		f.Claims.takeGrant(request, answer, err)
+	}
 }

@@ -35,23 +35,27 @@ func TestPlanPool(t *testing.T) {
 
 func TestPlanSlot(t *testing.T) {
 	for _, tc := range []struct {
-		name string
-		slot slotFacts
-		want slotPlan
+		name  string
+		slot  slotFacts
+		phase phase
+		want  slotPlan
 	}{
-		{"offers a verified runner", slotFacts{Occupant: idleRunner, Verified: true}, slotPlan{Phase: idle}},
-		{"does not offer on a driver's word", slotFacts{Occupant: idleRunner}, slotPlan{Phase: starting}},
-		{"retires an outdated runner", slotFacts{Occupant: idleRunner, Unwanted: verdict.Outdated}, slotPlan{Retire: true}},
-		{"lets Nomad's stop be the reason", slotFacts{Occupant: idleRunner, Unwanted: verdict.Surplus, Ending: true}, slotPlan{}},
-		{"keeps a claimed runner out of reach", slotFacts{Occupant: claimedRunner, Reach: away}, slotPlan{Phase: used}},
-		{"ends runners with their environment", slotFacts{Occupant: claimedRunner, Deleted: true}, slotPlan{End: true}},
-		{"purges a spent slot", slotFacts{Unwanted: verdict.Surplus}, slotPlan{Purge: true}},
-		{"leaves a spent slot for the drainer to see", slotFacts{Unwanted: verdict.Surplus, Draining: true}, slotPlan{}},
-		{"stores the verdict first", slotFacts{Ending: true, Held: true}, slotPlan{}},
-		{"replaces a stalled slot", slotFacts{Overdue: true}, slotPlan{Purge: true}},
-		{"spares a slot that it cannot see into", slotFacts{Overdue: true, Hidden: true}, slotPlan{}},
+		{"offers a verified runner", slotFacts{Occupant: idleRunner, Verified: true}, idle, slotPlan{}},
+		{"does not offer on a driver's word", slotFacts{Occupant: idleRunner}, starting, slotPlan{}},
+		{"retires an outdated runner", slotFacts{Occupant: idleRunner, Unwanted: verdict.Outdated}, leaving, slotPlan{Retire: true}},
+		{"lets Nomad's stop be the reason", slotFacts{Occupant: idleRunner, Unwanted: verdict.Surplus, Ending: true}, leaving, slotPlan{}},
+		{"keeps a claimed runner out of reach", slotFacts{Occupant: claimedRunner, Reach: away}, used, slotPlan{}},
+		{"ends runners with their environment", slotFacts{Occupant: claimedRunner, Deleted: true}, leaving, slotPlan{End: true}},
+		{"purges a spent slot", slotFacts{Unwanted: verdict.Surplus}, leaving, slotPlan{Purge: true}},
+		{"leaves a spent slot for the drainer to see", slotFacts{Unwanted: verdict.Surplus, Draining: true}, leaving, slotPlan{}},
+		{"stores the verdict first", slotFacts{Ending: true, VerdictUnstored: true}, leaving, slotPlan{}},
+		{"replaces a stalled slot", slotFacts{Overdue: true}, leaving, slotPlan{Purge: true}},
+		{"spares a slot that it cannot see into", slotFacts{Overdue: true, MayHideRunner: true}, leaving, slotPlan{}},
 	} {
-		t.Run(tc.name, func(t *testing.T) { require.Equal(t, tc.want, planSlot(tc.slot)) })
+		t.Run(tc.name, func(t *testing.T) {
+			require.Equal(t, tc.phase, phaseOf(tc.slot))
+			require.Equal(t, tc.want, planSlot(tc.slot))
+		})
 	}
 }
 
@@ -62,9 +66,9 @@ func TestNoPlanHarmsAClaimedRunner(t *testing.T) {
 		slot.Reach = rapid.SampledFrom([]reach{inReach, brieflyAway, away}).Draw(t, "reach")
 		slot.Unwanted = rapid.SampledFrom([]verdict.Reason{"", verdict.Outdated}).Draw(t, "unwanted")
 		plan := planSlot(slot)
-		require.False(t, plan.Purge && (slot.Occupant != nobody || slot.Hidden || slot.Held), "purged with something in it")
+		require.False(t, plan.Purge && (slot.Occupant != nobody || slot.MayHideRunner || slot.VerdictUnstored), "purged with something in it")
 		require.False(t, plan.End && !slot.Deleted, "ended although its environment exists")
-		if plan.Phase == idle {
+		if phaseOf(slot) == idle {
 			require.True(t, slot.Verified && slot.Reach == inReach && slot.Unwanted == "" && !slot.Ending && !slot.Deleted)
 		}
 	})

@@ -104,11 +104,12 @@ func TestADriverIsForgottenWithItsNode(t *testing.T) {
 	s.Unlinked("driver-b")
 	s.nomad.Nodes = s.nomad.Nodes[:1]
 	s.list()
-	require.True(t, s.HasDriver("driver-b"), "it is within its grace")
 	s.Step()
-	s.wait(time.Hour)
+	s.wait(time.Hour - 1)
 	s.Step()
-	s.list()
-	require.True(t, s.HasDriver("driver-a"), "Nomad still has its node")
-	require.False(t, s.HasDriver("driver-b"))
+	require.Contains(t, s.drivers, "driver-b", "its endings are within the retention time")
+	s.wait(1)
+	s.Step()
+	require.Contains(t, s.drivers, "driver-a", "Nomad still has its node")
+	require.NotContains(t, s.drivers, "driver-b")
 }

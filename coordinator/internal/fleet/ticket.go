@@ -13,7 +13,8 @@ type tickets struct {
 	count            int
 	// open were issued by this instance, and no slot has shown them yet.
 	open map[string]bool
-	// inherited were shown by the slots of earlier instances. It is nil once the first list has named them all.
+	// inherited were shown by the slots of earlier instances. It is nil once the first list has named them all, and from
+	// then on only open tickets admit a slot.
 	inherited map[string]bool
 }
 
@@ -38,10 +39,10 @@ func (t *tickets) sign(serial string) string {
 type origin int
 
 const (
-	unexamined origin = iota
+	unexamined origin = iota // its ticket has not been seen
 	dispatchedHere
-	inherited
-	foreign
+	inherited // from an earlier instance
+	foreign   // its ticket is forged, copied or missing
 )
 
 func (t *tickets) redeem(ticket string) origin {

@@ -45,6 +45,10 @@ func (c *coordinator) update(change func(*fleet.Fleet)) {
 	}
 	c.fleet.Advance(c.w.now)
 	change(c.fleet)
+	c.step()
+}
+
+func (c *coordinator) step() {
 	for _, action := range c.fleet.Step() {
 		c.start(action)
 	}
@@ -72,7 +76,7 @@ func (c *coordinator) list() {
 		for _, lost := range listing.Losses {
 			c.knowsLoss[lost.ID] = true
 		}
-		f.Listed(began, listing)
+		f.ListedInPieces(began, listing, c.step)
 		c.w.after(listInterval, c.list)
 	})
 }

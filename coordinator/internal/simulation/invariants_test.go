@@ -2,7 +2,7 @@ package simulation
 
 import (
 	"cmp"
-	"nereus/coordinator/internal/fleet"
+
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -139,5 +139,13 @@ func (w *world) checkConvergence() {
 	w.require(len(w.nomad.jobs) == want, converges, "Nomad has %d slots, want %d", len(w.nomad.jobs), want)
 	w.require(len(w.nomad.losses) == 0, converges, "%d losses are still stored", len(w.nomad.losses))
 	w.require(w.coordinator.fleet.Uncertainty() == nil, converges, "the fleet is still uncertain")
-	w.require(len(w.coordinator.fleet.Tasks(func(r fleet.Runner) bool { return r.Verdict == nil })) == want, converges, "the fleet holds dead runners as live")
+	live, onNodes := 0, 0
+	for task := range w.coordinator.fleet.Tasks() {
+		live += count(task.Verdict == nil)
+	}
+	w.require(live == want, converges, "the fleet holds dead runners as live")
+	for node := range w.coordinator.fleet.Nodes() {
+		onNodes += node.Idle + node.Used
+	}
+	w.require(onNodes == want, converges, "the nodes are counted as having %d runners, want %d", onNodes, want)
 }

@@ -20,22 +20,22 @@ func TestBugsAreCaught(t *testing.T) {
 		edits           []edit
 	}{
 		{"an unconfirmed claim is handed out again", claimedOnce, []edit{
-			{"../fleet/survey.go", "case t.State == link.Claimed:", "case t.State == link.Claimed && t.Lease.Confirmed:"},
-			{"../fleet/survey.go", "case t.State == link.Idle:", "case t.State != link.Starting:"},
-			{"../fleet/claim.go", " && answer.Lease.ClaimID == request.Lease.ClaimID", ""},
+			{"../fleet/inventory_survey.go", "case t.State == link.Claimed:", "case t.State == link.Claimed && t.Lease.Confirmed:"},
+			{"../fleet/inventory_survey.go", "case t.State == link.Idle:", "case t.State != link.Starting:"},
+			{"../fleet/claims.go", " && answer.Lease.ClaimID == request.Lease.ClaimID", ""},
 		}},
 		{"a new image ends claimed runners", claimedIsKept, []edit{
-			{"../fleet/slotplan.go", "Retire: s.Unwanted != \"\"}", "End: s.Unwanted == verdict.Outdated}"},
+			{"../fleet/reconciler_plan.go", "case s.Deleted:", `case s.Deleted || s.Unwanted == "outdated":`},
 		}},
 		{"every migration is called a drain", oneTrueVerdict, []edit{
 			{"../cause/stop.go", " || alloc.DesiredTransition.Reschedule:", ":"},
 			{"../cause/stop.go", "case node == nil:", "case node != nil:"},
 		}},
 		{"an unlinked node is taken for empty", notKnowing, []edit{
-			{"../fleet/view.go", "case f.awaySlots > 0:", "case f.awaySlots < 0:"},
+			{"../fleet/inventory_view.go", "case i.blindSpots.unlinked > 0:", "case i.blindSpots.unlinked < 0:"},
 		}},
 		{"dispatches under way are not counted", converges, []edit{
-			{"../fleet/pool.go", "Pending: p.count(pending) + len(p.dispatching)", "Pending: -p.count(starting)"},
+			{"../fleet/reconciler_pool.go", "Pending: stock.count(pending) + len(p.dispatching)", "Pending: -stock.count(starting)"},
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {

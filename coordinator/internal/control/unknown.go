@@ -1,0 +1,56 @@
+package control
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/google/uuid"
+)
+
+const (
+	maxUnknownRunners = 4096
+	maxRunnerID       = 64
+)
+
+// unknownRunners remembers the ids that every linked driver has denied knowing, so that a client's retries reach no node.
+type unknownRunners struct {
+	mu  sync.Mutex
+	ids map[string]bool
+	// generation rises whenever the ids are forgotten.
+	generation int
+}
+
+// worthSearching reports whether some driver may know the id. The generation goes to add.
+func (u *unknownRunners) worthSearching(id string) (worth bool, generation int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return isRunnerID(id) && !u.ids[id], u.generation
+}
+
+// add remembers an id, unless a driver has linked since the search for it began, and so was not asked.
+func (u *unknownRunners) add(id string, generation int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.ids == nil || len(u.ids) >= maxUnknownRunners {
+		u.ids = map[string]bool{}
+	}
+	if generation == u.generation {
+		u.ids[id] = true
+	}
+}
+
+// forgetAll follows each new link, since that driver may know any of them.
+func (u *unknownRunners) forgetAll() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.ids = nil
+	u.generation++
+}
+
+// isRunnerID reports whether an id has the form in which drivers mint them.
+func isRunnerID(id string) bool {
+	environment, rest, _ := strings.Cut(id, "-")
+	_, err := strconv.ParseUint(environment, 10, 31)
+	return err == nil && len(id) <= maxRunnerID && uuid.Validate(rest) == nil
+}

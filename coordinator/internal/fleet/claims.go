@@ -1,0 +1,246 @@
+package fleet
+
+import (
+	"cmp"
+	"container/list"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+const (
+	// maxWaiting bounds the claims that wait for one pool.
+	maxWaiting = 10_000
+	// maxWaitFactor bounds, in claim waits, how long a claim stays in a queue that keeps moving.
+	maxWaitFactor = 12
+)
+
+var errEnvironmentsUnread = fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
+
+// Claims hands the idle runners of each pool to its waiting claims, in order of arrival.
+type Claims struct {
+	*loop
+	nomad     *Picture
+	runners   *Directory
+	inventory *Inventory
+
+	queues map[int]*queue
+	open   map[string]*openClaim // by id
+}
+
+func newClaims(l *loop, nomad *Picture, runners *Directory, inventory *Inventory) *Claims {
+	return &Claims{loop: l, nomad: nomad, runners: runners, inventory: inventory, queues: map[int]*queue{}, open: map[string]*openClaim{}}
+}
+
+// Claim asks for a runner. It ends with one Answer.
+type Claim struct {
+	// ID is unique within the instance, and has no slash.
+	ID          string
+	Environment int
+	Inactivity  time.Duration
+	Labels      link.Labels
+	// Key and Digest are hashes of the idempotency key and of the request.
+	Key, Digest string
+}
+
+// openClaim is a claim that has no answer yet.
+type openClaim struct {
+	Claim
+	arrived  time.Time
+	attempts int
+	// element is its place in the queue, and nil while a driver is being asked.
+	element *list.Element
+	// refusal is why the last driver that was asked did not grant it.
+	refusal string
+}
+
+// queue is the claims for one pool.
+type queue struct {
+	waiting list.List // of *openClaim, in order of arrival
+	// lastServed is when a claim last got a runner.
+	lastServed time.Time
+	// recent is what claims have done to the pool since takeDemand.
+	recent demand
+}
+
+// demand is what claims ask of a pool.
+type demand struct {
+	// waiting is how many claims wait now, and lastDeadline when the newest of them gives up.
+	waiting      int
+	lastDeadline time.Time
+
+	// shortfalls counts the claims that took the pool's last runner or found none.
+	shortfalls int
+	// fewestLeft is the fewest idle runners that a claim has left since the last shortfall, or 0 without such a claim.
+	fewestLeft int
+	// tookRunner says that a runner was offered to a claim.
+	tookRunner bool
+}
+
+func claimAt(element *list.Element) *openClaim {
+	c, _ := element.Value.(*openClaim)
+	return c
+}
+
+func (c *Claims) ensureQueue(environment int) *queue {
+	if c.queues[environment] == nil {
+		c.queues[environment] = &queue{}
+	}
+	return c.queues[environment]
+}
+
+// waitingFor returns how many claims wait for a pool.
+func (c *Claims) waitingFor(environment int) int {
+	if q := c.queues[environment]; q != nil {
+		return q.waiting.Len()
+	}
+	return 0
+}
+
+// takeDemand returns a pool's demand, and begins a new count of what claims do to it.
+func (c *Claims) takeDemand(environment int) (d demand) {
+	q := c.queues[environment]
+	if q == nil {
+		return d
+	}
+	d, q.recent = q.recent, demand{}
+	if d.waiting = q.waiting.Len(); d.waiting > 0 {
+		d.lastDeadline = c.deadline(q, claimAt(q.waiting.Back()))
+	}
+	return d
+}
+
+// Claim queues a claim.
+func (c *Claims) Claim(request Claim) {
+	q := c.ensureQueue(request.Environment)
+	c.agenda.add(poolSubject(request.Environment))
+	if q.waiting.Len() >= maxWaiting {
+		c.emit(Answer{ClaimID: request.ID, Err: fmt.Errorf("%w: %d claims are waiting already", ErrOverload, maxWaiting)})
+		return
+	}
+	claim := &openClaim{Claim: request, arrived: c.now}
+	claim.element, c.open[claim.ID] = q.waiting.PushBack(claim), claim
+	if left := c.inventory.stockOf(request.Environment).count(idle) - q.waiting.Len(); left > 0 {
+		q.recent.fewestLeft = min(cmp.Or(q.recent.fewestLeft, left), left)
+	} else {
+		q.recent.shortfalls, q.recent.fewestLeft = q.recent.shortfalls+1, 0
+	}
+}
+
+// Withdraw forgets a claim whose client has gone. A runner that is granted after all is released.
+func (c *Claims) Withdraw(claimID string) {
+	if claim := c.open[claimID]; claim != nil {
+		c.close(claim)
+	}
+}
+
+func (c *Claims) close(claim *openClaim) {
+	if claim.element != nil {
+		c.queues[claim.Environment].waiting.Remove(claim.element)
+	}
+	delete(c.open, claim.ID)
+	c.agenda.add(poolSubject(claim.Environment))
+}
+
+// reviewAllQueues follows a list, for the claims that came before the first and name an unknown environment.
+func (c *Claims) reviewAllQueues() {
+	for _, environment := range sortedKeys(c.queues) {
+		c.agenda.add(poolSubject(environment))
+	}
+}
+
+func (c *Claims) reviewQueue(environment int) {
+	q := c.queues[environment]
+	if q == nil {
+		return
+	}
+	definition, stock := c.nomad.definition(environment), c.inventory.stockOf(environment)
+	for q.waiting.Len() > 0 {
+		claim := claimAt(q.waiting.Front())
+		var err error
+		switch {
+		case c.nomad.listed && definition == nil:
+			err = fmt.Errorf("executionEnvironmentId: %w: %d", ErrUnknownEnvironment, environment)
+		case c.nomad.listed && definition.Halted != "":
+			err = fmt.Errorf("%w: %s", ErrNomadRefused, definition.Halted)
+		// A claim that drivers keep refusing must end, although there are idle runners.
+		case stock.count(idle) > 0 && (claim.attempts == 0 || c.now.Before(claim.arrived.Add(2*c.settings.ClaimWait))):
+			c.offer(q, claim, stock.oldest(idle))
+			continue
+		case !c.due(poolSubject(environment), c.deadline(q, claim)):
+			return
+		default:
+			err = c.shortage(claim)
+		}
+		c.close(claim)
+		c.emit(Answer{ClaimID: claim.ID, Err: err})
+	}
+	if definition == nil {
+		delete(c.queues, environment)
+	}
+}
+
+// deadline is the end of a claim's wait. In a pool that follows demand, a claim stays while the queue ahead of it moves.
+func (c *Claims) deadline(q *queue, claim *openClaim) time.Time {
+	wait := c.settings.ClaimWait
+	if definition := c.nomad.definition(claim.Environment); definition == nil || !definition.followsDemand() {
+		return claim.arrived.Add(wait)
+	}
+	return earliest(latest(claim.arrived, q.lastServed).Add(wait), claim.arrived.Add(maxWaitFactor*wait))
+}
+
+// shortage returns the error of a claim that has waited in vain.
+func (c *Claims) shortage(claim *openClaim) error {
+	if !c.nomad.listed {
+		return errEnvironmentsUnread
+	}
+	err := fmt.Errorf("%w in environment %d after %s", ErrOverload, claim.Environment, c.now.Sub(claim.arrived).Round(100*time.Millisecond))
+	if problem := cmp.Or(claim.refusal, c.inventory.problem(c.nomad.environments[claim.Environment])); problem != "" {
+		err = fmt.Errorf("%w: %s", err, problem)
+	}
+	return err
+}
+
+// offer asks the driver of an idle slot's runner to grant a claim.
+func (c *Claims) offer(q *queue, claim *openClaim, s *slot) {
+	q.waiting.Remove(claim.element)
+	claim.element, q.recent.tookRunner = nil, true
+	claim.attempts++
+	t := s.survey.occupant
+	t.handover = granting
+	c.inventory.enter(s, leaving)
+	c.runners.ask(t, link.Claim{RunnerID: t.ID, Lease: link.Lease{
+		// Each attempt has its own id, since a driver whose answer was lost may have granted the one before.
+		ClaimID:     fmt.Sprintf("%s/%d", claim.ID, claim.attempts),
+		Coordinator: c.settings.Instance, Inactivity: claim.Inactivity, Labels: claim.Labels, Key: claim.Key, Digest: claim.Digest,
+	}})
+}
+
+// takeGrant takes a driver's answer to an offer. A claim that was not granted returns to the front of its queue.
+func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
+	t := c.runners.tasks[request.RunnerID]
+	if t != nil {
+		t.handover = notHanded
+	}
+	claimID, _, _ := strings.Cut(request.Lease.ClaimID, "/")
+	claim := c.open[claimID]
+	if claim == nil {
+		return
+	}
+	q := c.ensureQueue(claim.Environment)
+	if err == nil && t != nil && !t.ended() && answer.Lease != nil && answer.Lease.ClaimID == request.Lease.ClaimID {
+		t.handover, q.lastServed = delivering, c.now
+		c.close(claim)
+		c.emit(Answer{ClaimID: claim.ID, Runner: answer})
+		return
+	}
+	if failure, ok := errors.AsType[wire.Failure](err); ok {
+		claim.refusal = "a driver refused the claim: " + failure.Message
+	}
+	claim.element = q.waiting.PushFront(claim)
+	c.agenda.add(poolSubject(claim.Environment))
+}

@@ -1,0 +1,123 @@
+package fleet
+
+import (
+	"slices"
+
+	"nereus/coordinator/internal/cause"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+)
+
+// maxEndings bounds the endings held in memory. Drivers answer for older ones.
+const maxEndings = 20_000
+
+// loss is the verdict of a runner whose node stayed unlinked past its grace. Until the node's journal has it, Nomad
+// keeps it, so that neither a restart of the coordinator nor the node's return revives the runner.
+type loss struct {
+	verdict verdict.Verdict
+	// mustLast says that a client may hold the runner, so that the verdict must outlast this instance.
+	mustLast bool
+	// stored says that Nomad has the verdict. MaybeStored is also set by a write whose answer was lost.
+	stored, maybeStored bool
+	// journalled says that the node has returned, and its journal needs nothing more.
+	journalled bool
+	// closed says that nothing of it is left in Nomad but the slot, which may now be purged.
+	closed bool
+}
+
+func (t *task) hasOpenLoss() bool { return t.loss != nil && !t.loss.closed }
+
+// HoldsLoss is a view of whether the fleet knows a runner as lost, and has yet to clean up after it.
+func (d *Directory) HoldsLoss(runnerID string) bool {
+	t := d.tasks[runnerID]
+	return t != nil && t.hasOpenLoss()
+}
+
+// takeStoredLoss takes a lost runner from a listing.
+func (d *Directory) takeStoredLoss(runner link.Task) {
+	t := d.tasks[runner.ID]
+	if runner.Verdict == nil || t != nil && t.hasOpenLoss() && t.loss.maybeStored {
+		return
+	}
+	if t == nil {
+		t = d.addTask(runner)
+		t.Verdict, t.State = nil, link.Claimed
+	}
+	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: true, maybeStored: true}
+	d.taskChanged(t)
+}
+
+// merged returns the task as users see it: the driver's record, with what the coordinator knows beyond it.
+func (d *Directory) merged(t *task) link.Task {
+	view := t.Task
+	if t.loss != nil && (view.Verdict == nil || view.Verdict.Reason != verdict.NodeLost) {
+		view.State, view.Verdict = link.Ended, &t.loss.verdict
+	} else if why := d.knownStopReason(t); why != nil {
+		view.Verdict = new(view.Verdict.Refine(*why))
+	}
+	return view
+}
+
+// knownStopReason returns Nomad's reason for an unsettled stop. Events can prove a drain and the like before the inquiry
+// does. They cannot prove a plain stop, because the event that says otherwise may be missing.
+func (d *Directory) knownStopReason(t *task) *verdict.Verdict {
+	if t.State != link.Ended || t.Settled {
+		return nil
+	}
+	if alloc := d.nomad.slots[t.JobID].allocation(t.AllocID); t.stopReason == nil && alloc != nil && d.nomad.nodes[alloc.NodeID] != nil {
+		if why, ok := cause.OfStop(alloc.Allocation, &d.nomad.nodes[alloc.NodeID].Node, t.run()); ok && why.Reason != verdict.Stopped {
+			return &why
+		}
+	}
+	return t.stopReason
+}
+
+func (t *task) run() cause.Run {
+	return cause.Run{Task: t.Name, Started: t.Created, Ended: t.Verdict.Time}
+}
+
+// awaitsSettling reports whether the task's driver can be asked, and has yet to be told why Nomad stopped it.
+func (t *task) awaitsSettling() bool {
+	return t.State == link.Ended && !t.Settled && t.linked() && t.loss == nil
+}
+
+func (d *Directory) reviewEnding(t *task) {
+	if why := d.knownStopReason(t); why != nil {
+		t.stopReason = why // later records of Nomad must not change it
+	}
+	view := d.merged(t)
+	if view.Verdict.Reason != t.announced && d.placementOf(t.Task, t.driver) != contradicted {
+		if t.announced == "" {
+			d.endings.PushBack(t)
+			d.trimEndings()
+		}
+		d.emit(Announce{Task: view, Refined: t.announced != ""})
+		t.announced = view.Verdict.Reason
+	}
+	if !t.hasOpenLoss() && !t.awaitsSettling() && d.due(t.subject(), view.Verdict.Time.Add(d.settings.Retention)) {
+		d.dropTask(t)
+	}
+}
+
+// trimEndings keeps an ending that only an operation's answer has told of, since the next snapshot would bring it as news.
+func (d *Directory) trimEndings() {
+	for d.endings.Len() > maxEndings {
+		t, _ := d.endings.Remove(d.endings.Front()).(*task)
+		if d.tasks[t.ID] == t && t.Settled && t.loss == nil && t.driver.progress.HadTask(t.Task) {
+			d.dropTask(t)
+		}
+	}
+}
+
+// routineReasons are those of the endings that Nereus itself brings about, of which Nomad has nothing to tell.
+var routineReasons = []verdict.Reason{verdict.Released, verdict.Inactive, verdict.Surplus, verdict.Outdated}
+
+// keepAllocations saves what explains the endings in a slot that Nomad no longer has.
+func (d *Directory) keepAllocations(s *slotRecord) {
+	for id := range d.tasksByJob[s.id] {
+		t := d.tasks[id]
+		if alloc := s.allocation(t.AllocID); alloc != nil && (t.Verdict == nil || !slices.Contains(routineReasons, t.Verdict.Reason)) {
+			t.purged = new(alloc.Allocation)
+		}
+	}
+}

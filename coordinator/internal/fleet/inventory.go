@@ -1,0 +1,167 @@
+package fleet
+
+import (
+	"container/list"
+	"time"
+
+	"nereus/shared/verdict"
+)
+
+// Inventory joins Nomad's slots with the drivers' runners, and keeps the slots of each pool sorted by phase.
+type Inventory struct {
+	*loop
+	nomad   *Picture
+	runners *Directory
+
+	slots  map[string]*slot
+	stocks map[int]*stock
+	// blindSpots counts over all pools.
+	blindSpots blindSpots
+}
+
+func newInventory(l *loop, nomad *Picture, runners *Directory) *Inventory {
+	return &Inventory{loop: l, nomad: nomad, runners: runners, slots: map[string]*slot{}, stocks: map[int]*stock{}}
+}
+
+// slot is Nomad's record of a slot, with what its last review found.
+type slot struct {
+	*slotRecord
+	stock  *stock
+	survey survey
+	phase  phase
+	// element is its place in the stock's list for that phase.
+	element *list.Element
+	// dismissed is set once this instance has decided to end the slot, which it then never offers again.
+	dismissed *verdict.Verdict
+}
+
+// stock is the slots of one pool.
+type stock struct {
+	byPhase    [phases]list.List // of *slot, oldest first
+	blindSpots blindSpots
+	// obstacle is what keeps the pool from filling. The reconciler sets it.
+	obstacle string
+}
+
+// blindSpots counts slots whose runners the coordinator cannot see or reach.
+type blindSpots struct {
+	// unlinked counts those on nodes that are unlinked and within their grace.
+	unlinked int
+	// uncounted counts those of them that an earlier instance dispatched, and whose node has not linked to this one.
+	uncounted int
+	// mayHideRunner counts the uncounted ones, and those of earlier instances of which no allocation is known yet.
+	mayHideRunner int
+}
+
+// replace takes one survey out of the counts, and another into them.
+func (b *blindSpots) replace(old, next *survey) {
+	b.unlinked += oneIf(next.unlinked) - oneIf(old.unlinked)
+	b.uncounted += oneIf(next.uncounted) - oneIf(old.uncounted)
+	b.mayHideRunner += oneIf(next.MayHideRunner) - oneIf(old.MayHideRunner)
+}
+
+func (s *stock) count(of phase) int { return s.byPhase[of].Len() }
+
+func (s *stock) oldest(of phase) *slot { return slotAt(s.byPhase[of].Front()) }
+
+func (s *stock) newest(of phase) *slot { return slotAt(s.byPhase[of].Back()) }
+
+func slotAt(element *list.Element) *slot {
+	s, _ := element.Value.(*slot)
+	return s
+}
+
+// stockOf returns an empty stock for an environment that has none.
+func (i *Inventory) stockOf(environment int) *stock {
+	if found := i.stocks[environment]; found != nil {
+		return found
+	}
+	return &stock{}
+}
+
+func (i *Inventory) ensureStock(environment int) *stock {
+	i.stocks[environment] = i.stockOf(environment)
+	return i.stocks[environment]
+}
+
+func (i *Inventory) reviewStock(environment int) {
+	if i.nomad.environments[environment] == nil {
+		delete(i.stocks, environment)
+	}
+}
+
+func (i *Inventory) reviewSlot(id string) {
+	record := i.nomad.slots[id]
+	if record == nil {
+		return
+	}
+	s := i.slots[id]
+	if s == nil {
+		s = &slot{slotRecord: record, stock: i.ensureStock(record.environment.id), survey: survey{vacantSince: record.firstSeen}}
+		i.slots[id] = s
+	}
+	found := i.surveyOf(s)
+	if s.gone && found.Occupant == nobody {
+		i.dropSlot(s)
+		return
+	}
+	i.setSurvey(s, found)
+	if !found.validUntil.IsZero() {
+		i.agenda.setAlarm(slotSubject(id), found.validUntil)
+	}
+	if found.newerThanEnvironment {
+		i.nomad.rereadEnvironment(s.environment.id, s.firstLearnt)
+	}
+	i.nomad.readSlotIfNeeded(record, found.allocationMissing)
+	switch {
+	case i.nomad.listed:
+		i.enter(s, phaseOf(found.slotFacts))
+	case found.Occupant == claimedRunner:
+		i.enter(s, used)
+	default: // only the first list shows which slots are genuine, and which runners were given up as lost
+		i.enter(s, leaving)
+	}
+}
+
+func (i *Inventory) setSurvey(s *slot, next survey) {
+	i.blindSpots.replace(&s.survey, &next)
+	s.stock.blindSpots.replace(&s.survey, &next)
+	s.survey = next
+}
+
+func (i *Inventory) dropSlot(s *slot) {
+	i.enter(s, leaving)
+	i.setSurvey(s, survey{})
+	i.runners.keepAllocations(s.slotRecord)
+	i.nomad.forgetSlot(s.slotRecord)
+	delete(i.slots, s.id)
+}
+
+// enter moves a slot to the back of its stock's list for a phase.
+func (i *Inventory) enter(s *slot, next phase) {
+	if s.phase == next {
+		return
+	}
+	if s.phase != leaving {
+		s.stock.byPhase[s.phase].Remove(s.element)
+	}
+	if s.phase, s.element = next, nil; next != leaving {
+		s.element = s.stock.byPhase[next].PushBack(s)
+	}
+	i.agenda.add(poolSubject(s.environment.id))
+}
+
+// dismiss takes a slot out of its pool for good. A runner in it that is not claimed will get the verdict.
+func (i *Inventory) dismiss(s *slot, reason verdict.Reason, fact string) {
+	if s.dismissed == nil {
+		s.dismissed = new(i.because(reason, fact))
+		i.enter(s, leaving)
+		i.agenda.add(slotSubject(s.id))
+	}
+}
+
+// maxLinkPatience is how long runners on an unlinked node still count toward their pool. Longer spares a restart more
+// churn; shorter refills sooner after a real loss.
+const maxLinkPatience = 15 * time.Second
+
+func (s Settings) linkPatience() time.Duration { return min(maxLinkPatience, s.NodeGrace/2) }

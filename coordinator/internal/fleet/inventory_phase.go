@@ -1,0 +1,87 @@
+package fleet
+
+import "nereus/shared/verdict"
+
+// phase is what a slot is to its pool. A slot usually goes from pending by starting and idle to used, and then leaves.
+type phase int
+
+const (
+	leaving  phase = iota // it adds nothing to the pool
+	pending               // dispatched, without an allocation
+	blocked               // pending, and the scheduler has said that it finds no room
+	starting              // placed, without a ready runner
+	idle                  // its runner can be offered
+	standby               // it should soon be of use again, as when its node's link has just broken
+	used                  // its runner is claimed
+	phases
+)
+
+// occupant is the most advanced runner that lives in a slot.
+type occupant int
+
+const (
+	nobody occupant = iota
+	startingRunner
+	idleRunner
+	reservedRunner // a claim for it is on its way to the driver
+	claimedRunner
+)
+
+// reach is whether the driver on a slot's node can be heard.
+type reach int
+
+const (
+	inReach reach = iota
+	brieflyAway
+	away
+)
+
+// slotFacts is all that the phase and the fate of a slot depend on.
+type slotFacts struct {
+	Occupant occupant
+	Reach    reach
+	// MayHideRunner says that a claimed runner may live in it without this instance knowing.
+	MayHideRunner bool
+	// VerdictUnstored says that an ending in it is not yet stored for good, and needs the slot's records in Nomad.
+	VerdictUnstored bool
+	// Verified says that Nomad has shown the job, and the occupant's allocation on the occupant's node.
+	Verified bool
+	Placed   bool
+	Blocked  bool
+	// Paused says that the occupant cannot take a claim just now.
+	Paused bool
+	// Overdue says that it has been without a runner for longer than the placement timeout.
+	Overdue bool
+	// Ending says that Nomad is stopping it, or has.
+	Ending bool
+	// Draining says that its node drains.
+	Draining bool
+	// Deleted says that its environment no longer exists.
+	Deleted bool
+	// Unwanted is the reason for which a runner that is not claimed must go.
+	Unwanted verdict.Reason
+}
+
+// useless reports whether the slot will give its pool no runner, or none soon.
+func (s slotFacts) useless() bool {
+	return s.Ending || s.Deleted || s.Unwanted != "" || s.Overdue || s.Reach == away
+}
+
+func phaseOf(s slotFacts) phase {
+	switch {
+	case s.Occupant == claimedRunner && !s.Deleted:
+		return used
+	case s.useless(), s.Occupant == reservedRunner, s.Occupant == nobody && s.VerdictUnstored:
+		return leaving
+	case s.Reach == brieflyAway || s.Paused:
+		return standby
+	case s.Occupant == idleRunner && s.Verified:
+		return idle
+	case s.Occupant != nobody || s.Placed:
+		return starting
+	case s.Blocked:
+		return blocked
+	default:
+		return pending
+	}
+}

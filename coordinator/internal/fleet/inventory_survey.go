@@ -1,0 +1,206 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	"nereus/coordinator/internal/cause"
+	"nereus/shared/link"
+	"nereus/shared/verdict"
+)
+
+// survey is the facts about a slot at one moment, with what is needed to act on them. Taking one changes nothing.
+type survey struct {
+	slotFacts
+	// validUntil is when a fact will change even without news, or zero.
+	validUntil time.Time
+	// vacantSince is when the slot was dispatched, placed, or last had a runner.
+	vacantSince time.Time
+
+	live     []*task
+	occupant *task
+	// spent says that a runner has ended in it for good.
+	spent bool
+	// unwanted is the whole verdict whose reason is Unwanted.
+	unwanted *verdict.Verdict
+	// failure is how its runner failed before anyone could claim it, and nodeFault says that another node would not have.
+	failure   *verdict.Verdict
+	nodeFault bool
+
+	// unlinked and uncounted are described at blindSpots.
+	unlinked, uncounted bool
+	// unreported are the allocations whose runner only Nomad has named, because their node did not link within its grace.
+	unreported []cause.Allocation
+	// allocationMissing says that a driver reports a task whose allocation Nomad has not shown.
+	allocationMissing bool
+	// newerThanEnvironment says that the slot does not match what is known of its environment, which may be out of date.
+	newerThanEnvironment bool
+}
+
+// startFailures are the reasons that, in a runner that was never claimed, count as a failed start.
+var startFailures = []verdict.Reason{verdict.StartFailed, verdict.Failed, verdict.OOMKilled, verdict.Completed}
+
+// reached reports whether a time has come, and else limits the survey's validity to it.
+func (v *survey) reached(now, at time.Time) bool {
+	if now.Before(at) && (v.validUntil.IsZero() || at.Before(v.validUntil)) {
+		v.validUntil = at
+	}
+	return !now.Before(at)
+}
+
+func (i *Inventory) surveyOf(s *slot) survey {
+	v := survey{vacantSince: s.survey.vacantSince}
+	v.Placed, v.Blocked = len(s.allocs) > 0, s.unplaced != ""
+	for _, id := range i.runners.tasksByJob.ids(s.id) {
+		i.surveyTask(&v, i.runners.tasks[id])
+	}
+	for _, alloc := range s.allocs {
+		i.surveyAllocation(&v, s, alloc)
+	}
+	// Lists leave out finished allocations, so only a read shows what became of another instance's slot.
+	if !v.Placed && s.origin != dispatchedHere && s.lastRead == 0 {
+		v.MayHideRunner = true
+	}
+	if v.occupant != nil || s.survey.occupant != nil {
+		v.vacantSince = i.now
+	}
+	if v.occupant != nil {
+		i.surveyOccupant(&v, s)
+	} else {
+		v.Overdue = v.reached(i.now, v.vacantSince.Add(i.settings.PlacementTimeout))
+		v.Ending = v.Placed && !slices.ContainsFunc(s.allocs, allocationRecord.Live)
+	}
+	v.Ending = (v.Ending || s.gone || s.job != nil && s.job.Over) && s.dismissed == nil
+	v.Draining = i.drainingNode(s) != nil
+	surveyEnvironment(&v, s)
+	if v.unwanted = i.whyUnwanted(s, v.spent); v.unwanted != nil {
+		v.Unwanted = v.unwanted.Reason
+	}
+	return v
+}
+
+func (i *Inventory) surveyTask(v *survey, t *task) {
+	placement := i.runners.placementOf(t.Task, t.driver)
+	if placement == contradicted || !t.Runner {
+		return
+	}
+	v.allocationMissing = v.allocationMissing || placement == unverified && !t.Settled
+	if !t.ended() {
+		v.live = append(v.live, t)
+		if standing := t.asOccupant(); standing > v.Occupant {
+			v.Occupant, v.occupant, v.Verified = standing, t, placement == verified
+		}
+		return
+	}
+	final := t.loss != nil || t.Settled || t.driver.pastGrace
+	v.VerdictUnstored = v.VerdictUnstored || !final || t.hasOpenLoss() && t.loss.mustLast
+	if placement != verified {
+		return
+	}
+	ending := i.runners.merged(t).Verdict
+	v.spent = v.spent || final && ending.Reason != verdict.Restarted
+	if t.Lease == nil && slices.Contains(startFailures, ending.Reason) {
+		v.failure, v.nodeFault = ending, t.NodeFault
+	}
+}
+
+func (t *task) asOccupant() occupant {
+	switch {
+	case t.State == link.Claimed:
+		return claimedRunner
+	case t.handover == granting:
+		return reservedRunner
+	case t.State == link.Idle:
+		return idleRunner
+	default:
+		return startingRunner
+	}
+}
+
+func (i *Inventory) surveyAllocation(v *survey, s *slot, alloc allocationRecord) {
+	v.vacantSince = latest(v.vacantSince, alloc.firstSeen)
+	if alloc.Finished() {
+		if why, ok := cause.OfFailedStart(alloc.Allocation, TaskName); ok && v.failure == nil {
+			v.failure = &why
+		}
+		return
+	}
+	host := i.runners.hostOf(alloc.NodeID)
+	if host.linked {
+		return
+	}
+	// An earlier instance may have handed out the slot's runner, and only the node's driver could say so.
+	neverReported := host.peer.DriverID == "" && s.origin != dispatchedHere
+	if !v.reached(i.now, i.runners.graceEnd(host)) {
+		v.unlinked, v.uncounted, v.MayHideRunner = true, v.uncounted || neverReported, v.MayHideRunner || neverReported
+	} else if id := alloc.RunnerID(TaskName); neverReported && id != "" && i.runners.tasks[id] == nil {
+		v.unreported, v.VerdictUnstored = append(v.unreported, alloc.Allocation), true
+	}
+	if v.occupant == nil {
+		v.Reach = i.reachAfter(v, latest(host.since, alloc.firstSeen))
+	}
+}
+
+func (i *Inventory) surveyOccupant(v *survey, s *slot) {
+	t := v.occupant
+	if !t.linked() {
+		v.unlinked, v.Reach = true, i.reachAfter(v, t.driver.since)
+	}
+	v.Verified = v.Verified && s.job != nil
+	v.Paused = t.driver.report.ClaimProblem != "" || t.busy || !v.reached(i.now, t.notBefore)
+	if alloc := s.allocation(t.AllocID); alloc != nil {
+		v.Ending = !alloc.Live()
+	}
+}
+
+func (i *Inventory) reachAfter(v *survey, unlinked time.Time) reach {
+	if v.reached(i.now, unlinked.Add(i.settings.linkPatience())) {
+		return away
+	}
+	return brieflyAway
+}
+
+// surveyEnvironment finds whether the slot has outlived its environment, perhaps into a new one of the same id. The
+// absence of an environment counts only if it was learnt after the slot.
+func surveyEnvironment(v *survey, s *slot) {
+	switch e := s.environment; {
+	case s.job == nil || s.gone:
+	case e.definition != nil:
+		v.Deleted = s.job.CreateIndex < e.definition.CreateIndex
+		v.newerThanEnvironment = s.job.Revision != e.definition.Revision && s.job.CreateIndex > e.definition.JobModifyIndex
+	case e.learnt < s.firstLearnt:
+		v.newerThanEnvironment = true
+	default:
+		v.Deleted = true
+	}
+}
+
+// whyUnwanted returns the verdict for a runner that must not be offered, now or later.
+func (i *Inventory) whyUnwanted(s *slot, spent bool) *verdict.Verdict {
+	switch definition, draining := s.environment.definition, i.drainingNode(s); {
+	case s.dismissed != nil:
+		return s.dismissed
+	case s.origin == foreign:
+		return new(i.because(verdict.Surplus, "its slot was not dispatched by the coordinator"))
+	case spent || len(s.allocs) > 1:
+		return new(i.because(verdict.Surplus, "Nomad started it in a slot that has had its runner"))
+	case definition != nil && definition.Halted != "":
+		return new(i.because(verdict.Surplus, definition.Halted))
+	case definition != nil && s.job != nil && s.job.Revision != definition.Revision:
+		return new(i.because(verdict.Outdated, "the environment has changed"))
+	case draining != nil:
+		return new(i.because(verdict.Drained, "it was idle on a draining node").With(draining.DrainEvidence()))
+	default:
+		return nil
+	}
+}
+
+// drainingNode returns the node on which the slot was placed, if that drains.
+func (i *Inventory) drainingNode(s *slot) *nodeRecord {
+	if len(s.allocs) > 0 {
+		if n := i.nomad.nodes[s.allocs[0].NodeID]; n != nil && n.Draining() {
+			return n
+		}
+	}
+	return nil
+}

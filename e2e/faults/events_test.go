@@ -1,0 +1,61 @@
+package faults_test
+
+import (
+	"context"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
+)
+
+func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
+	play(t, cluster.Options{Nodes: 1}, func(s scene) {
+		s.fill(1, 0) // so the claimed runner has the only container
+		r, node := s.Claim(1), s.Nodes[0]
+		detach := func(command string) string {
+			request := client.Command(command)
+			request.Detached = true
+			prepared, err := s.Client.Execute(s.Ctx, r.ID, request)
+			s.Must(err)
+			return prepared.ExecutionID
+		}
+		container := s.MustDocker(s.T, "ps", "--quiet")
+		inRunner := func(command string) { s.MustDocker(s.T, "exec", container, "sh", "-c", command) }
+		// Half of the programs end while the link still stands, and half after the driver has given it up.
+		var want []string
+		for range 8 {
+			want = append(want, detach("until [ -e early ]; do sleep 0.1; done"), detach("until [ -e late ]; do sleep 0.1; done"))
+		}
+		first := detach("true")
+
+		ctx, cancel := context.WithTimeout(s.Ctx, 2*time.Minute)
+		defer cancel()
+		var got []string
+		var last string
+		for event, err := range s.Client.Events(ctx, client.FromOldest) {
+			require.NoError(s.T, err, "after %d of %d endings", len(got), len(want))
+			assert.False(s.T, event.AfterGap, "%+v", event)
+			switch {
+			case event.Subject == first:
+				logged := len(node.Agent.Log())
+				s.Must(s.Coordinator.Signal(syscall.SIGSTOP))
+				inRunner("touch early")
+				s.Eventually(func(t *assert.CollectT) { assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator") })
+				inRunner("touch late; while pgrep -f 'unti[l]' >/dev/null; do sleep 0.1; done")
+				s.Must(s.Coordinator.Signal(syscall.SIGCONT))
+			case event.Subject == last:
+				assert.ElementsMatch(s.T, want, got)
+				return
+			case event.Kind == client.KindExecution:
+				if got = append(got, event.Subject); len(got) == len(want) {
+					last = detach("true") // a repeated ending would come before this one
+				}
+			}
+		}
+	})
+}

@@ -88,6 +88,14 @@ func TestLivingAndDeadClients(t *testing.T) {
 			require.NoError(t, err)
 			require.EqualValues(t, size, total+rest)
 		})
+		test("a download that is not read is given up", func(t *testing.T, r runner) {
+			content, err := r.Download(r.ctx, r.id, "large", false)
+			require.NoError(t, err)
+			defer content.Close()
+			r.shell(fmt.Sprint("sleep ", 3*timeout.Seconds()))
+			_, err = io.Copy(io.Discard, content)
+			require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+		})
 		test("a client that reads no output is dropped", func(t *testing.T, r runner) {
 			prepared := r.prepare(piped("yes"))
 			r.dial(prepared.WebSocketURL, "PoseidonMessage")

@@ -51,7 +51,7 @@ func (w *exchange) readBody(limit int, target any) error {
 func (w *exchange) receive(limit int) (body []byte, err error) {
 	size := w.request.ContentLength // -1 if it is unknown
 	for size <= int64(limit) && len(body) <= limit {
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return body, nil
 		}
 		if len(body) == cap(body) {
@@ -63,7 +63,7 @@ func (w *exchange) receive(limit int) (body []byte, err error) {
 			body = append(make([]byte, 0, capacity), body...)
 		}
 		var n int
-		if n, err = w.Read(body[len(body):cap(body)]); err != nil && err != io.EOF {
+		if n, err = w.Read(body[len(body):cap(body)]); err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
 		body = body[:len(body)+n]

@@ -2,6 +2,7 @@ package api
 
 import (
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -39,7 +40,7 @@ func (s *Server) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 func (w *exchange) Read(p []byte) (int, error) {
 	_ = w.connection.SetReadDeadline(time.Now().Add(w.timeout))
 	n, err := w.request.Body.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		// From here on net/http reads only to notice that the client has left.
 		_ = w.connection.SetReadDeadline(time.Time{})
 	} else if err != nil {

@@ -10,13 +10,19 @@ type Output struct {
 	*budget.Buffer
 	Truncated bool
 	limit     int
+	all       *outputs
 }
 
 func (o *Output) keep(data []byte) error {
 	if room := o.limit - o.Len(); len(data) > room {
 		data, o.Truncated = data[:room], true
 	}
-	return o.Append(data)
+	err := o.Append(data)
+	if err != nil {
+		// The run fails, but takes a while to end. If it held its memory until then, other runs would fail with it.
+		o.all.discard()
+	}
+	return err
 }
 
 // outputs shares a run's room among its streams and files, so that a noisy step costs no other step its answer.
@@ -34,8 +40,19 @@ func newOutputs(memory *budget.Account, room int) *outputs {
 	return &outputs{memory: memory, room: room, answers: group{longest: room}, stderr: group{longest: room}}
 }
 
-func (o *outputs) addAnswer(limit int) *Output { return o.answers.add(o.memory, limit) }
-func (o *outputs) addStderr(limit int) *Output { return o.stderr.add(o.memory, limit) }
+func (o *outputs) addAnswer(limit int) *Output { return o.add(&o.answers, limit) }
+func (o *outputs) addStderr(limit int) *Output { return o.add(&o.stderr, limit) }
+
+func (o *outputs) add(to *group, limit int) *Output {
+	output := &Output{Buffer: o.memory.NewBuffer(), limit: min(limit, to.longest), all: o}
+	to.members = append(to.members, output)
+	return output
+}
+
+func (o *outputs) discard() {
+	o.answers.fit(0)
+	o.stderr.fit(0)
+}
 
 // fit cuts the outputs to the room. Call it whenever some are complete.
 func (o *outputs) fit() {
@@ -48,12 +65,6 @@ type group struct {
 	members []*Output
 	// longest is the length to which members have been cut. It only falls, so a later member need not hold more.
 	longest int
-}
-
-func (g *group) add(memory *budget.Account, limit int) *Output {
-	output := &Output{Buffer: memory.NewBuffer(), limit: min(limit, g.longest)}
-	g.members = append(g.members, output)
-	return output
 }
 
 func (g *group) size() (total int) {

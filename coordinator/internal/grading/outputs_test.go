@@ -60,3 +60,13 @@ func TestEveryOutputGetsItsEqualShare(t *testing.T) {
 		require.LessOrEqual(t, total, room)
 	})
 }
+
+func TestRunThatFindsTheBudgetFullMakesRoomAtOnce(t *testing.T) {
+	const mebibyte = 1 << 20
+	shared := budget.New(8 * mebibyte)
+	first, second := newOutputs(shared.Open(), MaxOutput), newOutputs(shared.Open(), MaxOutput)
+	require.NoError(t, first.addStderr(MaxOutput).keep(make([]byte, 2*mebibyte)))
+	require.NoError(t, second.addStderr(MaxOutput).keep(make([]byte, 2*mebibyte)))
+	require.ErrorIs(t, first.addAnswer(MaxOutput).keep(make([]byte, mebibyte)), budget.ErrExhausted)
+	require.NoError(t, second.addAnswer(MaxOutput).keep(make([]byte, 2*mebibyte)))
+}

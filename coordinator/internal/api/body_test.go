@@ -69,7 +69,7 @@ func TestEveryListOfARequestHasALimit(t *testing.T) {
 }
 
 func TestBodiesShareTheBudget(t *testing.T) {
-	server := New(nil, Options{MemoryBudget: 8 << 20})
+	server := New(nil, Options{MemoryBudget: 10 << 20})
 	padded := func(size int) *strings.Reader { return strings.NewReader(strings.Repeat(" ", size) + "{}") }
 	// A body that is read to its end lacks its fields.
 	const read = http.StatusBadRequest

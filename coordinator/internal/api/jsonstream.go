@@ -2,7 +2,9 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/base64"
+	"encoding/json"
 	"net/http"
 
 	"nereus/coordinator/internal/budget"
@@ -14,6 +16,8 @@ type jsonStream struct {
 	out *bufio.Writer
 	// follows says that the next member or element needs a comma.
 	follows bool
+	// quoted is reused for each piece of text, so that its escapes leave no garbage.
+	quoted bytes.Buffer
 }
 
 // streamAnswer ends a handler with a 200, whose JSON object gets its members from write.
@@ -81,8 +85,9 @@ func (j *jsonStream) base64(content *budget.Buffer) {
 // the middle of a character, which is then left out.
 func (j *jsonStream) text(content *budget.Buffer, truncated bool) {
 	write := func(text []byte) {
-		quoted := encoded(string(text))
-		_, _ = j.out.Write(quoted[1 : len(quoted)-1])
+		j.quoted.Reset()
+		_ = json.NewEncoder(&j.quoted).Encode(string(text))
+		_, _ = j.out.Write(j.quoted.Bytes()[len(`"`) : j.quoted.Len()-len("\"\n")])
 	}
 	j.enclosed('"', '"', func() {
 		var characters textStream

@@ -12,8 +12,9 @@ const (
 	// Allowance is what each request may hold outside the budget, about as much as its connection costs anyway. So small
 	// requests are served while large ones fill the budget.
 	Allowance = 128 << 10
-	// costPerByte is the memory that a held byte takes: the garbage collector lets the heap grow to twice what is in use.
-	costPerByte = 2
+	// costPerByte is the memory that a held byte takes. The garbage collector lets the heap grow to twice what is in use,
+	// and under load it starts late and returns freed pages slowly.
+	costPerByte = 2.5
 )
 
 // The errors of Take wrap one of these.
@@ -40,7 +41,7 @@ type Account struct {
 // Open returns an empty account, which the caller closes.
 func (b *Budget) Open() *Account { return &Account{budget: b} }
 
-func cost(held int) int64 { return costPerByte * int64(max(held-Allowance, 0)) }
+func cost(held int) int64 { return int64(costPerByte * float64(max(held-Allowance, 0))) }
 
 // Take counts bytes that the request is about to hold. It never waits.
 func (a *Account) Take(bytes int) error {

@@ -10,16 +10,16 @@ import (
 )
 
 func TestAccountsShareTheBudget(t *testing.T) {
-	budget := New(2 << 20)
+	budget := New(5 << 20)
 	first, second := budget.Open(), budget.Open()
-	require.ErrorIs(t, first.Take(Allowance+1<<20+1), ErrTooLarge)
-	require.NoError(t, first.Take(Allowance+1<<20))
+	require.ErrorIs(t, first.Take(Allowance+2<<20+1), ErrTooLarge)
+	require.NoError(t, first.Take(Allowance+2<<20))
 	require.NoError(t, second.Take(Allowance))
-	require.EqualError(t, second.Take(1), "the requests under way have used up the memory budget of 2 MiB")
+	require.EqualError(t, second.Take(1), "the requests under way have used up the memory budget of 5 MiB")
 	first.Return(1)
 	require.NoError(t, second.Take(1))
 	first.Close()
-	require.NoError(t, second.Take(1<<20-1))
+	require.NoError(t, second.Take(2<<20-1))
 }
 
 func TestBufferCountsWhatItHolds(t *testing.T) {

@@ -63,7 +63,7 @@ func TestEveryOutputGetsItsEqualShare(t *testing.T) {
 
 func TestRunThatFindsTheBudgetFullMakesRoomAtOnce(t *testing.T) {
 	const mebibyte = 1 << 20
-	shared := budget.New(8 * mebibyte)
+	shared := budget.New(10 * mebibyte)
 	first, second := newOutputs(shared.Open(), MaxOutput), newOutputs(shared.Open(), MaxOutput)
 	require.NoError(t, first.addStderr(MaxOutput).keep(make([]byte, 2*mebibyte)))
 	require.NoError(t, second.addStderr(MaxOutput).keep(make([]byte, 2*mebibyte)))

@@ -96,7 +96,7 @@ test-versions: test-packages build
 .PHONY: test-cgroup2
 test-cgroup2: cluster-packages driver
 	@e2e/scripts/packages qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs
-	CGO_ENABLED=0 GOARCH=amd64 go test -c -tags cgroup2 -o .cache/cgroup2.test ./driver/internal/task
+	CGO_ENABLED=0 GOARCH=amd64 go test -c -tags cgroup2 -o .cache/cgroup2.test ./driver/internal/node
 	e2e/cgroup2/run .cache/cgroup2.test
 
 soak: cluster-packages build

@@ -37,6 +37,13 @@ var rules = []rule{
 		from: "nereus", exceptFrom: "nereus/driver/internal/engine", to: "github.com/docker/docker", direct: true,
 		reason: "Docker's client stays in one package, so that replacing it is a small change",
 	},
+	{
+		from: "nereus/driver/internal/(slot|task|node)", to: "nereus/driver/internal/(engine|prepare|image|network)", direct: true,
+		reason: "a task's life reaches Docker only through its sandbox",
+	},
+	{from: "nereus/driver/internal/(slot|task)", to: "nereus/driver/internal/sandbox/docker", reason: "slots and tasks work with any kind of sandbox"},
+	{from: "nereus/driver/internal/sandbox", to: "nereus/driver/internal/(roster|task|slot|node)", reason: "a sandbox knows nothing of claims or Nomad's calls"},
+	{from: "nereus/coordinator/internal/api", to: "nereus/coordinator/internal/nomad|github.com/hashicorp/nomad", direct: true, reason: "package api is only HTTP"},
 }
 
 func matches(pattern, path string) bool {
@@ -53,9 +60,9 @@ func TestImportsFollowTheRules(t *testing.T) {
 		if r.direct {
 			field = ".Imports"
 		}
-		list, err := install.Output(exec.Command("go", "list", "-f", "{{.ImportPath}} {{join "+field+` " "}}`, r.from+"/..."))
+		list, err := install.Output(exec.Command("go", "list", "-f", "{{.ImportPath}} {{join "+field+` " "}}`, "nereus/..."))
 		require.NoError(t, err)
-		require.NotEmpty(t, list, "no package matches %s", r.from)
+		require.True(t, regexp.MustCompile("(?m)^("+r.from+")[/ ]").MatchString(list), "no package matches %s", r.from)
 		for line := range strings.Lines(list) {
 			paths := strings.Fields(line)
 			for _, imported := range paths[1:] {

@@ -11,7 +11,7 @@ import (
 	"nereus/shared/verdict"
 )
 
-func anyRunner(fleet.Runner) bool { return true }
+func anyRunner(fleet.Entry) bool { return true }
 
 func TestViewsRightAfterARestartAreWhole(t *testing.T) {
 	play(t, 3, func(t *testing.T, s *scene) {

@@ -164,7 +164,7 @@ func TestTheDriverAnswersForAnEndingThatLeftTheCoordinatorsMemory(t *testing.T) 
 		runner := s.claim()
 		s.nodeOf(runner).EndTask(runner.ID, verdict.OOMKilled)
 		s.pass(retention + moment)
-		held, err := s.ListRunners(s.request(), func(r fleet.Runner) bool { return r.ID == runner.ID })
+		held, err := s.ListRunners(s.request(), func(r fleet.Entry) bool { return r.ID == runner.ID })
 		require.NoError(t, err)
 		require.Empty(t, held)
 

@@ -140,7 +140,7 @@ func (s *scene) counts() counts {
 // idleRunners returns their ids, in order.
 func (s *scene) idleRunners() (ids []string) {
 	s.t.Helper()
-	runners, err := s.ListRunners(s.request(), func(r fleet.Runner) bool { return r.State == link.Idle })
+	runners, err := s.ListRunners(s.request(), func(r fleet.Entry) bool { return r.State == link.Idle })
 	require.NoError(s.t, err)
 	for _, runner := range runners {
 		ids = append(ids, runner.ID)

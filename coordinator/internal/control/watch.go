@@ -94,7 +94,7 @@ func (c *Coordinator) list(ctx context.Context) error {
 		c.log.Info("read Nomad's state", "environments", len(listing.Definitions), "slots", len(listing.Jobs), "nodes", len(listing.Nodes))
 	}
 	c.update(func(f *fleet.Fleet) {
-		f.ListedInPieces(began, listing, c.letOthersIn)
+		f.Listed(began, listing, c.letOthersIn)
 		c.spreadNews()
 	})
 	return nil

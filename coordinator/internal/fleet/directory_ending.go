@@ -65,15 +65,15 @@ func (d *Directory) knownStopReason(t *task) *verdict.Verdict {
 		return nil
 	}
 	if alloc := d.nomad.slots[t.JobID].allocation(t.AllocID); t.stopReason == nil && alloc != nil && d.nomad.nodes[alloc.NodeID] != nil {
-		if why, ok := cause.OfStop(alloc.Allocation, &d.nomad.nodes[alloc.NodeID].Node, t.run()); ok && why.Reason != verdict.Stopped {
+		if why, ok := cause.OfStop(alloc.Allocation, &d.nomad.nodes[alloc.NodeID].Node, t.lifetime()); ok && why.Reason != verdict.Stopped {
 			return &why
 		}
 	}
 	return t.stopReason
 }
 
-func (t *task) run() cause.Run {
-	return cause.Run{Task: t.Name, Started: t.Created, Ended: t.Verdict.Time}
+func (t *task) lifetime() cause.Lifetime {
+	return cause.Lifetime{Task: t.Name, Started: t.Created, Ended: t.Verdict.Time}
 }
 
 // awaitsSettling reports whether the task's driver can be asked, and has yet to be told why Nomad stopped it.

@@ -82,12 +82,9 @@ func (f *Fleet) serve(s subject) {
 	}
 }
 
-// Listed is ListedInPieces without a pause.
-func (f *Fleet) Listed(began Mark, listing Listing) { f.ListedInPieces(began, listing, func() {}) }
-
-// ListedInPieces takes a complete listing. That is work for the whole fleet, so it calls pause every so often. The caller may
+// Listed takes a complete listing. That is work for the whole fleet, so it calls pause every so often. The caller may
 // then step the fleet and let others use it.
-func (f *Fleet) ListedInPieces(began Mark, listing Listing, pause func()) {
+func (f *Fleet) Listed(began Mark, listing Listing, pause func()) {
 	f.Picture.takeListing(began, listing, pause)
 	inPieces(slices.Values(listing.Losses), pause, f.Directory.takeStoredLoss)
 	f.Picture.markListed()

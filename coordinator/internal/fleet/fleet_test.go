@@ -35,7 +35,7 @@ func TestASlowListUndoesNothing(t *testing.T) {
 	s := newScene(t, Environment{ID: 1, PoolSize: 2})
 	began, old := s.Mark(), s.nomad
 	s.fill(s.Step())
-	s.ListedInPieces(began, old, func() {})
+	s.Listed(began, old, func() {})
 	require.Empty(t, s.Step())
 	require.Equal(t, 2, s.shown(1).Idle)
 }

@@ -36,7 +36,7 @@ func TestAClaimIsServedInTheMiddleOfAListing(t *testing.T) {
 	s.fill(s.Step())
 	began, listing := s.Mark(), s.nomad
 	var jobsTaken []int
-	s.ListedInPieces(began, listing, func() {
+	s.Listed(began, listing, func() {
 		taken := 0
 		for _, job := range listing.Jobs {
 			taken += oneIf(s.Picture.slots[job.ID].learnt >= began)

@@ -21,9 +21,6 @@ func (p *Picture) Reread(job string) {
 	}
 }
 
-// Doubt is the former name of Reread.
-func (p *Picture) Doubt(job string) { p.Reread(job) }
-
 func (p *Picture) rereadEnvironment(id int, after Mark) {
 	e := p.ensureEnvironment(id)
 	e.rereadAfter = max(e.rereadAfter, after)

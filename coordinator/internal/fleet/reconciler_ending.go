@@ -36,7 +36,7 @@ func (r *Reconciler) Inquired(action Inquire, alloc *cause.Allocation, node *cau
 	}
 	if alloc == nil {
 		t.stopReason = new(verdict.New(verdict.Stopped, verdict.FromNomad, r.now, "Nomad shows no record of the allocation"))
-	} else if why, ok := cause.OfStop(*alloc, node, t.run()); ok {
+	} else if why, ok := cause.OfStop(*alloc, node, t.lifetime()); ok {
 		t.stopReason = &why
 	} else if t.inquiries++; t.inquiries < maxInquiries {
 		t.notBefore = r.now.Add(eventPatience << (t.inquiries - 1))

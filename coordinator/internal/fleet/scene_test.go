@@ -47,7 +47,7 @@ func (s *scene) link(node string, snapshot ...link.Task) {
 	s.Linked(link.Peer{DriverID: "driver-" + node, Version: link.Version}, link.Node{}, snapshot)
 }
 
-func (s *scene) list() { s.ListedInPieces(s.Mark(), s.nomad, func() {}) }
+func (s *scene) list() { s.Listed(s.Mark(), s.nomad, func() {}) }
 
 func (s *scene) wait(length time.Duration) { s.Advance(s.now.Add(length)) }
 

@@ -53,7 +53,7 @@ func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator
 		}
 	}
 	if f.Job.Parent() { // asking every node about each child would cost too much
-		entries, _ := coordinator.ListRunners(ctx, func(entry fleet.Runner) bool { return f.covers(entry.JobID) })
+		entries, _ := coordinator.ListRunners(ctx, func(entry fleet.Entry) bool { return f.covers(entry.JobID) })
 		for _, entry := range entries {
 			add(entry.Task, entry.Linked)
 		}

@@ -41,7 +41,7 @@ func (e Event) Apply(f *fleet.Fleet) {
 	case e.Node != nil:
 		f.NodeChanged(*e.Node)
 	default:
-		f.Doubt(e.Reread)
+		f.Reread(e.Reread)
 	}
 }
 

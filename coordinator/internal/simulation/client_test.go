@@ -116,7 +116,7 @@ func (w *world) putEnvironment(id int) {
 // environmentChanged tells the coordinator as its own write does, or leaves it to find out, as after an operator's.
 func (w *world) environmentChanged(id int) {
 	w.logf("environment %d is %+v", id, w.nomad.definition(id))
-	w.nomad.publish(edge.Event{Doubt: fleet.JobID(id)})
+	w.nomad.publish(edge.Event{Reread: fleet.JobID(id)})
 	if c := w.coordinator; c != nil && !w.unlucky(0.3) {
 		c.update(func(f *fleet.Fleet) { f.Defined(f.Mark(), id, w.nomad.definition(id)) })
 	}

@@ -76,7 +76,7 @@ func (c *coordinator) list() {
 		for _, lost := range listing.Losses {
 			c.knowsLoss[lost.ID] = true
 		}
-		f.ListedInPieces(began, listing, c.step)
+		f.Listed(began, listing, c.step)
 		c.w.after(listInterval, c.list)
 	})
 }

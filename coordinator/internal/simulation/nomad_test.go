@@ -162,7 +162,7 @@ func (n *nomad) deregister(id string, purge bool) {
 	if purge {
 		delete(n.jobs, id)
 	}
-	n.publish(edge.Event{Doubt: id})
+	n.publish(edge.Event{Reread: id})
 }
 
 func (n *nomad) nodeChanged(host *node) {

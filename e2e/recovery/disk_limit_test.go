@@ -20,7 +20,7 @@ func TestFilesAtTheDiskLimit(t *testing.T) {
 		s.Put(1, scenes.Environment(0))
 		small := []client.File{{Path: "small", Content: []byte("content")}}
 		overfill := func(s scene, r client.Runner) {
-			result := s.Exec(r, "head -c 50M /dev/zero >full; sleep 600")
+			result := s.Exec(r, "head -c 50M /dev/zero >full; sleep 90")
 			require.Equal(s.T, verdict.Cancelled, result.Verdict.Reason)
 			require.Contains(s.T, result.Verdict.Cause, "over its disk limit of 40 MB")
 			err := s.Client.UpdateFiles(s.Ctx, r.ID, client.FileUpdate{Copy: small})

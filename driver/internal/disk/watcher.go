@@ -30,6 +30,8 @@ type Runner interface {
 	Measure(context.Context) (int64, error)
 	// SetOverLimit gives the result of each measurement.
 	SetOverLimit(bool)
+	// OverLimit returns that result, unless the runner has since found by itself that it has room.
+	OverLimit() bool
 	// CancelPrograms returns once they have ended.
 	CancelPrograms(ctx context.Context, cause string)
 	End(cause string)
@@ -109,6 +111,10 @@ func (w *Watcher) Run(ctx context.Context) {
 func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int64) {
 	if entry.busy.Load() {
 		return
+	}
+	if u := entry.usage; u.size > u.limit && !entry.runner.OverLimit() {
+		// Files were deleted, and as many may have been written since. That passes the limit anew, so start over.
+		entry.usage = usage{limit: u.limit, size: u.limit, threshold: u.limit}
 	}
 	stale := time.Since(entry.measured) > staleAfter && time.Since(w.lastStale) > stalePause
 	mayBeOver := entry.usage.size+written-entry.written >= entry.usage.threshold

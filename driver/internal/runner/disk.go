@@ -43,6 +43,9 @@ func (d *diskUse) Measure(ctx context.Context) (int64, error) {
 // SetOverLimit makes each copy check for room first, or ends that.
 func (d *diskUse) SetOverLimit(over bool) { d.over.Store(over) }
 
+// OverLimit reports whether the latest measurement, the watcher's or a copy's, was over the limit.
+func (d *diskUse) OverLimit() bool { return d.over.Load() }
+
 // CancelPrograms kills every running program for that cause. It waits for their end, though not for long.
 func (d *diskUse) CancelPrograms(ctx context.Context, cause string) {
 	r := d.runner

@@ -39,7 +39,7 @@ func (q *query) runnerFilter() runnerFilter {
 	return filter
 }
 
-func (f runnerFilter) matches(runner fleet.Runner) bool {
+func (f runnerFilter) matches(runner fleet.Entry) bool {
 	for _, label := range f.labels {
 		if runner.Lease == nil {
 			return false
@@ -63,11 +63,11 @@ func (s *Server) listRunners(w *exchange, r *http.Request) error {
 	if err != nil {
 		return notKnownYet(err)
 	}
-	slices.SortFunc(runners, func(a, b fleet.Runner) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(runners, func(a, b fleet.Entry) int { return strings.Compare(a.ID, b.ID) })
 	var page client.RunnerPage
 	if len(runners) > limit {
 		runners, page.Next = runners[:limit], runners[limit-1].ID
 	}
-	page.Runners = each(runners, func(runner fleet.Runner) client.Runner { return runnerOf(runner.Task) })
+	page.Runners = each(runners, func(runner fleet.Entry) client.Runner { return runnerOf(runner.Task) })
 	return w.answer(page)
 }

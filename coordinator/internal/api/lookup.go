@@ -26,7 +26,7 @@ func (s *Server) lookup(w *exchange, r *http.Request) error {
 func lookupOf(e explain.Explanation) client.Lookup {
 	lookup := client.Lookup{ID: e.ID, Kind: e.Kind, Verdict: e.Verdict, Runners: []client.Runner{}, Tasks: []client.Task{}, Timeline: e.Timeline}
 	for _, record := range e.Records {
-		if record.Task.Runner {
+		if record.Runner {
 			lookup.Runners = append(lookup.Runners, runnerWithExecutions(record))
 		} else {
 			lookup.Tasks = append(lookup.Tasks, taskOf(record.Task))

@@ -188,7 +188,7 @@ func TestOperationGivesUpAfterItsPatience(t *testing.T) {
 		began := time.Now()
 		_, err := scripted(acts...).Prepare(t.Context(), wire.Prepare{})
 		require.ErrorIs(t, err, ErrUnreachable)
-		require.InDelta(t, repeatFor, time.Since(began), float64(pacing.Longest))
+		require.InDelta(t, repeatFor, time.Since(began), float64(control.Pacing.Longest))
 	})
 }
 

@@ -10,15 +10,12 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
-	"nereus/shared/retry"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
 // repeatFor is how long an operation is tried again. It covers the restart of a driver or of its agent.
 const repeatFor = 15 * time.Second
-
-var pacing = retry.Policy{First: 10 * time.Millisecond, Longest: 500 * time.Millisecond}
 
 // Coordinator reaches runners through their drivers.
 type Coordinator interface {
@@ -111,7 +108,7 @@ func thenClose(operate operation) operation {
 // repeat tries an operation on one connection after another, and leaves open the one on which it succeeds. The end of ctx
 // breaks off an attempt. The end of repeating only prevents the next, so that a long transfer is not cut short.
 func (r Runner) repeat(ctx, repeating context.Context, open opener, operate operation) error {
-	err := pacing.Do(repeating, mayPass, func() error {
+	err := control.Pacing.Do(repeating, mayPass, func() error {
 		conn, err := open(ctx)
 		if err != nil {
 			return err

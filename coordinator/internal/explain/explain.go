@@ -60,8 +60,8 @@ func completeAllocationID(ctx context.Context, coordinator *control.Coordinator,
 		return id
 	}
 	// While the list is incomplete, the search for the short id fails too, and says why.
-	matches, _ := coordinator.ListRunners(ctx, func(task fleet.Runner) bool { return strings.HasPrefix(task.AllocID, id) || task.JobID == id })
-	ambiguous := func(task fleet.Runner) bool { return task.AllocID != matches[0].AllocID || task.JobID == id }
+	matches, _ := coordinator.ListRunners(ctx, func(task fleet.Entry) bool { return strings.HasPrefix(task.AllocID, id) || task.JobID == id })
+	ambiguous := func(task fleet.Entry) bool { return task.AllocID != matches[0].AllocID || task.JobID == id }
 	if len(matches) == 0 || slices.ContainsFunc(matches, ambiguous) {
 		return id
 	}

@@ -11,6 +11,7 @@ linters:
     - depguard
     - errorlint
     - exhaustive
+    - forbidigo
     - misspell
     - nolintlint
     - unconvert
@@ -31,11 +32,18 @@ linters:
               desc: the standard library wraps errors
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - pattern: ^time\.Sleep$
+          msg: a test waits on a condition
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [forbidigo]
+        path-except: _test\.go
 
 formatters:
   enable: [gofmt]

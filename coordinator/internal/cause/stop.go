@@ -21,9 +21,6 @@ type Lifetime struct {
 	Started, Ended time.Time
 }
 
-// Run is the former name of Lifetime.
-type Run = Lifetime
-
 // OfStop says why Nomad stopped a task. It returns false while the allocation does not show that yet.
 //
 // Nomad marks an allocation for migration both in a drain and at `nomad alloc stop`, and only the node's record tells the

@@ -28,11 +28,33 @@ func TestRestartWithAWrongLinkSecret(t *testing.T) {
 		assert.ErrorContains(s.T, err, why)
 		_, err = s.Client.Claim(s.Ctx, client.ClaimRequest{EnvironmentID: 1})
 		assert.ErrorContains(s.T, err, why)
+		_, err = s.Client.Statistics(s.Ctx)
+		assert.Equal(s.T, http.StatusServiceUnavailable, client.StatusOf(err))
+		assert.ErrorContains(s.T, err, why)
+		status, err := s.Client.Status(s.Ctx)
+		s.Must(err)
+		assert.Contains(s.T, status.LinkProblem, why)
 		s.awaitProblem(1, why)
 		s.Eventually(func(t *assert.CollectT) { assert.Contains(t, s.Coordinator.Log(), "[WARN]  nereus: "+why) })
 		require.NotContains(s.T, s.Coordinator.Log(), "node_lost")
 
 		s.restartCoordinator("NEREUS_LINK_SECRET="+cluster.LinkSecret, "NEREUS_NODE_GRACE=5m")
 		s.Rest(held)
+	})
+}
+
+func TestTheFirstStatisticsAfterARestartAreTrue(t *testing.T) {
+	play(t, cluster.Options{Nodes: 1}, func(s scene) {
+		s.fill(1, 2)
+		s.Rest(s.Claim(1))
+		s.Must(s.Coordinator.Stop(syscall.SIGKILL))
+		s.Must(s.Coordinator.Launch())
+		var first map[int]client.PoolStatistics
+		s.Eventually(func(t *assert.CollectT) {
+			var err error
+			first, err = s.Client.Statistics(s.Ctx)
+			require.NoError(t, err)
+		})
+		assert.Equal(s.T, map[int]client.PoolStatistics{1: {ID: 1, PrewarmingPoolSize: 2, IdleRunners: 2, UsedRunners: 1}}, first)
 	})
 }

@@ -19,9 +19,6 @@ type Entry struct {
 	Purged *cause.Allocation
 }
 
-// Runner is the former name of Entry.
-type Runner = Entry
-
 func (d *Directory) entry(t *task) Entry {
 	entry := Entry{Task: d.merged(t), Linked: t.linked(), Purged: t.purged}
 	if t.driver != nil {

@@ -59,7 +59,7 @@ func New(settings Settings, now time.Time) *Fleet {
 func (f *Fleet) Step() []Action {
 	return f.run(func(s subject) {
 		f.serve(s)
-		f.Reconciler.review(s)
+		f.reconcile(s)
 	})
 }
 
@@ -67,34 +67,34 @@ func (f *Fleet) Step() []Action {
 func (f *Fleet) serve(s subject) {
 	switch s.kind {
 	case driverKind:
-		f.Directory.reviewDriver(s.id)
+		f.reviewDriver(s.id)
 	case placementKind:
-		f.Directory.reviewPlacement(s.id)
+		f.reviewPlacement(s.id)
 	case taskKind:
-		f.Directory.reviewTask(s.id)
-		f.Claims.reviewLease(s.id)
+		f.reviewTask(s.id)
+		f.reviewLease(s.id)
 	case slotKind:
-		f.Inventory.reviewSlot(s.id)
+		f.reviewSlot(s.id)
 	case poolKind:
-		f.Picture.reviewEnvironment(s.environment)
-		f.Inventory.reviewStock(s.environment)
-		f.Claims.reviewQueue(s.environment)
+		f.reviewEnvironment(s.environment)
+		f.reviewStock(s.environment)
+		f.reviewQueue(s.environment)
 	}
 }
 
 // Listed takes a complete listing. That is work for the whole fleet, so it calls pause every so often. The caller may
 // then step the fleet and let others use it.
 func (f *Fleet) Listed(began Mark, listing Listing, pause func()) {
-	f.Picture.takeListing(began, listing, pause)
-	inPieces(slices.Values(listing.Losses), pause, f.Directory.takeStoredLoss)
-	f.Picture.markListed()
-	f.Claims.reviewAllQueues()
+	f.takeListing(began, listing, pause)
+	inPieces(slices.Values(listing.Losses), pause, f.takeStoredLoss)
+	f.markListed()
+	f.reviewAllQueues()
 }
 
 // Answered takes the outcome of Ask.
 func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
-	f.Directory.takeAnswer(action, answer, err)
+	f.takeAnswer(action, answer, err)
 	if request, isClaim := action.Request.(link.Claim); isClaim {
-		f.Claims.takeGrant(request, answer, err)
+		f.takeGrant(request, answer, err)
 	}
 }

@@ -22,15 +22,15 @@ func newReconciler(l *loop, nomad *Picture, runners *Directory, inventory *Inven
 	}
 }
 
-// review follows the other parts' review of the same subject.
-func (r *Reconciler) review(s subject) {
+// reconcile follows the other parts' review of the same subject.
+func (r *Reconciler) reconcile(s subject) {
 	switch s.kind {
 	case taskKind:
-		r.reviewTask(s.id)
+		r.reconcileTask(s.id)
 	case slotKind:
-		r.reviewSlot(s.id)
+		r.reconcileSlot(s.id)
 	case poolKind:
-		r.reviewPool(s.environment)
+		r.reconcilePool(s.environment)
 	default:
 	}
 }

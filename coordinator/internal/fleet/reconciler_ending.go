@@ -11,7 +11,7 @@ import (
 // maxInquiries bounds the wait for Nomad's reason, for a client that stopped a task and never tells its servers.
 const maxInquiries = 12
 
-func (r *Reconciler) reviewTask(id string) {
+func (r *Reconciler) reconcileTask(id string) {
 	switch t := r.runners.tasks[id]; {
 	case t == nil:
 	case !t.ended() && t.driver.pastGrace:

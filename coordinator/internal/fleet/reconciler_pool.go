@@ -94,7 +94,7 @@ func (p *pool) subject() subject { return poolSubject(p.id) }
 
 func (p *pool) target() int { return p.definition.PoolSize + p.growth.extra }
 
-func (r *Reconciler) reviewPool(id int) {
+func (r *Reconciler) reconcilePool(id int) {
 	p, claims := r.ensurePool(id), r.claims.takeDemand(id)
 	// Once a slot has shown a ticket, the slot counts in the place of its dispatch.
 	maps.DeleteFunc(p.dispatching, func(ticket string, _ bool) bool { return !r.nomad.tickets.open[ticket] })

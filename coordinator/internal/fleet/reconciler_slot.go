@@ -22,7 +22,7 @@ type slotProgress struct {
 	purging   pacer
 }
 
-func (r *Reconciler) reviewSlot(id string) {
+func (r *Reconciler) reconcileSlot(id string) {
 	s := r.inventory.slots[id]
 	if s == nil {
 		delete(r.slots, id)

@@ -14,17 +14,17 @@ type Pool struct {
 
 // Pool is a view of one environment.
 func (f *Fleet) Pool(environment int) (Pool, bool) {
-	e := f.Picture.environments[environment]
+	e := f.environments[environment]
 	if e == nil || e.definition == nil {
 		return Pool{}, false
 	}
-	stock := f.Inventory.stockOf(environment)
+	stock := f.stockOf(environment)
 	view := Pool{
-		Definition: *e.definition, Target: e.definition.PoolSize, Problem: f.Inventory.problem(e),
-		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.Claims.waitingFor(environment),
+		Definition: *e.definition, Target: e.definition.PoolSize, Problem: f.problem(e),
+		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.waitingFor(environment),
 		Starting: stock.count(starting) + stock.count(pending) + stock.count(blocked), Uncounted: stock.blindSpots.uncounted,
 	}
-	if p := f.Reconciler.pools[environment]; p != nil {
+	if p := f.pools[environment]; p != nil {
 		view.Target += p.growth.extra
 		view.Starting += len(p.dispatching)
 	}
@@ -34,7 +34,7 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 // Pools is a view of every environment, in order of id.
 func (f *Fleet) Pools() []Pool {
 	var pools []Pool
-	for _, id := range sortedKeys(f.Picture.environments) {
+	for _, id := range sortedKeys(f.environments) {
 		if p, ok := f.Pool(id); ok {
 			pools = append(pools, p)
 		}

@@ -45,7 +45,9 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 				logged := len(node.Agent.Log())
 				s.Must(s.Coordinator.Signal(syscall.SIGSTOP))
 				inRunner("touch early")
-				s.Eventually(func(t *assert.CollectT) { assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator") })
+				s.Eventually(func(t *assert.CollectT) {
+					assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator")
+				})
 				inRunner("touch late; while pgrep -f 'unti[l]' >/dev/null; do sleep 0.1; done")
 				s.Must(s.Coordinator.Signal(syscall.SIGCONT))
 			case event.Subject == last:

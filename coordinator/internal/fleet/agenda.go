@@ -15,7 +15,6 @@ const (
 	taskKind
 	slotKind
 	poolKind
-	kinds
 )
 
 // subject names something to review. It is only a name, so a part can have a later part's record reviewed.
@@ -33,7 +32,7 @@ func poolSubject(environment int) subject  { return subject{kind: poolKind, envi
 
 // agenda holds what to review now and later, each subject at most once.
 type agenda struct {
-	queues  [kinds][]subject
+	queues  [poolKind + 1][]subject
 	queued  map[subject]bool
 	alarms  alarmHeap
 	alarmOf map[subject]*alarm

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -103,8 +104,12 @@ func (f *fleet) resize(runners int) {
 
 func (f *fleet) awaitIdle(runners int) {
 	for ; ; time.Sleep(pollPause) {
+		pools, err := f.api.Statistics(f.ctx)
+		if client.StatusOf(err) == http.StatusServiceUnavailable {
+			continue // some nodes have yet to link
+		}
 		idle := 0
-		for _, pool := range must(f.api.Statistics(f.ctx)) {
+		for _, pool := range must(pools, err) {
 			idle += pool.IdleRunners
 		}
 		if idle == runners {

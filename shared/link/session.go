@@ -57,7 +57,7 @@ func AdmitDriver(conn net.Conn, secret string, welcome func(Peer) Welcome) (*Ses
 type multiplexer func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)
 
 func (s *Session) handshake(start multiplexer, firstStream func() (*wire.Conn, error), greet func() error) (err error) {
-	if s.mux, err = start(&gatherer{Conn: s.conn}, muxConfig()); err != nil {
+	if s.mux, err = start(s.conn, muxConfig()); err != nil {
 		_ = s.conn.Close()
 		return err
 	}

@@ -97,6 +97,7 @@ func (w *world) replacedByLoss(id string, before, now verdict.Reason) bool {
 func (w *world) checkStep() {
 	w.steps++
 	w.require(w.steps < maxSteps, converges, "%d steps suggest a hot loop", w.steps)
+	w.require(len(w.nomad.jobs) < maxSlots, converges, "Nomad has %d slots", len(w.nomad.jobs))
 	c := w.coordinator
 	if c == nil {
 		return

@@ -16,6 +16,8 @@ const (
 	calmLength   = 100 * time.Second
 	// maxSteps is several times what any run needs, so passing it means a hot loop.
 	maxSteps = 60_000
+	// maxSlots is likewise beyond what any run needs at one time, so passing it means that a pool grows without end.
+	maxSlots = 300
 )
 
 type world struct {

@@ -85,6 +85,9 @@ func (f *Fleet) serve(s subject) {
 // Listed takes a complete listing. That is work for the whole fleet, so it calls pause every so often. The caller may
 // then step the fleet and let others use it.
 func (f *Fleet) Listed(began Mark, listing Listing, pause func()) {
+	if !f.HasListed() {
+		pause = func() {} // no claim can be served before the first list, and a review in between would only be repeated
+	}
 	f.takeListing(began, listing, pause)
 	inPieces(slices.Values(listing.Losses), pause, f.takeStoredLoss)
 	f.markListed()

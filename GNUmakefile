@@ -135,6 +135,11 @@ bench: cluster-packages build
 	$(BUILD) -o .cache/bench ./e2e/bench
 	@exec .cache/bench $(if $(ROWS),-rows $(ROWS))
 
+# The coordinator's peak memory under large requests, against its budget.
+.PHONY: bench-memory
+bench-memory: cluster-packages build
+	$(E2E) -timeout 30m -tags slow -v -run '^TestMemoryFollowsTheJob$$' ./e2e/api
+
 go:
 	@e2e/scripts/tool go $(GO_VERSION) $(TOOLS)/go
 

@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// The stated limits; docs/api.md lists them with those of package wire.
+// The stated limits; docs/api/limits.md lists them with those of package wire.
 const (
 	maxRequestSize = 1 << 20  // of a JSON body without files
 	maxFilesSize   = 96 << 20 // of one with files, which holds 64 MiB in base64 with room to spare

@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"net/url"
 	"testing"
 	"time"
 
@@ -56,6 +57,26 @@ func TestAFailedWriteOfAVerdictIsRepeatedBeforeTheSlotIsStopped(t *testing.T) {
 		s.pass(2 * time.Minute)
 		require.Equal(t, []string{variableOf(runner)}, s.world.Variables())
 		require.True(t, s.world.Slots()[runner.JobID])
+	})
+}
+
+func TestALossIsFinishedAfterARestartBetweenItsWriteAndItsStop(t *testing.T) {
+	play(t, 2, func(t *testing.T, s *scene) {
+		runner := s.claimAndCut()
+		s.nomad.fail(unknown500, "DELETE /v1/job/"+url.PathEscape(runner.JobID))
+		s.pass(grace + moment)
+		require.Equal(t, []string{variableOf(runner)}, s.world.Variables())
+		s.restart()
+		s.pass(2 * moment)
+		require.Subset(t, s.world.Slots(), map[string]bool{runner.JobID: false}, "its slot is not stopped yet")
+		pools, err := s.Statistics(s.request())
+		require.NoError(t, err, "a runner that is known to be lost is missing from no count")
+		require.Zero(t, pools[0].Used)
+
+		s.nomad.mend()
+		s.pass(grace / 2)
+		require.True(t, s.world.Slots()[runner.JobID])
+		require.Equal(t, verdict.NodeLost, s.reasonOf(runner.ID))
 	})
 }
 

@@ -17,7 +17,7 @@ type loss struct {
 	verdict verdict.Verdict
 	// mustLast says that a client may hold the runner, so that the verdict must outlast this instance.
 	mustLast bool
-	// stored says that Nomad has the verdict. MaybeStored is also set by a write whose answer was lost.
+	// stored says that Nomad has the verdict and has stopped the slot. MaybeStored is also set by a write whose answer was lost.
 	stored, maybeStored bool
 	// journalled says that the node has returned, and its journal needs nothing more.
 	journalled bool
@@ -33,6 +33,11 @@ func (d *Directory) HoldsLoss(runnerID string) bool {
 	return t != nil && t.hasOpenLoss()
 }
 
+// lostRunnerIn reports whether an allocation's runner is known to be lost.
+func (d *Directory) lostRunnerIn(allocID string) bool {
+	return slices.ContainsFunc(d.tasksByAlloc.ids(allocID), func(id string) bool { return d.tasks[id].loss != nil })
+}
+
 // takeStoredLoss takes a lost runner from a listing.
 func (d *Directory) takeStoredLoss(runner link.Task) {
 	t := d.tasks[runner.ID]
@@ -43,7 +48,10 @@ func (d *Directory) takeStoredLoss(runner link.Task) {
 		t = d.addTask(runner)
 		t.Verdict, t.State = nil, link.Claimed
 	}
-	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: true, maybeStored: true}
+	// The earlier instance may have died between the write and the stop of the slot. Both are then repeated.
+	s := d.nomad.slots[runner.JobID]
+	stopped := s == nil || s.job == nil || s.job.Over
+	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: stopped, maybeStored: true}
 	d.taskChanged(t)
 }
 

@@ -132,7 +132,8 @@ func (i *Inventory) surveyAllocation(v *survey, s *slot, alloc allocationRecord)
 	// An earlier instance may have handed out the slot's runner, and only the node's driver could say so.
 	neverReported := host.peer.DriverID == "" && s.origin != dispatchedHere
 	if !v.reached(i.now, i.runners.graceEnd(host)) {
-		v.unlinked, v.uncounted, v.MayHideRunner = true, v.uncounted || neverReported, v.MayHideRunner || neverReported
+		v.unlinked, v.MayHideRunner = true, v.MayHideRunner || neverReported
+		v.uncounted = v.uncounted || neverReported && !i.runners.lostRunnerIn(alloc.ID)
 	} else if id := alloc.RunnerID(TaskName); neverReported && id != "" && i.runners.tasks[id] == nil {
 		v.unreported, v.VerdictUnstored = append(v.unreported, alloc.Allocation), true
 	}

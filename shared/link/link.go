@@ -11,7 +11,11 @@ import "nereus/shared/wire"
 //
 //	1  the first release
 //	2  Resume
-const Version = 2
+//	3  Slot, Fill and CloseSlot
+const Version = 3
+
+// SlotsVersion is the first version in which a slot can serve more than one runner.
+const SlotsVersion = 3
 
 // Names by which the coordinator finds a driver's facts in Nomad.
 const (
@@ -23,6 +27,9 @@ const (
 	UnlinkedAttribute = "driver.nereus.unlinked"
 	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
 	RunnerIDAnnotation = "runner_id"
+	// RefillVariable is "true" in the environment of a job's task if its slots are to stay open for further runners. It is
+	// no field of the task's configuration, since a driver refuses a field that it does not know.
+	RefillVariable = "NEREUS_REFILL"
 )
 
 // The kinds of frame, beyond those of package wire.
@@ -44,4 +51,6 @@ const (
 	KindDescribe     wire.Kind = 85
 	KindRefreshImage wire.Kind = 86
 	KindRoute        wire.Kind = 87
+	KindFill         wire.Kind = 88
+	KindCloseSlot    wire.Kind = 89
 )

@@ -9,12 +9,13 @@ import (
 
 // Report is one numbered fact from a driver; exactly one of the fields after Number is set.
 //
-// A link opens with a snapshot: Node, every Task that lives or is not settled, the most recent settled ones, and then
-// Synced. What Resume asks for comes next. After that each change sends the whole new value, so the latest report of a
-// task makes all earlier ones needless.
+// A link opens with a snapshot: Node, every open Slot, every Task that lives or is not settled, the most recent settled
+// ones, and then Synced. What Resume asks for comes next. After that each change sends the whole new value, so the latest
+// report of a task makes all earlier ones needless.
 type Report struct {
 	Number    uint64     `json:"number"` // rises by one, from 1 on each link
 	Node      *Node      `json:"node,omitempty"`
+	Slot      *Slot      `json:"slot,omitempty"`
 	Task      *Task      `json:"task,omitempty"`
 	Synced    bool       `json:"synced,omitempty"`
 	Execution *Execution `json:"execution,omitempty"` // one that has ended
@@ -36,7 +37,23 @@ type Node struct {
 	Runtime        string `json:"runtime,omitempty"`
 	GVisor         bool   `json:"gvisor,omitempty"`
 	RuntimeProblem string `json:"runtimeProblem,omitempty"`
+	// Sandbox is what runners get unless their environment names a runtime. OCIRuntime is the program that runs Direct
+	// ones, such as "crun 1.8.1". SandboxCause says why it is Docker, and SandboxChosen that the operator wants it so.
+	Sandbox       Sandbox `json:"sandbox,omitempty"`
+	OCIRuntime    string  `json:"ociRuntime,omitempty"`
+	SandboxCause  string  `json:"sandboxCause,omitempty"`
+	SandboxChosen bool    `json:"sandboxChosen,omitempty"`
 }
+
+// Sandbox is a way to run a task's container. A record without one stems from a driver that knew only Docker.
+type Sandbox string
+
+// The sandboxes.
+const (
+	Docker Sandbox = "docker"
+	// Direct is an OCI runtime that the driver calls itself, on an overlay of the image that Docker holds.
+	Direct Sandbox = "direct"
+)
 
 // State is how far a task has come. It only advances, by the rules of package lifecycle.
 type State string
@@ -66,6 +83,7 @@ type Task struct {
 	NodeID    string    `json:"nodeId"`
 	NodeName  string    `json:"nodeName"`
 	Image     string    `json:"image"`
+	Sandbox   Sandbox   `json:"sandbox,omitempty"`
 	Created   time.Time `json:"created"`
 	Started   time.Time `json:"started,omitzero"`
 

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"nereus/shared/link"
 )
 
 // Plugin is the config block in the agent's configuration.
@@ -61,6 +63,8 @@ type RegistryAuth struct {
 
 // Runners is the node's policy for runners.
 type Runners struct {
+	// Sandbox is what runners get where the node and their environment allow it.
+	Sandbox string `hcl:"sandbox"`
 	// AllowRanges are exceptions from the firewall, which keeps runners out of private and special addresses.
 	AllowRanges []netip.Prefix `hcl:"allow_ranges"`
 	// DNSServers take the place of the node's resolvers.
@@ -80,7 +84,7 @@ func DefaultPlugin() Plugin {
 		AllowRuntimes:       []string{"runc", "runsc", "nvidia"},
 		ImagePullTimeout:    5 * time.Minute,
 		PullActivityTimeout: 2 * time.Minute,
-		Runners:             Runners{PidsLimit: 256},
+		Runners:             Runners{Sandbox: string(link.Direct), PidsLimit: 256},
 		MaxConcurrentStarts: 8,
 		EngineTimeout:       time.Minute,
 		RetentionAge:        24 * time.Hour,
@@ -123,7 +127,10 @@ func (r Runners) validate() error {
 			return fmt.Errorf("runners.dns_servers: %s would be the runner's own loopback", server)
 		}
 	}
-	return atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids)
+	return errors.Join(
+		oneOf("runners.sandbox", r.Sandbox, string(link.Direct), string(link.Docker)),
+		atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids),
+	)
 }
 
 func (c *Coordinator) validate() error {

@@ -11,7 +11,9 @@ import (
 type Task struct {
 	link.Task
 	// NomadID is Nomad's id for this start of the task.
-	NomadID     string `json:"nomadId"`
+	NomadID string `json:"nomadId"`
+	// SlotID is the id of the first task in its slot, and empty in that one's own record.
+	SlotID      string `json:"slotId,omitempty"`
 	ContainerID string `json:"containerId,omitempty"`
 	ImageID     string `json:"imageId,omitempty"`
 	BootID      string `json:"bootId"`

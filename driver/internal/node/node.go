@@ -17,7 +17,6 @@ import (
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/payload"
 	"nereus/driver/internal/roster"
-	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/sandbox/docker"
 	"nereus/driver/internal/slot"
 	"nereus/driver/internal/task"
@@ -105,7 +104,7 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 		Tasks: &task.Shared{
 			Node: n, Ctx: n.ctx, BootID: bootID, Sockets: n.sockets, Disk: n.disk, Timeout: n.config.EngineTimeout, Log: n.log,
 		},
-		Roster: n.roster, Host: n.docker, JournalDamage: n.journal.Damage(), Events: events,
+		Roster: n.roster, Host: n, JournalDamage: n.journal.Damage(), Events: events,
 	})
 	if c := n.config.Coordinator; c != nil {
 		n.uplink = uplink.New(*c, link.Identity{Token: token, Release: version.Number}, n.roster, n, n.log)
@@ -156,9 +155,6 @@ func (n *node) close() {
 
 // Contents is for journal.Owner.
 func (n *node) Contents() journal.Contents { return n.roster.Contents() }
-
-// NewSandbox is for task.Node.
-func (n *node) NewSandbox(config sandbox.Config) sandbox.Sandbox { return n.docker.NewSandbox(config) }
 
 // Supervisor is for task.Node. It installs the file at the first call, and again if someone has removed it.
 func (n *node) Supervisor() (path string, err error) {

@@ -85,8 +85,14 @@ type Process interface {
 // Config names a sandbox, which may or may not exist on the node.
 type Config struct {
 	// ID is unique on the node, and becomes part of names and paths.
-	ID      string
+	ID string
+	// Slot is the same for the sandboxes that follow one another in a slot, and has the form of an ID. One of them is
+	// removed before the next starts. What they share, such as the slot's disk, stays until the slot is released.
+	Slot    string
+	Kind    link.Sandbox
 	Created time.Time
+	// DiskLimit is in bytes; 0 is no limit.
+	DiskLimit int64
 	// Networked says that it needs the filtered network for runners.
 	Networked bool
 	// KnownKills is how many of the kernel's kills for memory were counted before.
@@ -98,6 +104,8 @@ type Config struct {
 // Request says what to run.
 type Request struct {
 	Task spec.Task
+	// ImageID is the image of the slot's earlier runners, if it had any. It then takes the place of the image's name.
+	ImageID string
 	// Supervisor and SocketDir are host paths, and for runners only.
 	Supervisor, SocketDir string
 	// Progress takes a few lines for users, such as those of a pull.

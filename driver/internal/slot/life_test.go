@@ -96,6 +96,8 @@ func (*driver) StartSucceeded(*roster.Entry)                {}
 func (*driver) JournalChanged()                             {}
 func (*driver) UsesSlices() bool                            { return false }
 func (*driver) Lacks(context.Context, string) bool          { return false }
+func (*driver) SandboxFor(spec.Task) link.Sandbox           { return link.Docker }
+func (*driver) ReleaseSlot(string)                          {}
 
 func startDriver(t *testing.T, dir string) *driver {
 	log := hclog.NewNullLogger()

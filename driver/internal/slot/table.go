@@ -16,8 +16,12 @@ import (
 type Host interface {
 	// UsesSlices says whether new sandboxes get a cgroup of systemd's.
 	UsesSlices() bool
+	// SandboxFor says which kind of sandbox a new slot gets.
+	SandboxFor(spec.Task) link.Sandbox
 	// Lacks says whether the node is sure to have no sandbox with that id.
 	Lacks(ctx context.Context, id string) bool
+	// ReleaseSlot removes what the sandboxes of a slot have shared; see sandbox.Config. It leaves what fails to the sweep.
+	ReleaseSlot(id string)
 }
 
 // Config is what a table is made of.
@@ -111,7 +115,7 @@ func (t *Table) newRecord(request spec.Task) journal.Task {
 		Task: link.Task{
 			ID: task.NewID(request.Config.Runner), State: link.Starting, Name: request.Name, AllocID: request.AllocID,
 			JobID: request.JobID, Namespace: request.Namespace, NodeID: request.NodeID, NodeName: request.NodeName,
-			Image: request.Config.Image, Created: time.Now(),
+			Image: request.Config.Image, Sandbox: t.config.Host.SandboxFor(request), Created: time.Now(),
 		},
 		NomadID: request.ID, BootID: t.config.Tasks.BootID, MemoryLimit: request.Resources.MemoryLimit(), Slice: t.config.Host.UsesSlices(),
 	}

@@ -6,6 +6,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -106,7 +107,8 @@ func New(shared *Shared, entry *roster.Entry, observer Observer) *Task {
 		shared: shared, observer: observer, id: record.ID, entry: entry, orders: make(chan *spec.Task), returned: make(chan struct{}),
 		log: shared.Log.With("task", record.ID, "alloc_id", record.AllocID),
 		sandbox: shared.Node.NewSandbox(sandbox.Config{
-			ID: record.ID, Created: record.Created, Networked: record.Networked, KnownKills: record.JudgedKills, Started: startedOf(record),
+			ID: record.ID, Slot: cmp.Or(record.SlotID, record.ID), Kind: record.Sandbox, Created: record.Created, DiskLimit: record.DiskLimit,
+			Networked: record.Networked, KnownKills: record.JudgedKills, Started: startedOf(record),
 		}),
 	}
 	go t.run()

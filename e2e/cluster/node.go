@@ -136,7 +136,7 @@ func (c *Cluster) configureDrivers(n *Node) (drivers []string, config string, er
 		}
 		link = fmt.Sprintf(linkConfig, address, LinkSecret)
 	}
-	config += fmt.Sprintf(pluginConfig, c.DockerHost, n.DriverDir, link, c.options.PluginConfig)
+	config += fmt.Sprintf(pluginConfig, c.DockerHost, n.DriverDir, link, c.options.runnersBlock()+c.options.PluginConfig)
 	// Each node has its own copy: that outlasts a rebuild, and tells the nodes' drivers apart.
 	return append(drivers, "nereus"), config, n.Install(filepath.Join(c.options.Programs, driverFile))
 }
@@ -172,12 +172,10 @@ func (c *Cluster) nodeReady(n *Node, local *nomad.Client, drivers []string) erro
 
 // DriverPID finds the node's driver process, which Nomad starts and restarts.
 func (n *Node) DriverPID() (int, error) {
-	links, _ := filepath.Glob("/proc/[0-9]*/exe") // the pattern is valid
-	for _, link := range links {
+	for _, pid := range PIDs() {
 		// The copiers of tasks' logs run the same file, under another name.
-		command, _ := os.ReadFile(filepath.Join(filepath.Dir(link), "cmdline"))
-		if program, _ := os.Readlink(link); program == n.program && strings.HasPrefix(string(command), n.program) {
-			return strconv.Atoi(filepath.Base(filepath.Dir(link)))
+		if program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); program == n.program && strings.HasPrefix(ProcFile(pid, "cmdline"), n.program) {
+			return pid, nil
 		}
 	}
 	return 0, fmt.Errorf("the driver of %s is not running", n.Name)

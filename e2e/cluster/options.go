@@ -1,6 +1,11 @@
 package cluster
 
-import "nereus/e2e/internal/images"
+import (
+	"fmt"
+
+	"nereus/e2e/internal/images"
+	"nereus/shared/link"
+)
 
 // The images that every cluster's engine has. Each has the account `user` (1000) and the working directory /workspace.
 const (
@@ -24,6 +29,10 @@ type Options struct {
 	CoordinatorEnv []string // NAME=value, over the defaults
 	Crashpoints    bool     // run the coordinator that honours NEREUS_CRASH_AT; pass "crashpoints" to Main
 
+	// Sandbox is the driver's runners.sandbox. If it is empty, the field is left out, as the released driver needs.
+	Sandbox       link.Sandbox
+	RunnersConfig string // HCL inside the driver's runners block
+
 	PluginConfig string // HCL inside the driver's config block
 	NodeHCL      string // merged into each client's configuration
 	ServerHCL    string // merged into each server's configuration
@@ -38,4 +47,18 @@ type Options struct {
 
 	LiveRestore bool
 	EngineArgs  []string // more flags for dockerd, such as --add-runtime
+}
+
+// Sandboxes are the values of [Options.Sandbox], for a test that must hold on each.
+var Sandboxes = []link.Sandbox{link.Direct, link.Docker}
+
+func (o Options) runnersBlock() string {
+	fields := o.RunnersConfig
+	if o.Sandbox != "" {
+		fields += fmt.Sprintf("\nsandbox = %q", o.Sandbox)
+	}
+	if fields == "" {
+		return ""
+	}
+	return "runners {\n" + fields + "\n}\n"
 }

@@ -79,7 +79,7 @@ func services(hosts ...string) []string {
 func TestRunnerNetworks(t *testing.T) {
 	t.Parallel()
 	const offline, online, onDemand = 1, 2, 3
-	options := cluster.Options{LiveRestore: true, PluginConfig: `runners { allow_ranges = ["10.77.0.0/16"] }`}
+	options := cluster.Options{LiveRestore: true, RunnersConfig: `allow_ranges = ["10.77.0.0/16"]`}
 	cluster.Run(t, options, func(c *cluster.Cluster) {
 		startWorld(t)
 		useResolver(t, privateResolver)

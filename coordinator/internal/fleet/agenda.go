@@ -15,6 +15,7 @@ const (
 	taskKind
 	slotKind
 	poolKind
+	claimKind
 )
 
 // subject names something to review. It is only a name, so a part can have a later part's record reviewed.
@@ -28,11 +29,12 @@ func driverSubject(id string) subject      { return subject{kind: driverKind, id
 func placementSubject(slot string) subject { return subject{kind: placementKind, id: slot} }
 func taskSubject(id string) subject        { return subject{kind: taskKind, id: id} }
 func slotSubject(id string) subject        { return subject{kind: slotKind, id: id} }
+func claimSubject(id string) subject       { return subject{kind: claimKind, id: id} }
 func poolSubject(environment int) subject  { return subject{kind: poolKind, environment: environment} }
 
 // agenda holds what to review now and later, each subject at most once.
 type agenda struct {
-	queues  [poolKind + 1][]subject
+	queues  [claimKind + 1][]subject
 	queued  map[subject]bool
 	alarms  alarmHeap
 	alarmOf map[subject]*alarm

@@ -17,6 +17,10 @@ const (
 	maxWaiting = 10_000
 	// maxWaitFactor bounds, in claim waits, how long a claim stays in a queue that keeps moving.
 	maxWaitFactor = 12
+	// maxRetryAfter bounds the estimate in a refusal, which says little about a time so far ahead.
+	maxRetryAfter = time.Minute
+	// paceSmoothing is about how many served claims the pace of a queue averages over.
+	paceSmoothing = 16
 )
 
 var errEnvironmentsUnread = fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
@@ -43,6 +47,8 @@ type Claim struct {
 	Environment int
 	Inactivity  time.Duration
 	Labels      link.Labels
+	// Wait, unless nil, is how long it waits for a runner, in the place of Settings.ClaimWait.
+	Wait *time.Duration
 	// Key and Digest are hashes of the idempotency key and of the request.
 	Key, Digest string
 }
@@ -63,13 +69,18 @@ type queue struct {
 	waiting list.List // of *openClaim, in order of arrival
 	// lastServed is when a claim last got a runner.
 	lastServed time.Time
+	// lastMoved is when that happened or the queue began, and pace the recent average of the time between two such moves.
+	lastMoved time.Time
+	pace      time.Duration
+	// lastOwnDeadline is the latest end of a wait that a claim has set for itself.
+	lastOwnDeadline time.Time
 	// recent is what claims have done to the pool since takeDemand.
 	recent demand
 }
 
 // demand is what claims ask of a pool.
 type demand struct {
-	// waiting is how many claims wait now, and lastDeadline when the newest of them gives up.
+	// waiting is how many claims wait now, and lastDeadline when the last of them gives up.
 	waiting      int
 	lastDeadline time.Time
 
@@ -109,7 +120,7 @@ func (c *Claims) takeDemand(environment int) (d demand) {
 	}
 	d, q.recent = q.recent, demand{}
 	if d.waiting = q.waiting.Len(); d.waiting > 0 {
-		d.lastDeadline = c.deadline(q, claimAt(q.waiting.Back()))
+		d.lastDeadline = latest(q.lastOwnDeadline, c.deadline(q, claimAt(q.waiting.Back())))
 	}
 	return d
 }
@@ -119,9 +130,16 @@ func (c *Claims) Claim(request Claim) {
 	q := c.ensureQueue(request.Environment)
 	c.agenda.add(poolSubject(request.Environment))
 	if q.waiting.Len() >= maxWaiting {
-		c.emit(Answer{ClaimID: request.ID, Err: fmt.Errorf("%w: %d claims are waiting already", ErrOverload, maxWaiting)})
+		c.emit(Answer{ClaimID: request.ID, Err: c.overload(q, fmt.Errorf("%w: %d claims are waiting already", ErrOverload, maxWaiting))})
 		return
 	}
+	if q.waiting.Len() == 0 {
+		q.lastMoved, q.lastOwnDeadline = c.now, time.Time{}
+	}
+	if request.Wait != nil {
+		q.lastOwnDeadline = latest(q.lastOwnDeadline, c.now.Add(*request.Wait))
+	}
+	c.agenda.add(claimSubject(request.ID))
 	claim := &openClaim{Claim: request, arrived: c.now}
 	claim.element, c.open[claim.ID] = q.waiting.PushBack(claim), claim
 	if left := c.inventory.stockOf(request.Environment).count(idle) - q.waiting.Len(); left > 0 {
@@ -143,7 +161,13 @@ func (c *Claims) close(claim *openClaim) {
 		c.queues[claim.Environment].waiting.Remove(claim.element)
 	}
 	delete(c.open, claim.ID)
+	c.agenda.clearAlarm(claimSubject(claim.ID))
 	c.agenda.add(poolSubject(claim.Environment))
+}
+
+func (c *Claims) refuse(claim *openClaim, err error) {
+	c.close(claim)
+	c.emit(Answer{ClaimID: claim.ID, Err: err})
 }
 
 // reviewAllQueues follows a list, for the claims that came before the first and name an unknown environment.
@@ -160,32 +184,40 @@ func (c *Claims) reviewQueue(environment int) {
 	}
 	definition, stock := c.nomad.definition(environment), c.inventory.stockOf(environment)
 	for q.waiting.Len() > 0 {
-		claim := claimAt(q.waiting.Front())
-		var err error
-		switch {
+		switch claim := claimAt(q.waiting.Front()); {
 		case c.nomad.listed && definition == nil:
-			err = fmt.Errorf("executionEnvironmentId: %w: %d", ErrUnknownEnvironment, environment)
+			c.refuse(claim, fmt.Errorf("executionEnvironmentId: %w: %d", ErrUnknownEnvironment, environment))
 		case c.nomad.listed && definition.Halted != "":
-			err = fmt.Errorf("%w: %s", ErrNomadRefused, definition.Halted)
-		// A claim that drivers keep refusing must end, although there are idle runners.
-		case stock.count(idle) > 0 && (claim.attempts == 0 || c.now.Before(claim.arrived.Add(2*c.settings.ClaimWait))):
-			c.offer(q, claim, stock.oldest(idle))
-			continue
-		case !c.due(poolSubject(environment), c.deadline(q, claim)):
+			c.refuse(claim, fmt.Errorf("%w: %s", ErrNomadRefused, definition.Halted))
+		case stock.count(idle) == 0:
 			return
+		// A claim that drivers keep refusing must end, although there are idle runners.
+		case claim.attempts > 0 && !c.now.Before(latest(c.deadline(q, claim), claim.arrived.Add(2*c.settings.ClaimWait))):
+			c.refuse(claim, c.shortage(q, claim))
 		default:
-			err = c.shortage(claim)
+			c.offer(q, claim, stock.oldest(idle))
 		}
-		c.close(claim)
-		c.emit(Answer{ClaimID: claim.ID, Err: err})
 	}
 	if definition == nil {
 		delete(c.queues, environment)
 	}
 }
 
-// deadline is the end of a claim's wait. In a pool that follows demand, a claim stays while the queue ahead of it moves.
+// reviewWait ends a claim whose wait is over. It follows its pool's review, so an idle runner has been offered first.
+func (c *Claims) reviewWait(id string) {
+	if claim := c.open[id]; claim != nil && claim.element != nil {
+		if q := c.queues[claim.Environment]; c.due(claimSubject(id), c.deadline(q, claim)) {
+			c.refuse(claim, c.shortage(q, claim))
+		}
+	}
+}
+
+// deadline is the end of a claim's wait. In a pool that follows demand, a claim without a wait of its own stays while the
+// queue ahead of it moves.
 func (c *Claims) deadline(q *queue, claim *openClaim) time.Time {
+	if claim.Wait != nil {
+		return claim.arrived.Add(*claim.Wait)
+	}
 	wait := c.settings.ClaimWait
 	if definition := c.nomad.definition(claim.Environment); definition == nil || !definition.followsDemand() {
 		return claim.arrived.Add(wait)
@@ -194,7 +226,7 @@ func (c *Claims) deadline(q *queue, claim *openClaim) time.Time {
 }
 
 // shortage returns the error of a claim that has waited in vain.
-func (c *Claims) shortage(claim *openClaim) error {
+func (c *Claims) shortage(q *queue, claim *openClaim) error {
 	if !c.nomad.listed {
 		return errEnvironmentsUnread
 	}
@@ -202,7 +234,13 @@ func (c *Claims) shortage(claim *openClaim) error {
 	if problem := cmp.Or(claim.refusal, c.inventory.problem(c.nomad.environments[claim.Environment])); problem != "" {
 		err = fmt.Errorf("%w: %s", err, problem)
 	}
-	return err
+	return c.overload(q, err)
+}
+
+// overload adds how long the queue will take at its recent pace. One that stands still is expected to do so as long again.
+func (c *Claims) overload(q *queue, err error) OverloadError {
+	estimate := max(q.pace*time.Duration(q.waiting.Len()), c.now.Sub(q.lastMoved))
+	return OverloadError{err, min(max(estimate.Round(time.Second), time.Second), maxRetryAfter)}
 }
 
 // offer asks the driver of an idle slot's runner to grant a claim.
@@ -234,6 +272,7 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 	q := c.ensureQueue(claim.Environment)
 	if err == nil && t != nil && !t.ended() && answer.Lease != nil && answer.Lease.ClaimID == request.Lease.ClaimID {
 		t.handover, q.lastServed = delivering, c.now
+		q.pace, q.lastMoved = q.pace+(c.now.Sub(q.lastMoved)-q.pace)/paceSmoothing, c.now
 		c.close(claim)
 		c.emit(Answer{ClaimID: claim.ID, Runner: answer})
 		return
@@ -242,5 +281,6 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 		claim.refusal = "a driver refused the claim: " + failure.Message
 	}
 	claim.element = q.waiting.PushFront(claim)
+	c.agenda.add(claimSubject(claim.ID))
 	c.agenda.add(poolSubject(claim.Environment))
 }

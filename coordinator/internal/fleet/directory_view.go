@@ -102,7 +102,8 @@ type Node struct {
 	Since  time.Time
 	Report link.Node
 
-	Idle, Used int
+	// Idle and Used count its runners, and Vacant its open slots that have none.
+	Idle, Used, Vacant int
 }
 
 // Nodes is a view of all nodes, in no order. The fleet may change between two of them.

@@ -1,6 +1,9 @@
 package fleet
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // Errors wrap one of these, with the details in their text.
 var (
@@ -15,6 +18,15 @@ var (
 	// ErrKeyReused says that an idempotency key came with another request than the first time.
 	ErrKeyReused = errors.New("the idempotency key was used for a different request")
 )
+
+// OverloadError is an ErrOverload that says when to come back.
+type OverloadError struct {
+	error
+	// RetryAfter estimates how long the claims that still wait will take. It is whole seconds, from 1 to 60.
+	RetryAfter time.Duration
+}
+
+func (e OverloadError) Unwrap() error { return e.error }
 
 // errNoEffect is the outcome of an action that was answered without an error, and left things as they were.
 var errNoEffect = errors.New("the answer shows no effect")

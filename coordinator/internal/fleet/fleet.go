@@ -79,6 +79,8 @@ func (f *Fleet) serve(s subject) {
 		f.reviewEnvironment(s.environment)
 		f.reviewStock(s.environment)
 		f.reviewQueue(s.environment)
+	case claimKind:
+		f.reviewWait(s.id)
 	}
 }
 

@@ -6,6 +6,8 @@ type Pool struct {
 	// Target is PoolSize, or more while the pool follows demand.
 	Target                        int
 	Idle, Used, Starting, Waiting int
+	// Vacant is how many slots wait, without a runner, to be filled.
+	Vacant int
 	// Uncounted is how many slots are on nodes that have not linked since the start. Their runners are in no count.
 	Uncounted int
 	// Problem is why the pool is not filling, or why its counts are too low.

@@ -41,6 +41,12 @@ func (c *Cluster) RunnerPID(runnerID string) (int, error) {
 	return 0, fmt.Errorf("runner %s has no first process", runnerID)
 }
 
+// RunnerRoot is a path through which this process reaches a runner's files.
+func (c *Cluster) RunnerRoot(runnerID string) (string, error) {
+	pid, err := c.RunnerPID(runnerID)
+	return fmt.Sprintf("/proc/%d/root", pid), err
+}
+
 // KillRunner kills a runner from outside, behind the back of its driver and of Docker.
 func (c *Cluster) KillRunner(runnerID string) error {
 	pid, err := c.RunnerPID(runnerID)

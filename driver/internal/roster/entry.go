@@ -37,6 +37,7 @@ type Entry struct {
 	// The rest is guarded by roster.mu. A record is replaced and never changed, so journal and reports can share it.
 	task       *journal.Task
 	executions []*journal.Execution // oldest first
+	queues     int                  // how many queues of endings hold it
 	forgotten  bool                 // it is no longer in the roster
 	// forgottenUntil is a time up to which every execution that ended was judged, whether or not its record is still here.
 	// It is zero until a record has been dropped.

@@ -80,6 +80,8 @@ func (e *Entry) restoreExecution(execution *journal.Execution) {
 
 func hasEnded(execution *journal.Execution) bool { return execution.Phase == wire.Ended }
 
+func wasExpected(ended *journal.Execution) bool { return ended.Verdict.Expected }
+
 func byEnd(a, b *journal.Execution) int { return a.Verdict.Time.Compare(b.Verdict.Time) }
 
 func (e *Entry) endedExecutions() []*journal.Execution {
@@ -95,30 +97,78 @@ func (e *Entry) indexOf(id string) int {
 	return -1
 }
 
-// trimExecutions drops the records past MaxExecutions, the earliest ending first. A detached execution's result is
-// fetched later, so those go last.
+// trimExecutions drops the records past MaxExecutions.
 func (e *Entry) trimExecutions() {
 	for len(e.executions) > MaxExecutions {
-		ended := e.endedExecutions()
-		if len(ended) == 0 {
+		dropped := e.leastNeeded()
+		if dropped == nil {
 			return
 		}
-		slices.SortStableFunc(ended, byEnd)
-		older := ended[:max(len(ended)-latestEndings, 0)]
-		dropped := ended[max(slices.IndexFunc(older, func(x *journal.Execution) bool { return !x.Detached }), 0)]
-		e.executions = slices.DeleteFunc(e.executions, func(x *journal.Execution) bool { return x == dropped })
-		e.forgetExecution(dropped)
+		e.forgetExecutions(func(execution *journal.Execution) bool { return execution == dropped })
 	}
 }
 
-// forgetExecution removes all traces of a record but its place in e.executions.
-func (e *Entry) forgetExecution(execution *journal.Execution) {
-	if ended := execution.Verdict.Time; ended.After(e.forgottenUntil) {
-		e.forgottenUntil = ended
+// leastNeeded returns the ended execution to drop first. That is the earliest ordinary one, unless it is among the
+// latestEndings. Next comes the earliest of the detached ones, whose results are fetched later, or of the unexpected
+// ones: of the kind that has more, so that neither pushes out the other.
+func (e *Entry) leastNeeded() *journal.Execution {
+	var ordinary, detached, unexpected earliest
+	for _, execution := range e.executions {
+		switch {
+		case !hasEnded(execution):
+		case !wasExpected(execution):
+			unexpected.add(execution)
+		case execution.Detached:
+			detached.add(execution)
+		default:
+			ordinary.add(execution)
+		}
 	}
-	e.roster.byOtherID.remove(execution.ID, e)
-	e.roster.noteForgotten(link.Revisions{Execution: execution.Revision})
-	e.roster.journal.Later(journal.DeleteExecution(execution))
+	switch {
+	case ordinary.count > 0 && (e.endedAfter(ordinary.first) >= latestEndings || ordinary.count >= max(detached.count, unexpected.count)):
+		return ordinary.first
+	case detached.count >= unexpected.count:
+		return detached.first
+	default:
+		return unexpected.first
+	}
+}
+
+// earliest finds the first to end among some executions.
+type earliest struct {
+	first *journal.Execution
+	count int
+}
+
+func (e *earliest) add(execution *journal.Execution) {
+	if e.count++; e.first == nil || byEnd(execution, e.first) < 0 {
+		e.first = execution
+	}
+}
+
+func (e *Entry) endedAfter(some *journal.Execution) (count int) {
+	for _, other := range e.executions {
+		if other != some && hasEnded(other) && byEnd(other, some) >= 0 {
+			count++
+		}
+	}
+	return count
+}
+
+// forgetExecutions drops the records that match, which must have ended.
+func (e *Entry) forgetExecutions(match func(*journal.Execution) bool) {
+	e.executions = slices.DeleteFunc(e.executions, func(execution *journal.Execution) bool {
+		if !match(execution) {
+			return false
+		}
+		if ended := execution.Verdict.Time; ended.After(e.forgottenUntil) {
+			e.forgottenUntil = ended
+		}
+		e.roster.byOtherID.remove(execution.ID, e)
+		e.roster.noteForgotten(link.Revisions{Execution: execution.Revision})
+		e.roster.journal.Later(journal.DeleteExecution(execution))
+		return true
+	})
 }
 
 func (e *Entry) store(i int, execution *journal.Execution) {

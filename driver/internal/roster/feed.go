@@ -52,7 +52,7 @@ func (r *Roster) SetNode(node link.Node) {
 func (r *Roster) snapshot(missed backlog) []link.Report {
 	var reports []link.Report // newest first, until they are reversed
 	settled := 0
-	for _, entry := range slices.Backward(r.ended) {
+	for _, entry := range slices.Backward(r.ended()) {
 		if entry.task.Settled {
 			settled++
 		}

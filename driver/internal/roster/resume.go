@@ -62,8 +62,11 @@ func (r *Roster) backlogFor(resume *link.Resume) backlog {
 			b.tasks[entry] = true
 		}
 	}
-	for i := 0; len(b.tasks) > maxResumedTasks; i++ {
-		delete(b.tasks, r.ended[i])
+	for _, oldest := range r.ended() {
+		if len(b.tasks) <= maxResumedTasks {
+			break
+		}
+		delete(b.tasks, oldest)
 		b.gap = true
 	}
 	slices.SortFunc(b.executions, func(a, b *link.Execution) int { return cmp.Compare(a.Revision, b.Revision) })

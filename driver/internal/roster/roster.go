@@ -21,10 +21,7 @@ type Roster struct {
 
 	mu      sync.Mutex // never held while waiting for the disk
 	entries map[string]*Entry
-	ended   []*Entry // oldest first
-	// withExecutions are the newest of those, which still have their executions. executionCount is how many that is.
-	withExecutions []*Entry
-	executionCount int
+	endings endings
 	// byOtherID finds entries by the ids of their allocations, jobs and executions.
 	byOtherID index
 	// revision is the highest given so far, and forgotten holds the highest among the endings that were dropped.
@@ -58,7 +55,7 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 		}
 	}
 	ended := slices.DeleteFunc(slices.Collect(maps.Values(r.entries)), func(e *Entry) bool { return e.task.State != link.Ended })
-	slices.SortFunc(ended, func(a, b *Entry) int { return a.task.Verdict.Time.Compare(b.task.Verdict.Time) })
+	slices.SortFunc(ended, byEnding)
 	for _, entry := range ended {
 		entry.cutExecutions() // a crash may have lost the endings of its executions, which are written lazily
 		r.retain(entry)

@@ -14,7 +14,7 @@ import (
 
 var (
 	// taskCgroup finds a task's id in /proc/PID/cgroup. The tasks of a cluster that [Run] has started lie a level deeper.
-	taskCgroup = regexp.MustCompile(`:/nereus_[0-9a-f]+(?:/|\.slice/nereus_[0-9a-f]+-)([0-9a-z_]+)`)
+	taskCgroup = regexp.MustCompile(`:/nereus_[0-9a-f]+(?:\.slice)?/(?:nereus_[0-9a-f]+-|direct_)?([0-9a-z_]+)`)
 	// firstProcess matches the /proc/PID/status of a container's PID 1.
 	firstProcess = regexp.MustCompile(`(?m)^NSpid:.*\d\t1$`)
 )

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -16,6 +17,7 @@ type Container struct {
 	ImageID string
 
 	Running           bool
+	Removing          bool // it has stopped, and its files are being removed or partly gone
 	Pid               int
 	ExitCode          int
 	OOMKilled         bool
@@ -33,6 +35,7 @@ type Container struct {
 // Summary is a container in a list.
 type Summary struct {
 	ID      string
+	Name    string
 	Labels  map[string]string
 	Running bool
 }
@@ -64,7 +67,8 @@ func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
 	result := Container{
 		ID: found.ID, ImageID: found.Image,
 		Running: state.Running, Pid: state.Pid, ExitCode: state.ExitCode, OOMKilled: state.OOMKilled,
-		Started: parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
+		Removing: state.Status == container.StateRemoving || state.Dead,
+		Started:  parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
 		StopSignal: found.Config.StopSignal, WritableDirs: writableDirs(found),
 	}
 	if settings := found.NetworkSettings; settings != nil {
@@ -135,7 +139,10 @@ func (c *Client) List(ctx context.Context, label, value string) ([]Summary, erro
 	list := make([]Summary, len(found))
 	for i, f := range found {
 		running := f.State == container.StateRunning || f.State == container.StatePaused
-		list[i] = Summary{f.ID, f.Labels, running}
+		list[i] = Summary{ID: f.ID, Labels: f.Labels, Running: running}
+		if len(f.Names) > 0 {
+			list[i].Name = path.Base(f.Names[0])
+		}
 	}
 	return list, err
 }

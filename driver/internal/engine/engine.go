@@ -5,6 +5,8 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/client"
@@ -54,6 +56,14 @@ type Info struct {
 	LiveRestore    bool
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
+	StorageDriver  string
+	// SecurityOptions have the form "name=seccomp,profile=default"; see Uses.
+	SecurityOptions []string
+}
+
+// Uses says whether the engine has a security feature on, such as apparmor, selinux, seccomp, userns or rootless.
+func (i Info) Uses(feature string) bool {
+	return slices.ContainsFunc(i.SecurityOptions, func(option string) bool { return strings.HasPrefix(option+",", "name="+feature+",") })
 }
 
 // UsesSlices says whether systemd manages the cgroups of the engine's containers.
@@ -75,5 +85,6 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 	return Info{
 		Version: info.ServerVersion, CgroupDriver: info.CgroupDriver, RootDir: info.DockerRootDir,
 		LiveRestore: info.LiveRestoreEnabled, DefaultRuntime: info.DefaultRuntime, Runtimes: runtimes,
+		StorageDriver: info.Driver, SecurityOptions: info.SecurityOptions,
 	}, err
 }

@@ -20,6 +20,19 @@ type EnvironmentSpec struct {
 	MaxPoolSize int `json:"maxPoolSize,omitempty"`
 	// Runtime is one of the Docker engine's, such as "runsc".
 	Runtime string `json:"runtime,omitempty"`
+
+	// ProcessLimit is how many processes and threads a runner's programs may have, and DiskLimit how many MB they may write.
+	// In a put, nil keeps the stored value and 0 returns to the operator's default. In an answer, nil is that default.
+	ProcessLimit *int `json:"processLimit,omitempty"`
+	DiskLimit    *int `json:"diskLimit,omitempty"`
+}
+
+// KeptMaxPoolSize is what becomes of a stored MaxPoolSize that a change leaves out: it rises to a larger pool size.
+func KeptMaxPoolSize(stored, poolSize int) int {
+	if stored == 0 {
+		return 0
+	}
+	return max(stored, poolSize)
 }
 
 // Environment is a stored EnvironmentSpec.

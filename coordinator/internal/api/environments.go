@@ -99,8 +99,10 @@ type environmentRequest struct {
 
 	// Poseidon's clients do not know the fields below, and put an environment whenever it is saved. So one that is left
 	// out keeps its stored value.
-	MaxPoolSize optional[int]    `json:"maxPoolSize"`
-	Runtime     optional[string] `json:"runtime"`
+	MaxPoolSize  optional[int]    `json:"maxPoolSize"`
+	Runtime      optional[string] `json:"runtime"`
+	ProcessLimit optional[int]    `json:"processLimit"`
+	DiskLimit    optional[int]    `json:"diskLimit"`
 }
 
 func (s *Server) putEnvironment(w *exchange, r *http.Request) error {
@@ -112,7 +114,7 @@ func (s *Server) putEnvironment(w *exchange, r *http.Request) error {
 	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
-	if err := request.check(); err != nil {
+	if err := request.check(s.options.Ceilings); err != nil {
 		return err
 	}
 	created, err := s.coordinator.ChangeEnvironment(r.Context(), id, func(stored *fleet.Environment) (fleet.Environment, error) {
@@ -130,18 +132,15 @@ func (s *Server) putEnvironment(w *exchange, r *http.Request) error {
 
 // replace returns what a checked request makes of the stored environment.
 func (r environmentRequest) replace(stored fleet.Environment) fleet.Environment {
-	keptMaximum := stored.MaxPoolSize
-	if keptMaximum > 0 {
-		keptMaximum = max(keptMaximum, *r.PoolSize)
-	}
 	return fleet.Environment{
 		ID: stored.ID, Image: r.Image, PoolSize: *r.PoolSize, CPUMHz: r.CPULimit, MemoryMB: r.MemoryLimit,
 		Network: r.NetworkAccess, Ports: r.ExposedPorts,
-		MaxPoolSize: r.MaxPoolSize.or(keptMaximum), Runtime: r.Runtime.or(stored.Runtime),
+		MaxPoolSize: r.MaxPoolSize.or(client.KeptMaxPoolSize(stored.MaxPoolSize, *r.PoolSize)), Runtime: r.Runtime.or(stored.Runtime),
+		Processes: r.ProcessLimit.or(stored.Processes), DiskMB: r.DiskLimit.or(stored.DiskMB),
 	}
 }
 
-func (r environmentRequest) check() error {
+func (r environmentRequest) check(ceilings fleet.Ceilings) error {
 	if err := cmp.Or(checkImage(r.Image), required("prewarmingPoolSize", r.PoolSize)); err != nil {
 		return err
 	}
@@ -157,7 +156,16 @@ func (r environmentRequest) check() error {
 		checkRange("cpuLimit", r.CPULimit, 1, maxCPUMHz),
 		checkRange("memoryLimit", r.MemoryLimit, fleet.MinMemoryMB, maxMemoryMB),
 		checkPorts(r.ExposedPorts),
+		checkCeiling("processLimit", r.ProcessLimit.value, ceilings.Processes, "max_process_limit"),
+		checkCeiling("diskLimit", r.DiskLimit.value, ceilings.DiskMB, "max_disk_limit_mb"),
 	)
+}
+
+func checkCeiling(field string, value, ceiling int, setting string) error {
+	if value > ceiling {
+		return badRequest("%s: %d is above the ceiling of %d, which the coordinator's setting %s gives", field, value, ceiling, setting)
+	}
+	return checkRange(field, value, 0, ceiling)
 }
 
 func checkPorts(ports []int) (err error) {

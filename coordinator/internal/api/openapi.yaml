@@ -161,7 +161,9 @@ paths:
     put:
       operationId: putEnvironment
       summary: Create or replace an environment; claimed runners live on
-      description: maxPoolSize and runtime keep their stored values if they are left out. Null, 0 or the empty string clears them.
+      description: >-
+        maxPoolSize, runtime, processLimit and diskLimit keep their stored values if they are left out. Null, 0 or the empty string
+        clears them.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/EnvironmentSpec"}}}
@@ -597,6 +599,16 @@ components:
           minimum: 0
           description: The pool grows toward it while claims outrun refills. One that is kept rises to a larger prewarmingPoolSize.
         runtime: {type: string, nullable: true, description: "One of the Docker engine's, such as runsc"}
+        processLimit:
+          type: integer
+          nullable: true
+          minimum: 0
+          description: Processes and threads of a runner's programs, up to the setting max_process_limit. Without it, the node decides.
+        diskLimit:
+          type: integer
+          nullable: true
+          minimum: 0
+          description: MB that a runner may write, up to the setting max_disk_limit_mb. Without it, the setting disk_limit_mb holds.
     Environment:
       type: object
       additionalProperties: false

@@ -14,6 +14,7 @@ import (
 	"nereus/coordinator/internal/budget"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
+	"nereus/coordinator/internal/fleet"
 )
 
 const (
@@ -30,7 +31,9 @@ type Options struct {
 	ClientTimeout time.Duration
 	// MemoryBudget is how many bytes of memory the bodies and answers under way may cost together.
 	MemoryBudget int64
-	Logger       hclog.Logger
+	// Ceilings bound the limits that an environment may set for itself.
+	Ceilings fleet.Ceilings
+	Logger   hclog.Logger
 	// Routes are served behind the token and OpenRoutes without it. Their keys are patterns of http.ServeMux.
 	Routes, OpenRoutes map[string]http.Handler
 }

@@ -95,6 +95,7 @@ func environmentOf(pool fleet.Pool) client.Environment {
 	environment := client.Environment{ID: pool.ID, EnvironmentSpec: client.EnvironmentSpec{
 		Image: pool.Image, PrewarmingPoolSize: pool.PoolSize, CPULimit: pool.CPUMHz, MemoryLimit: pool.MemoryMB,
 		NetworkAccess: pool.Network, MaxPoolSize: pool.MaxPoolSize, Runtime: pool.Runtime,
+		ProcessLimit: unlessZero(pool.Processes), DiskLimit: unlessZero(pool.DiskMB),
 	}}
 	if len(pool.Ports) > 0 { // Poseidon's empty list is null
 		environment.ExposedPorts = pool.Ports
@@ -104,6 +105,13 @@ func environmentOf(pool fleet.Pool) client.Environment {
 		Problem: pool.Problem, Note: pool.Notice,
 	}
 	return environment
+}
+
+func unlessZero(limit int) *int {
+	if limit == 0 {
+		return nil
+	}
+	return &limit
 }
 
 func nodeOf(node fleet.Node) client.Node {

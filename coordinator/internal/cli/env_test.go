@@ -14,7 +14,7 @@ import (
 	"nereus/coordinator/client"
 )
 
-var sandboxed = client.EnvironmentSpec{Image: "python", PrewarmingPoolSize: 2, CPULimit: 20, MemoryLimit: 256, MaxPoolSize: 5, Runtime: "runsc"}
+var sandboxed = client.EnvironmentSpec{Image: "python", PrewarmingPoolSize: 2, CPULimit: 20, MemoryLimit: 256, MaxPoolSize: 5, Runtime: "runsc", ProcessLimit: new(500)}
 
 // holding stands in for a server with one environment, of id 1. Fields that a PUT leaves out stay as they are.
 func holding(t *testing.T, spec client.EnvironmentSpec) (address string, stored func() client.EnvironmentSpec) {
@@ -26,6 +26,7 @@ func holding(t *testing.T, spec client.EnvironmentSpec) (address string, stored 
 		assert.NoError(t, json.NewEncoder(w).Encode(client.Environment{ID: 1, EnvironmentSpec: spec}))
 	})
 	mux.HandleFunc("PUT /api/v1/execution-environments/1", func(w http.ResponseWriter, r *http.Request) {
+		spec.ProcessLimit = new(*spec.ProcessLimit) // the decoder writes through the pointer, which other tests share
 		assert.NoError(t, json.NewDecoder(r.Body).Decode(&spec))
 		w.WriteHeader(http.StatusNoContent)
 	})
@@ -42,11 +43,12 @@ func changed(change func(*client.EnvironmentSpec)) client.EnvironmentSpec {
 
 func TestApplyChangesOnlyWhatItsFlagsName(t *testing.T) {
 	for flags, want := range map[string]client.EnvironmentSpec{
-		"--memory 64":           changed(func(s *client.EnvironmentSpec) { s.MemoryLimit = 64 }),
-		"--runtime=":            changed(func(s *client.EnvironmentSpec) { s.Runtime = "" }),
-		"--max-pool 0":          changed(func(s *client.EnvironmentSpec) { s.MaxPoolSize = 0 }),
-		"--pool 8":              changed(func(s *client.EnvironmentSpec) { s.PrewarmingPoolSize, s.MaxPoolSize = 8, 8 }),
-		"--pool 8 --max-pool 9": changed(func(s *client.EnvironmentSpec) { s.PrewarmingPoolSize, s.MaxPoolSize = 8, 9 }),
+		"--memory 64":             changed(func(s *client.EnvironmentSpec) { s.MemoryLimit = 64 }),
+		"--processes 0 --disk 50": changed(func(s *client.EnvironmentSpec) { s.ProcessLimit, s.DiskLimit = new(0), new(50) }),
+		"--runtime=":              changed(func(s *client.EnvironmentSpec) { s.Runtime = "" }),
+		"--max-pool 0":            changed(func(s *client.EnvironmentSpec) { s.MaxPoolSize = 0 }),
+		"--pool 8":                changed(func(s *client.EnvironmentSpec) { s.PrewarmingPoolSize, s.MaxPoolSize = 8, 8 }),
+		"--pool 8 --max-pool 9":   changed(func(s *client.EnvironmentSpec) { s.PrewarmingPoolSize, s.MaxPoolSize = 8, 9 }),
 	} {
 		t.Run(flags, func(t *testing.T) {
 			address, stored := holding(t, sandboxed)
@@ -59,9 +61,11 @@ func TestApplyChangesOnlyWhatItsFlagsName(t *testing.T) {
 
 func TestImportKeepsTheFieldsThatItsSourceLacks(t *testing.T) {
 	poseidons := func(poolSize int) client.EnvironmentSpec {
-		return changed(func(s *client.EnvironmentSpec) { s.PrewarmingPoolSize, s.MaxPoolSize, s.Runtime = poolSize, 0, "" })
+		return changed(func(s *client.EnvironmentSpec) {
+			s.PrewarmingPoolSize, s.MaxPoolSize, s.Runtime, s.ProcessLimit = poolSize, 0, "", nil
+		})
 	}
-	kata := changed(func(s *client.EnvironmentSpec) { s.MaxPoolSize, s.Runtime = 3, "kata" })
+	kata := changed(func(s *client.EnvironmentSpec) { s.MaxPoolSize, s.Runtime, s.ProcessLimit = 3, "kata", new(9) })
 	for _, tc := range []struct {
 		name         string
 		theirs, want client.EnvironmentSpec

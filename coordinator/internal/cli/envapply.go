@@ -61,6 +61,8 @@ The exit code is 1 if the pool cannot fill. The environment is stored even so, a
 	flags.IntVar(&given.MaxPoolSize, "max-pool", 0, "size to which the pool may grow under demand; 0 for a fixed size")
 	flags.IntVar(&given.MemoryLimit, "memory", given.MemoryLimit, "memory limit in MB")
 	flags.IntVar(&given.CPULimit, "cpu", given.CPULimit, "CPU weight in MHz")
+	given.ProcessLimit = flags.Int("processes", 0, "limit on processes and threads; 0 for the operator's default")
+	given.DiskLimit = flags.Int("disk", 0, "disk limit in MB; 0 for the operator's default")
 	flags.BoolVar(&given.NetworkAccess, "network", false, "let runners reach the outside")
 	flags.IntSliceVar(&given.ExposedPorts, "port", nil, "port to expose")
 	flags.StringVar(&given.Runtime, "runtime", "", "the Docker engine's runtime, such as runsc; empty for its default")
@@ -96,32 +98,28 @@ func withFlags(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.
 	if flags.Changed("network") && !given.NetworkAccess {
 		spec.ExposedPorts = nil
 	}
+	// The coordinator keeps these if they are left out, and would refuse one that a lowered ceiling has passed.
+	spec.ProcessLimit, spec.DiskLimit = nil, nil
 	for name, take := range map[string]func(){
-		"image":    func() { spec.Image = given.Image },
-		"pool":     func() { spec.PrewarmingPoolSize = given.PrewarmingPoolSize },
-		"max-pool": func() { spec.MaxPoolSize = given.MaxPoolSize },
-		"memory":   func() { spec.MemoryLimit = given.MemoryLimit },
-		"cpu":      func() { spec.CPULimit = given.CPULimit },
-		"network":  func() { spec.NetworkAccess = given.NetworkAccess },
-		"port":     func() { spec.ExposedPorts = given.ExposedPorts },
-		"runtime":  func() { spec.Runtime = given.Runtime },
+		"image":     func() { spec.Image = given.Image },
+		"pool":      func() { spec.PrewarmingPoolSize = given.PrewarmingPoolSize },
+		"max-pool":  func() { spec.MaxPoolSize = given.MaxPoolSize },
+		"memory":    func() { spec.MemoryLimit = given.MemoryLimit },
+		"cpu":       func() { spec.CPULimit = given.CPULimit },
+		"processes": func() { spec.ProcessLimit = given.ProcessLimit },
+		"disk":      func() { spec.DiskLimit = given.DiskLimit },
+		"network":   func() { spec.NetworkAccess = given.NetworkAccess },
+		"port":      func() { spec.ExposedPorts = given.ExposedPorts },
+		"runtime":   func() { spec.Runtime = given.Runtime },
 	} {
 		if flags.Changed(name) {
 			take()
 		}
 	}
 	if !flags.Changed("max-pool") {
-		spec.MaxPoolSize = keptMaximum(spec.MaxPoolSize, spec.PrewarmingPoolSize)
+		spec.MaxPoolSize = client.KeptMaxPoolSize(spec.MaxPoolSize, spec.PrewarmingPoolSize)
 	}
 	return spec
-}
-
-// keptMaximum is what becomes of a stored maximum that a change leaves out. As in the API, it rises to a larger pool size.
-func keptMaximum(stored, poolSize int) int {
-	if stored == 0 {
-		return 0
-	}
-	return max(stored, poolSize)
 }
 
 // watchPool prints each change of a pool until it is full or stuck.

@@ -33,7 +33,8 @@ func (a *app) envImportCommand() *cobra.Command {
 		Short: "Copy the environments of a running Poseidon",
 		Long: `Copy the environments of a running Poseidon, or of another Nereus. It only reads there, and disturbs no pool.
 
-An environment that exists here keeps its runtime and its maximum pool size, unless the source sets them.`,
+An environment that exists here keeps its runtime, its maximum pool size and its limits on processes and disk,
+unless the source sets them.`,
 		Example: "  POSEIDON_SERVER_TOKEN=... nereus env import https://poseidon.example:7200",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -102,11 +103,11 @@ func (o importOptions) importOne(ctx context.Context, api *client.Client, e clie
 	i := slices.IndexFunc(ours, func(our client.Environment) bool { return our.ID == e.ID })
 	if i >= 0 { // Poseidon has neither field, and the client would send them empty
 		e.Runtime = cmp.Or(e.Runtime, ours[i].Runtime)
-		e.MaxPoolSize = cmp.Or(e.MaxPoolSize, keptMaximum(ours[i].MaxPoolSize, e.PrewarmingPoolSize))
+		e.MaxPoolSize = cmp.Or(e.MaxPoolSize, client.KeptMaxPoolSize(ours[i].MaxPoolSize, e.PrewarmingPoolSize))
 	}
 	switch {
 	case i < 0:
-	case sameSpec(ours[i].EnvironmentSpec, e.EnvironmentSpec):
+	case changesNothing(ours[i].EnvironmentSpec, e.EnvironmentSpec):
 		result.Result = "unchanged"
 		return result
 	case o.replace:
@@ -124,9 +125,11 @@ func (o importOptions) importOne(ctx context.Context, api *client.Client, e clie
 	return result
 }
 
-func sameSpec(a, b client.EnvironmentSpec) bool {
-	a.ExposedPorts, b.ExposedPorts = slices.Sorted(slices.Values(a.ExposedPorts)), slices.Sorted(slices.Values(b.ExposedPorts))
-	return reflect.DeepEqual(a, b)
+// changesNothing reports whether putting a spec would leave the stored one as it is.
+func changesNothing(stored, put client.EnvironmentSpec) bool {
+	put.ProcessLimit, put.DiskLimit = cmp.Or(put.ProcessLimit, stored.ProcessLimit), cmp.Or(put.DiskLimit, stored.DiskLimit)
+	stored.ExposedPorts, put.ExposedPorts = slices.Sorted(slices.Values(stored.ExposedPorts)), slices.Sorted(slices.Values(put.ExposedPorts))
+	return reflect.DeepEqual(stored, put)
 }
 
 func (a *app) printImported(results []imported, dryRun bool) error {

@@ -29,6 +29,8 @@ type Config struct {
 	MemoryBudgetMB      int
 	MemoryReservationMB int
 	DiskLimitMB         int
+	MaxDiskLimitMB      int
+	MaxProcessLimit     int
 	PoolThreshold       float64
 	JobTemplateFile     string
 	PullOnPut           bool

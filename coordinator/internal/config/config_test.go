@@ -42,7 +42,8 @@ func defaults() Config {
 		ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute, ListInterval: 30 * time.Second,
 		PlacementTimeout: time.Minute, Retention: 24 * time.Hour, PoolShrinkAfter: time.Minute,
 		ClientTimeout: 2 * time.Minute, ShutdownTimeout: time.Minute,
-		MemoryBudgetMB: 1024, MemoryReservationMB: 32, DiskLimitMB: 1024, PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
+		MemoryBudgetMB: 1024, MemoryReservationMB: 32, DiskLimitMB: 1024, MaxDiskLimitMB: 10240, MaxProcessLimit: 4096,
+		PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
 	}
 }
 

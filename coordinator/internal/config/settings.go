@@ -22,6 +22,8 @@ const (
 	// minBudgetMB admits an ordinary run.
 	minBudgetMB = 16
 	maxMB       = 1 << 30
+	// maxProcesses stays under the most that a cgroup can count, which is 4 Mi.
+	maxProcesses = 4_000_000
 )
 
 func (c *Config) settings() []setting {
@@ -40,7 +42,7 @@ func (c *Config) settings() []setting {
 		{"link-tls-cert", "", text(&c.Link.CertFile), "certificate file of the link"},
 		{"link-tls-key", "", text(&c.Link.KeyFile), "key file of the link"},
 
-		{"claim-wait", "10s", duration(&c.ClaimWait, 0), "how long a claim waits for a runner"},
+		{"claim-wait", "10s", duration(&c.ClaimWait, 0), "how long a claim waits for a runner, unless it gives a wait"},
 		{"node-grace", "5m", duration(&c.NodeGrace, brief), "how long an unlinked node keeps its runners"},
 		{"list-interval", "30s", duration(&c.ListInterval, brief), "time between full lists of Nomad's state"},
 		{"placement-timeout", "1m", duration(&c.PlacementTimeout, brief), "how long a slot may wait for an allocation"},
@@ -51,7 +53,9 @@ func (c *Config) settings() []setting {
 
 		{"memory-budget-mb", "1024", integer(&c.MemoryBudgetMB, minBudgetMB, maxMB), "memory for the bodies and answers of all requests under way"},
 		{"memory-reservation-mb", "32", integer(&c.MemoryReservationMB, minMemoryMB, maxMB), "memory that a slot reserves under oversubscription"},
-		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write"},
+		{"disk-limit-mb", "1024", integer(&c.DiskLimitMB, 1, maxMB), "how much a runner may write, unless its environment has a diskLimit"},
+		{"max-disk-limit-mb", "10240", integer(&c.MaxDiskLimitMB, 1, maxMB), "ceiling of an environment's diskLimit"},
+		{"max-process-limit", "4096", integer(&c.MaxProcessLimit, 1, maxProcesses), "ceiling of an environment's processLimit"},
 		{"pool-threshold", "0", share(&c.PoolThreshold), "idle share of a pool under which /health fails; 0 is off"},
 		{"job-template", "", text(&c.JobTemplateFile), "Nomad job file whose placement rules slots follow"},
 		{"pull-on-put", "true", boolean(&c.PullOnPut), "pull an image again when its environment is put"},

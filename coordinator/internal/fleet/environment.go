@@ -28,9 +28,17 @@ type Environment struct {
 	Network     bool   `json:"network,omitempty"`
 	Ports       []int  `json:"ports,omitempty"`
 	Runtime     string `json:"runtime,omitempty"`
+	// Processes and DiskMB are limits of its own. With 0, a runner has the operator's default.
+	Processes int `json:"processes,omitempty"`
+	DiskMB    int `json:"diskMB,omitempty"`
 }
 
 func (e Environment) followsDemand() bool { return e.MaxPoolSize > e.PoolSize }
+
+// Ceilings are the most that the operator lets an environment ask for.
+type Ceilings struct {
+	Processes, DiskMB int
+}
 
 // Definition is an environment as Nomad stores it.
 type Definition struct {

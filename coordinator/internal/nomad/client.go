@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"nereus/coordinator/internal/fleet"
 )
 
 const (
@@ -30,8 +32,10 @@ type Options struct {
 	// Template is an operator's job in HCL, whose placement and task settings every environment takes over.
 	Template            string
 	MemoryReservationMB int
-	DiskLimitMB         int
-	NodeGrace           time.Duration
+	// DiskLimitMB is for environments that set none.
+	DiskLimitMB int
+	Ceilings    fleet.Ceilings
+	NodeGrace   time.Duration
 }
 
 // Client talks to one namespace of one cluster.

@@ -1,9 +1,11 @@
 package nomad
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -13,10 +15,13 @@ import (
 )
 
 const (
-	// slotDiskMB is all that a slot reserves: a runner writes to Docker's disk, not to its allocation's.
+	// slotDiskMB is all that a slot reserves: a runner writes to its sandbox, not to its allocation's folder.
 	slotDiskMB = 10
 	// minDisconnectWindow keeps runners through a long cut between a node and Nomad, during which the link may be fine.
 	minDisconnectWindow = time.Hour
+	// supervisorPids is added to an environment's limit on processes, since the kernel also counts the threads of the
+	// supervisor and its keepers. With it, any limit is above the least that drivers accept.
+	supervisorPids = 32
 )
 
 // job returns the parameterized job of an environment, and the definition that it stores.
@@ -35,7 +40,7 @@ func (c Cluster) job(env fleet.Environment) (*api.Job, fleet.Definition) {
 		Environment: env, Notice: c.notice(env),
 		Revision: fmt.Sprintf("%x", sha256.Sum256([]byte(encode(job))))[:16],
 	}
-	job.SetMeta(formatKey, format).SetMeta(environmentKey, encode(env)).SetMeta(revisionKey, definition.Revision)
+	job.SetMeta(formatKey, formatOf(env)).SetMeta(environmentKey, encode(env)).SetMeta(revisionKey, definition.Revision)
 	if definition.Notice != "" {
 		job.SetMeta(noticeKey, definition.Notice)
 	}
@@ -43,15 +48,22 @@ func (c Cluster) job(env fleet.Environment) (*api.Job, fleet.Definition) {
 }
 
 func (c Cluster) notice(env fleet.Environment) string {
-	switch {
-	case c.Oversubscription || env.MemoryMB <= c.options.MemoryReservationMB:
-		return ""
-	case c.schedulerUnreadable:
-		return fmt.Sprintf("each runner reserves its whole limit of %d MB, because the Nomad token may not read "+
-			"whether memory oversubscription is on", env.MemoryMB)
-	default:
-		return fmt.Sprintf("each runner reserves its whole limit of %d MB, because memory oversubscription is off in Nomad", env.MemoryMB)
+	var notices []string
+	if !c.Oversubscription && env.MemoryMB > c.options.MemoryReservationMB {
+		cause := "memory oversubscription is off in Nomad"
+		if c.schedulerUnreadable {
+			cause = "the Nomad token may not read whether memory oversubscription is on"
+		}
+		notices = append(notices, fmt.Sprintf("each runner reserves its whole limit of %d MB, because %s", env.MemoryMB, cause))
 	}
+	// A ceiling may have been lowered since the environment was put.
+	if ceiling := c.options.Ceilings.Processes; env.Processes > ceiling {
+		notices = append(notices, fmt.Sprintf("processLimit is %d, and runners get the ceiling of %d", env.Processes, ceiling))
+	}
+	if ceiling := c.options.Ceilings.DiskMB; env.DiskMB > ceiling {
+		notices = append(notices, fmt.Sprintf("diskLimit is %d MB, and runners get the ceiling of %d MB", env.DiskMB, ceiling))
+	}
+	return strings.Join(notices, "; ")
 }
 
 func (c Cluster) group(env fleet.Environment) *api.TaskGroup {
@@ -93,9 +105,16 @@ type runnerBlock struct {
 }
 
 func (c Cluster) task(env fleet.Environment) *api.Task {
+	diskMB := cmp.Or(min(env.DiskMB, c.options.Ceilings.DiskMB), c.options.DiskLimitMB)
 	task := api.NewTask(fleet.TaskName, link.DriverName).
 		SetConfig("image", env.Image).
-		SetConfig("runner", []runnerBlock{{env.ID, env.Network, env.MemoryMB, c.options.DiskLimitMB}})
+		SetConfig("runner", []runnerBlock{{env.ID, env.Network, env.MemoryMB, diskMB}})
+	if env.Processes > 0 {
+		task.SetConfig("pids_limit", min(env.Processes, c.options.Ceilings.Processes)+supervisorPids)
+	}
+	if !env.Network { // ports and connections must not pass to the next client
+		task.Env = map[string]string{link.RefillVariable: "true"}
+	}
 	if env.Runtime != "" {
 		task.SetConfig("runtime", env.Runtime)
 	}

@@ -13,7 +13,7 @@ import (
 
 var (
 	python  = fleet.Environment{ID: 7, Image: "python:3", PoolSize: 2, MaxPoolSize: 9, CPUMHz: 20, MemoryMB: 512, Network: true, Ports: []int{80}, Runtime: "runsc"}
-	options = Options{MemoryReservationMB: 32, DiskLimitMB: 1024, NodeGrace: 5 * time.Minute}
+	options = Options{MemoryReservationMB: 32, DiskLimitMB: 1024, Ceilings: fleet.Ceilings{Processes: 1000, DiskMB: 2000}, NodeGrace: 5 * time.Minute}
 )
 
 func TestMemoryIsNeverSilentlyLessThanTheLimit(t *testing.T) {
@@ -41,8 +41,42 @@ func TestOnlyWhatShapesARunnerChangesTheRevision(t *testing.T) {
 		"image": func(e *fleet.Environment) { e.Image = "ruby" }, "cpu": func(e *fleet.Environment) { e.CPUMHz++ },
 		"memory": func(e *fleet.Environment) { e.MemoryMB++ }, "network": func(e *fleet.Environment) { e.Network = false },
 		"ports": func(e *fleet.Environment) { e.Ports = nil }, "runtime": func(e *fleet.Environment) { e.Runtime = "" },
+		"processes": func(e *fleet.Environment) { e.Processes = 9 }, "disk": func(e *fleet.Environment) { e.DiskMB = 9 },
 	} {
 		require.NotEqual(t, same, revision(change), name)
+	}
+}
+
+func TestAnEnvironmentsLimitsGoBeforeDefaultsAndStayUnderCeilings(t *testing.T) {
+	template := &api.Job{TaskGroups: []*api.TaskGroup{{Tasks: []*api.Task{api.NewTask("t", "nereus").SetConfig("pids_limit", 128)}}}}
+	for _, tc := range []struct {
+		processes, diskMB, wantPids, wantDiskMB int
+		format, notice                          string
+	}{
+		{0, 0, 128, 1024, "1", ""},
+		{1, 0, 33, 1024, "2", ""},
+		{0, 5, 128, 5, "2", ""},
+		{1000, 2000, 1032, 2000, "2", ""},
+		{1001, 2001, 1032, 2000, "2", "processLimit is 1001, and runners get the ceiling of 1000; diskLimit is 2001 MB, and runners get the ceiling of 2000 MB"},
+	} {
+		env := fleet.Environment{ID: 1, Processes: tc.processes, DiskMB: tc.diskMB}
+		job, definition := Cluster{template: template, options: options}.job(env)
+		config := job.TaskGroups[0].Tasks[0].Config
+		require.Equal(t, tc.wantPids, config["pids_limit"])
+		require.Equal(t, []runnerBlock{{Environment: 1, DiskLimitMB: tc.wantDiskMB}}, config["runner"])
+		require.Equal(t, tc.format, job.Meta[formatKey])
+		require.Equal(t, tc.notice, definition.Notice)
+
+		var stored jobRecord
+		require.NoError(t, json.Unmarshal([]byte(encode(job)), &stored))
+		require.Equal(t, definition, stored.definition(1), "what was asked for is stored, whatever the ceilings")
+	}
+}
+
+func TestOnlySlotsWithoutANetworkStayOpen(t *testing.T) {
+	for network, want := range map[bool]map[string]string{false: {"NEREUS_REFILL": "true"}, true: nil} {
+		job, _ := Cluster{options: options}.job(fleet.Environment{Network: network})
+		require.Equal(t, want, job.TaskGroups[0].Tasks[0].Env)
 	}
 }
 
@@ -73,10 +107,11 @@ func TestAStoredEnvironmentOpens(t *testing.T) {
 	var stored jobRecord
 	require.NoError(t, json.Unmarshal([]byte(storedInFormat1), &stored))
 	require.Equal(t, fleet.Definition{Environment: python, Revision: "0123456789abcdef", CreateIndex: 5, JobModifyIndex: 8}, stored.definition(7))
+	require.Equal(t, stored.Meta.Environment, encode(python), "without limits of its own, it is stored as before")
 
 	stopped, newer, damaged := stored, stored, stored
-	stopped.Stop, newer.Meta.Format, damaged.Meta.Environment = true, "2", "{"
+	stopped.Stop, newer.Meta.Format, damaged.Meta.Environment = true, "3", "{"
 	require.Contains(t, stopped.definition(7).Halted, "was stopped")
-	require.Contains(t, newer.definition(7).Halted, `the format "2"`)
+	require.Contains(t, newer.definition(7).Halted, `the format "3"`)
 	require.Contains(t, damaged.definition(7).Halted, "damaged")
 }

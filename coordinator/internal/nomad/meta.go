@@ -7,8 +7,20 @@ import (
 	"nereus/coordinator/internal/fleet"
 )
 
-// format is the version of what Nereus stores in Nomad: the meta keys below, and the variables of lost runners.
-const format = "1"
+const (
+	// format is the version of what Nereus stores in Nomad: the meta keys below, and the variables of lost runners.
+	format = "1"
+	// formatWithLimits is that of an environment with a limit of its own on processes or disk. A coordinator that reads only
+	// the first format halts such an environment, where it would otherwise rewrite it without those limits.
+	formatWithLimits = "2"
+)
+
+func formatOf(env fleet.Environment) string {
+	if env.Processes > 0 || env.DiskMB > 0 {
+		return formatWithLimits
+	}
+	return format
+}
 
 // The meta keys of an environment's job. A slot inherits them, and adds its ticket.
 const (
@@ -48,8 +60,8 @@ func (j jobRecord) definition(id int) fleet.Definition {
 		Revision: j.Meta.Revision, Notice: j.Meta.Notice, CreateIndex: j.CreateIndex, JobModifyIndex: j.JobModifyIndex,
 	}
 	switch err := json.Unmarshal([]byte(j.Meta.Environment), &d.Environment); {
-	case j.Meta.Format != format:
-		d.Halted = fmt.Sprintf("job %s has the format %q, and this release reads %q; put the environment again", j.ID, j.Meta.Format, format)
+	case j.Meta.Format != format && j.Meta.Format != formatWithLimits:
+		d.Halted = fmt.Sprintf("job %s has the format %q, and this release reads up to %q; put the environment again", j.ID, j.Meta.Format, formatWithLimits)
 	case err != nil:
 		d.Halted = fmt.Sprintf("the meta key %s of job %s is damaged (%v); put the environment again", environmentKey, j.ID, err)
 	case j.Stop:

@@ -19,6 +19,7 @@ import (
 	"nereus/coordinator/internal/api"
 	"nereus/coordinator/internal/config"
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/metrics"
 	"nereus/coordinator/internal/nomad"
 	"nereus/coordinator/internal/statuspage"
@@ -76,9 +77,9 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	})
 	handler := api.New(coordinator, api.Options{
 		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
-		MemoryBudget: int64(c.MemoryBudgetMB) << 20,
-		Routes:       map[string]http.Handler{"GET /metrics": meters.Handler(coordinator)},
-		OpenRoutes:   statuspage.Routes(),
+		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c),
+		Routes:     map[string]http.Handler{"GET /metrics": meters.Handler(coordinator)},
+		OpenRoutes: statuspage.Routes(),
 	})
 	return &service{log, coordinator, handler, &http.Server{
 		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
@@ -86,8 +87,12 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	}}, nil
 }
 
+func ceilingsOf(c config.Config) fleet.Ceilings {
+	return fleet.Ceilings{Processes: c.MaxProcessLimit, DiskMB: c.MaxDiskLimitMB}
+}
+
 func connectNomad(c config.Config) (*nomad.Client, error) {
-	options := nomad.Options{MemoryReservationMB: c.MemoryReservationMB, DiskLimitMB: c.DiskLimitMB, NodeGrace: c.NodeGrace}
+	options := nomad.Options{MemoryReservationMB: c.MemoryReservationMB, DiskLimitMB: c.DiskLimitMB, Ceilings: ceilingsOf(c), NodeGrace: c.NodeGrace}
 	if c.JobTemplateFile != "" {
 		template, err := os.ReadFile(c.JobTemplateFile)
 		if err != nil {

@@ -10,7 +10,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // Names that client and coordinator share.
@@ -59,6 +61,8 @@ type Error struct {
 	Status  int       `json:"-"`
 	Message string    `json:"message"`
 	Code    ErrorCode `json:"errorCode,omitempty"`
+	// RetryAfter is the header Retry-After, which comes with every refusal for overload. It is 0 without one.
+	RetryAfter time.Duration `json:"-"`
 }
 
 func (e *Error) Error() string {
@@ -72,6 +76,14 @@ func (e *Error) Error() string {
 func StatusOf(err error) int {
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal.Status
+	}
+	return 0
+}
+
+// RetryAfter returns how long to pause before repeating a refused call, or 0 if the coordinator has not said.
+func RetryAfter(err error) time.Duration {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal.RetryAfter
 	}
 	return 0
 }
@@ -136,6 +148,9 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 
 func refusalIn(response *http.Response) *Error {
 	refusal := &Error{Status: response.StatusCode}
+	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 31); err == nil {
+		refusal.RetryAfter = time.Duration(seconds) * time.Second
+	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
 	if json.Unmarshal(body, refusal) != nil {
 		refusal.Message = strings.TrimSpace(string(body)) // a proxy's words, or none

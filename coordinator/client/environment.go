@@ -51,6 +51,11 @@ type Pool struct {
 	Starting int `json:"starting"`
 	Used     int `json:"used"`
 	Waiting  int `json:"waiting"` // claims
+	// Vacant counts the slots whose runner has ended, and which get a new one without a call to Nomad.
+	Vacant int `json:"vacant"`
+	// Sandbox is that of its slots' latest runners, and empty while it has none. SandboxCause says why it is not the direct one.
+	Sandbox      Sandbox `json:"sandbox,omitempty"`
+	SandboxCause string  `json:"sandboxCause,omitempty"`
 	// Problem is why the pool cannot fill.
 	Problem string `json:"problem,omitempty"`
 	// Note is worth knowing and no fault, such as that each runner reserves its whole memory limit.

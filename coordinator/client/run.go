@@ -27,6 +27,8 @@ type RunRequest struct {
 	Encoding Encoding `json:"encoding,omitempty"`
 	// OutputLimit is how many bytes of each stream of each step are kept; 0 is the default.
 	OutputLimit int `json:"outputLimit,omitempty"`
+	// Wait is as in a ClaimRequest.
+	Wait *float64 `json:"wait,omitempty"`
 }
 
 // Step is one program of a run.

@@ -18,6 +18,9 @@ type ClaimRequest struct {
 	EnvironmentID     int    `json:"executionEnvironmentId"`
 	InactivityTimeout int    `json:"inactivityTimeout"` // seconds; 0 is none
 	Labels            Labels `json:"labels,omitempty"`
+	// Wait is how many seconds to wait for a runner, up to an hour. Nil is the coordinator's default, and 0 takes only a
+	// runner that is idle now.
+	Wait *float64 `json:"wait,omitempty"`
 	// IdempotencyKey makes a repeated request return the first one's runner.
 	IdempotencyKey string `json:"-"`
 }
@@ -51,6 +54,16 @@ const (
 	Ended    State = "ended"
 )
 
+// Sandbox is a way to run a runner's container.
+type Sandbox string
+
+// The sandboxes.
+const (
+	SandboxDirect Sandbox = "direct" // an OCI runtime that the driver calls itself
+	SandboxDocker Sandbox = "docker"
+	SandboxMixed  Sandbox = "mixed" // of a pool whose runners differ
+)
+
 // Task is the record of one container's life: a plain task's, or the part of a Runner that any task has.
 type Task struct {
 	ID           string           `json:"id"`
@@ -70,6 +83,7 @@ type Task struct {
 type Runner struct {
 	Task
 	EnvironmentID     int          `json:"executionEnvironmentId"`
+	Sandbox           Sandbox      `json:"sandbox,omitempty"`
 	MappedPorts       []MappedPort `json:"mappedPorts,omitempty"`
 	Labels            Labels       `json:"labels,omitempty"`
 	InactivityTimeout int          `json:"inactivityTimeout,omitempty"`

@@ -20,6 +20,9 @@ type Status struct {
 	LinkProblem string `json:"linkProblem,omitempty"`
 }
 
+// MayUndercount reports whether there are counts of runners, and Incomplete says why they may be too low.
+func (s Status) MayUndercount() bool { return s.Ready && s.Incomplete != "" }
+
 // NomadStatus says how well the coordinator knows Nomad's state.
 type NomadStatus struct {
 	Reachable bool      `json:"reachable"`
@@ -52,8 +55,17 @@ type Node struct {
 	GVisor         bool   `json:"gvisor,omitempty"`
 	RuntimeProblem string `json:"runtimeProblem,omitempty"`
 
-	Idle int `json:"idle"`
-	Used int `json:"used"`
+	// Sandbox is what runners get unless their environment names a runtime, and empty until the driver has linked.
+	// OCIRuntime runs the direct one, such as "crun 1.8.1". SandboxCause says why it is Docker's, and SandboxChosen that the
+	// operator wants it so.
+	Sandbox       Sandbox `json:"sandbox,omitempty"`
+	OCIRuntime    string  `json:"ociRuntime,omitempty"`
+	SandboxCause  string  `json:"sandboxCause,omitempty"`
+	SandboxChosen bool    `json:"sandboxChosen,omitempty"`
+
+	Idle   int `json:"idle"`
+	Used   int `json:"used"`
+	Vacant int `json:"vacant"` // slots
 }
 
 // Status returns pools, nodes and links, and Nomad's state.

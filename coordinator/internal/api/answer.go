@@ -12,6 +12,9 @@ import (
 // writeError sends the answer that an error of the coordinator, of a runner or of type *client.Error calls for.
 func writeError(w http.ResponseWriter, err error) {
 	refusal := refusalOf(err)
+	if refusal.RetryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter.Seconds())))
+	}
 	if refusal.Message == "" {
 		w.WriteHeader(refusal.Status)
 		return

@@ -87,9 +87,9 @@ func checkLabels(labels client.Labels) error {
 }
 
 // duration converts seconds, rounding up so that a tiny limit does not become none.
-func duration(field string, seconds float64) (time.Duration, error) {
-	if seconds < 0 || seconds > maxSeconds {
-		return 0, badRequest("%s: %v is outside the range from 0 to %d seconds", field, seconds, maxSeconds)
+func duration(field string, seconds float64, most time.Duration) (time.Duration, error) {
+	if seconds < 0 || seconds > most.Seconds() {
+		return 0, badRequest("%s: %v is outside the range from 0 to %.0f seconds", field, seconds, most.Seconds())
 	}
 	return time.Duration(math.Ceil(seconds * float64(time.Second))), nil
 }
@@ -103,8 +103,8 @@ func specOf(prefix string, command optional[string], program client.Program) (wi
 	spec := wire.Spec{Command: program.Command, Args: program.Args, Dir: program.WorkingDirectory, Privileged: program.Privileged}
 	var envErr, timeErr, cpuErr error
 	spec.Env, envErr = variables(prefix+"environment", program.Environment)
-	spec.TimeLimit, timeErr = duration(prefix+"timeLimit", program.TimeLimit)
-	spec.CPUTimeLimit, cpuErr = duration(prefix+"cpuTimeLimit", program.CPUTimeLimit)
+	spec.TimeLimit, timeErr = duration(prefix+"timeLimit", program.TimeLimit, maxSeconds*time.Second)
+	spec.CPUTimeLimit, cpuErr = duration(prefix+"cpuTimeLimit", program.CPUTimeLimit, maxSeconds*time.Second)
 	return spec, cmp.Or(
 		checkCommand(prefix, program), envErr, timeErr, cpuErr,
 		checkText(prefix+"workingDirectory", spec.Dir, wire.MaxPathLength), checkProgramSize(prefix, spec),

@@ -17,6 +17,9 @@ const (
 	maxMemoryMB = 16 << 20
 	maxPorts    = 100
 
+	// maxWait bounds how long a claim or a run may ask to wait for a runner.
+	maxWait = time.Hour
+
 	maxLabels      = 32
 	maxLabelLength = 256
 	maxKeyLength   = 255

@@ -556,11 +556,17 @@ components:
     ForeignOrigin: {description: A page of another origin called a coordinator without a token, content: *clientError}
     Gone: {description: The runner is unknown or has ended; the message names the reason, content: *clientError}
     TooLarge: {description: The message names the limit, content: *clientError}
-    TooMany: {description: Too many executions or a full memory budget; the message names the limit, content: *clientError}
+    TooMany:
+      description: Too many executions or a full memory budget; the message names the limit
+      headers:
+        Retry-After: {required: true, schema: {type: integer, minimum: 1}, description: Seconds}
+      content: *clientError
     KeyReused: {description: The Idempotency-Key was used for another request, content: *clientError}
     BadPath: {description: "The path is missing, closed or of the wrong type", content: *clientError}
     ServerError:
       description: A retry may help
+      headers:
+        Retry-After: {schema: {type: integer, minimum: 1}, description: "Seconds; comes with NOMAD_OVERLOAD, and during a shutdown"}
       content:
         application/json:
           schema:
@@ -620,13 +626,16 @@ components:
     Pool:
       type: object
       additionalProperties: false
-      required: [target, idle, starting, used, waiting]
+      required: [target, idle, starting, used, waiting, vacant]
       properties:
         target: {$ref: "#/components/schemas/Count"}
         idle: {$ref: "#/components/schemas/Count"}
         starting: {$ref: "#/components/schemas/Count"}
         used: {$ref: "#/components/schemas/Count"}
         waiting: {$ref: "#/components/schemas/Count"}
+        vacant: {$ref: "#/components/schemas/Count"}
+        sandbox: {type: string, enum: [direct, docker, mixed], description: That of its slots' latest runners; absent while it has none}
+        sandboxCause: {type: string, description: Why it is not the direct one}
         problem: {type: string, description: Why the pool cannot fill}
         note: {type: string, description: Such as that each runner reserves its whole memory limit}
     PoolStatistics:
@@ -640,6 +649,13 @@ components:
         usedRunners: {$ref: "#/components/schemas/Count"}
 
     InactivityTimeout: {type: integer, minimum: 0, description: Seconds; 0 is none}
+    Wait:
+      type: number
+      nullable: true
+      minimum: 0
+      maximum: 3600
+      description: Seconds to wait for a runner, in the place of the setting claim_wait; 0 takes only one that is idle now
+    Sandbox: {type: string, enum: [direct, docker]}
     Labels: {type: object, maxProperties: 32, additionalProperties: {type: string}}
     ClaimRequest:
       type: object
@@ -648,6 +664,7 @@ components:
         executionEnvironmentId: {type: integer, minimum: 0}
         inactivityTimeout: {$ref: "#/components/schemas/InactivityTimeout"}
         labels: {$ref: "#/components/schemas/Labels"}
+        wait: {$ref: "#/components/schemas/Wait"}
     Claim:
       type: object
       additionalProperties: false
@@ -687,6 +704,7 @@ components:
       properties:
         <<: *task
         executionEnvironmentId: {type: integer}
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
         mappedPorts: {$ref: "#/components/schemas/MappedPorts"}
         labels: {$ref: "#/components/schemas/Labels"}
         inactivityTimeout: {$ref: "#/components/schemas/InactivityTimeout"}
@@ -827,6 +845,7 @@ components:
         collect: {type: array, items: {type: string}}
         encoding: {type: string, enum: [text, base64], default: text, description: "Of each step's stdin, stdout and stderr"}
         outputLimit: {type: integer, minimum: 0, default: 1048576, description: Bytes kept of each stream of each step}
+        wait: {$ref: "#/components/schemas/Wait"}
         steps:
           type: array
           minItems: 1
@@ -949,7 +968,7 @@ components:
     Node:
       type: object
       additionalProperties: false
-      required: [id, name, status, draining, linked, idle, used]
+      required: [id, name, status, draining, linked, idle, used, vacant]
       properties:
         id: {type: string}
         name: {type: string}
@@ -963,7 +982,12 @@ components:
         runtime: {type: string, description: Docker's default runtime}
         gvisor: {type: boolean, description: The default runtime is gVisor}
         runtimeProblem: {type: string, description: Why runners cannot start under the default runtime}
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
+        ociRuntime: {type: string, description: "What runs the direct sandbox, such as crun 1.8.1"}
+        sandboxCause: {type: string, description: Why runners get Docker's sandbox}
+        sandboxChosen: {type: boolean, description: The operator has chosen Docker's sandbox}
         problem: {type: string}
+        vacant: {$ref: "#/components/schemas/Count"}
         idle: {$ref: "#/components/schemas/Count"}
         used: {$ref: "#/components/schemas/Count"}
     Job:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"time"
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/budget"
@@ -14,8 +15,11 @@ import (
 	"nereus/shared/wire"
 )
 
+// briefPause is the Retry-After of a refusal for which nobody has a better estimate.
+const briefPause = time.Second
+
 var (
-	errShuttingDown = &client.Error{Status: http.StatusServiceUnavailable, Message: "the coordinator is shutting down"}
+	errShuttingDown = &client.Error{Status: http.StatusServiceUnavailable, Message: "the coordinator is shutting down", RetryAfter: briefPause}
 	errKeyReused    = &client.Error{Status: http.StatusUnprocessableEntity, Message: client.IdempotencyHeader + ": was used for a different request"}
 	// errNoEnvironment has no body, as Poseidon's 404s on the routes of environments have none.
 	errNoEnvironment = &client.Error{Status: http.StatusNotFound}
@@ -57,6 +61,10 @@ func refusalOf(err error) client.Error {
 	refusal := classify(err)
 	if refusal.Status >= http.StatusInternalServerError {
 		refusal.Code = cmp.Or(refusal.Code, client.Unknown)
+	}
+	if refusal.Status == http.StatusTooManyRequests || refusal.Code == client.NomadOverload {
+		queue, _ := errors.AsType[fleet.OverloadError](err)
+		refusal.RetryAfter = max(queue.RetryAfter, briefPause)
 	}
 	return refusal
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/fleet"
 	"nereus/shared/wire"
 )
 
@@ -25,14 +26,14 @@ func FuzzRequests(f *testing.F) {
 		`{"executionEnvironmentId": 1, "encoding": "base64", "steps": [{"args": ["a"], "stdin": "YQ=="}], "files": [{"path": "a", "content": "!"}]}`,
 		`{"image": "a:1", "prewarmingPoolSize": 1, "cpuLimit": 20, "memoryLimit": 256, "exposedPorts": [0]}`,
 		`{"executionEnvironmentId": 1, "inactivityTimeout": 99999999999999, "labels": {"": "\u0000"}}`,
-		`{"type": "signal", "signal": "kill"}`, `{"type": "resize", "rows": 70000}`,
+		`{"type": "signal", "signal": "kill"}`, `{"type": "resize", "rows": 70000}`, `{"executionEnvironmentId": 1, "wait": 1e300}`,
 	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		decodeThen(t, body, func(r executeRequest) error { _, err := prepareOf("runner", "key", r); return err })
 		decodeThen(t, body, func(r runRequest) error { _, err := r.plan(); return err })
-		decodeThen(t, body, environmentRequest.check)
+		decodeThen(t, body, func(r environmentRequest) error { return r.check(fleet.Ceilings{Processes: 9, DiskMB: 9}) })
 		decodeThen(t, body, func(r claimRequest) error { _, err := r.claim("key"); return err })
 		_, err := checkLists(body)
 		requireClientsFault(t, err)
@@ -71,13 +72,27 @@ func TestKeyNamesAnExecutionAndItsRequest(t *testing.T) {
 	require.NotEqual(t, prepare("r", "", body).ID, prepare("r", "", body).ID)
 }
 
+func TestAClaimsWaitIsNoPartOfWhatItsKeyNames(t *testing.T) {
+	claim := func(body string) fleet.Claim {
+		var request claimRequest
+		require.NoError(t, decodeBody([]byte(body), &request))
+		claim, err := request.claim("key")
+		require.NoError(t, err)
+		return claim
+	}
+	want := claim(`{"executionEnvironmentId": 1}`)
+	require.Nil(t, want.Wait)
+	want.Wait = new(2500 * time.Millisecond)
+	require.Equal(t, want, claim(`{"executionEnvironmentId": 1, "wait": 2.5}`))
+}
+
 func TestWebSocketURLFollowsTheRequest(t *testing.T) {
 	request := httptest.NewRequest(http.MethodPost, "https://nereus.invalid:7200/", nil)
 	require.Equal(t, "wss://nereus.invalid:7200/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
 }
 
 func TestTinyLimitIsStillALimit(t *testing.T) {
-	limit, err := duration("timeLimit", 1e-12)
+	limit, err := duration("timeLimit", 1e-12, time.Hour)
 	require.NoError(t, err)
 	require.Equal(t, time.Nanosecond, limit)
 }

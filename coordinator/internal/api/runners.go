@@ -21,11 +21,22 @@ type claimRequest struct {
 func (c claimRequest) claim(key string) (fleet.Claim, error) {
 	environment, environmentErr := requestedEnvironment(c.Environment)
 	inactivity, inactivityErr := inactivityOf(&c.InactivityTimeout)
-	claim := fleet.Claim{Environment: environment, Inactivity: inactivity, Labels: link.Labels(c.Labels)}
+	wait, waitErr := waitOf(c.Wait)
+	claim := fleet.Claim{Environment: environment, Inactivity: inactivity, Labels: link.Labels(c.Labels), Wait: wait}
 	if key != "" {
+		c.Wait = nil // a retry may have more or less time left
 		claim.Key, claim.Digest = digest(key), digest(c)
 	}
-	return claim, cmp.Or(environmentErr, inactivityErr, checkLabels(c.Labels))
+	return claim, cmp.Or(environmentErr, inactivityErr, waitErr, checkLabels(c.Labels))
+}
+
+// waitOf returns nil for a request that leaves its wait to the coordinator.
+func waitOf(seconds *float64) (*time.Duration, error) {
+	if seconds == nil {
+		return nil, nil
+	}
+	wait, err := duration("wait", *seconds, maxWait)
+	return &wait, err
 }
 
 func inactivityOf(seconds *int) (time.Duration, error) {
@@ -46,8 +57,10 @@ func (s *Server) claim(w *exchange, r *http.Request) error {
 	if err := cmp.Or(keyErr, err); err != nil {
 		return err
 	}
+	ctx, cancel := until(r.Context(), s.lifetime.working)
+	defer cancel()
 	answered := false
-	err = s.coordinator.Claim(r.Context(), claim, func(runner link.Task) error {
+	err = s.coordinator.Claim(ctx, claim, func(runner link.Task) error {
 		answered = true
 		answer := client.Claim{RunnerID: runner.ID, MappedPorts: each(runner.Ports, portOf)}
 		return cmp.Or(writeJSON(w, http.StatusOK, encoded(answer)), w.connection.Flush())
@@ -55,7 +68,7 @@ func (s *Server) claim(w *exchange, r *http.Request) error {
 	if answered {
 		return nil
 	}
-	return err
+	return s.lifetime.blameShutdown(err)
 }
 
 func (s *Server) release(w *exchange, r *http.Request) error {

@@ -30,8 +30,10 @@ func (r runRequest) plan() (grading.Plan, error) {
 	if len(r.Steps) == 0 {
 		return plan, badRequest("steps: at least one is required")
 	}
-	err := cmp.Or(
-		checkFiles("files", plan.Files), checkPaths("collect", plan.Collect), checkRange("outputLimit", plan.OutputLimit, 0, grading.MaxOutput),
+	var err error
+	plan.Wait, err = waitOf(r.Wait)
+	err = cmp.Or(
+		err, checkFiles("files", plan.Files), checkPaths("collect", plan.Collect), checkRange("outputLimit", plan.OutputLimit, 0, grading.MaxOutput),
 	)
 	plan.Steps = make([]grading.Step, len(r.Steps))
 	for i := 0; err == nil && i < len(r.Steps); i++ {

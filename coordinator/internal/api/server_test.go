@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/budget"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
@@ -70,13 +71,32 @@ func TestRefusals(t *testing.T) {
 		{execution.ErrUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
 		{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
 		{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
-		{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
 		{wire.Failf(wire.BadPath, "missing"), http.StatusFailedDependency, ""},
 		{wire.Failf(wire.Gone, "a runner's own word is no knowledge"), http.StatusInternalServerError, client.Unknown},
 		{errors.New("other"), http.StatusInternalServerError, client.Unknown},
 	} {
 		err := fmt.Errorf("while testing: %w", tc.err)
 		require.Equal(t, client.Error{Status: tc.status, Message: err.Error(), Code: tc.code}, refusalOf(err))
+	}
+}
+
+func TestEveryRefusalForOverloadSaysWhenToComeBack(t *testing.T) {
+	for _, tc := range []struct {
+		err  error
+		want client.Error
+	}{
+		{fleet.ErrOverload, client.Error{Status: http.StatusInternalServerError, Code: client.NomadOverload, RetryAfter: time.Second}},
+		{budget.ErrExhausted, client.Error{Status: http.StatusTooManyRequests, RetryAfter: time.Second}},
+		{wire.Failf(wire.TooMany, "many"), client.Error{Status: http.StatusTooManyRequests, RetryAfter: time.Second}},
+		{errShuttingDown, client.Error{Status: http.StatusServiceUnavailable, Code: client.Unknown, RetryAfter: time.Second}},
+		{budget.ErrTooLarge, client.Error{Status: http.StatusRequestEntityTooLarge}},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { writeError(w, tc.err) }))
+		err := client.New(server.URL, "").Live(t.Context())
+		server.Close()
+		tc.want.Message = refusalOf(tc.err).Message
+		require.Equal(t, &tc.want, err)
+		require.Equal(t, tc.want.RetryAfter, client.RetryAfter(err))
 	}
 }
 

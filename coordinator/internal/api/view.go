@@ -31,7 +31,10 @@ func taskOf(task link.Task) client.Task {
 }
 
 func runnerOf(task link.Task) client.Runner {
-	runner := client.Runner{Task: taskOf(task), EnvironmentID: task.Environment, MappedPorts: each(task.Ports, portOf)}
+	runner := client.Runner{
+		Task: taskOf(task), EnvironmentID: task.Environment, Sandbox: client.Sandbox(cmp.Or(task.Sandbox, link.Docker)),
+		MappedPorts: each(task.Ports, portOf),
+	}
 	if lease := task.Lease; lease != nil {
 		runner.Labels, runner.InactivityTimeout = client.Labels(lease.Labels), int(lease.Inactivity/time.Second)
 		runner.Claimed, runner.LastActive = lease.Granted, lease.LastActive
@@ -101,7 +104,7 @@ func environmentOf(pool fleet.Pool) client.Environment {
 		environment.ExposedPorts = pool.Ports
 	}
 	environment.Pool = client.Pool{
-		Target: pool.Target, Idle: pool.Idle, Starting: pool.Starting, Used: pool.Used, Waiting: pool.Waiting,
+		Target: pool.Target, Idle: pool.Idle, Starting: pool.Starting, Used: pool.Used, Waiting: pool.Waiting, Vacant: pool.Vacant,
 		Problem: pool.Problem, Note: pool.Notice,
 	}
 	return environment
@@ -118,8 +121,13 @@ func nodeOf(node fleet.Node) client.Node {
 	view := client.Node{
 		ID: node.ID, Name: node.Name, Status: node.Status, Draining: node.Draining || node.Eligibility == "ineligible",
 		Linked: node.Linked, Since: node.Since, DriverVersion: node.Release, Docker: node.Report.Docker, Cgroups: node.Report.Cgroups,
-		Problem: cmp.Or(node.Report.Problem, node.Report.ClaimProblem), Idle: node.Idle, Used: node.Used,
+		Problem: cmp.Or(node.Report.Problem, node.Report.ClaimProblem), Idle: node.Idle, Used: node.Used, Vacant: node.Vacant,
 		Runtime: node.Report.Runtime, GVisor: node.Report.GVisor, RuntimeProblem: node.Report.RuntimeProblem,
+		Sandbox: client.Sandbox(node.Report.Sandbox), OCIRuntime: node.Report.OCIRuntime,
+		SandboxCause: node.Report.SandboxCause, SandboxChosen: node.Report.SandboxChosen,
+	}
+	if view.Sandbox == "" && node.Report.Docker != "" {
+		view.Sandbox, view.SandboxCause = client.SandboxDocker, "its driver is older than the direct sandbox"
 	}
 	if node.HasDriver && !node.Healthy {
 		view.Problem = cmp.Or(view.Problem, node.Health)

@@ -20,13 +20,15 @@ import (
 
 const (
 	defaultAddress = "http://127.0.0.1:7200"
-	// answerTimeout is far above a claim's wait, the longest that a sound coordinator is silent.
+	// answerTimeout is far above the longest that a sound coordinator is silent, unless a claim asks to wait.
 	answerTimeout = 5 * time.Minute
 )
 
 // connection says how to reach the coordinator. Variables are read late, so that --help never shows a token.
 type connection struct {
 	address, token, caCert string
+	// claimWait is how long a claim asks to wait for its runner, or nil.
+	claimWait *float64
 }
 
 func (c *connection) addConnectionFlags(flags *pflag.FlagSet) {
@@ -41,6 +43,9 @@ func (c *connection) connect() (*client.Client, error) {
 	transport, err := newTransport(cmp.Or(c.caCert, getenv("NEREUS_CACERT")))
 	if err != nil {
 		return nil, err
+	}
+	if c.claimWait != nil {
+		transport.ResponseHeaderTimeout += new(seconds(*c.claimWait)).duration()
 	}
 	api := client.New(cmp.Or(c.address, getenv("NEREUS_ADDR"), defaultAddress), cmp.Or(c.token, getenv("NEREUS_TOKEN")))
 	api.HTTP.Transport = transport
@@ -83,6 +88,8 @@ func withFix(err error) error {
 		return fmt.Errorf("%w: set NEREUS_TOKEN to the coordinator's token", err)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return fmt.Errorf("%w: start `nereus serve`, or set NEREUS_ADDR", err)
+	case client.RetryAfter(err) > 0:
+		return fmt.Errorf("%w: try again in %s", err, client.RetryAfter(err))
 	case untrusted:
 		return fmt.Errorf("%w: set NEREUS_CACERT to the certificate of its authority", err)
 	}

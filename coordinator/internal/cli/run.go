@@ -40,6 +40,7 @@ type runOptions struct {
 
 func (a *app) runCommand() *cobra.Command {
 	var o runOptions
+	var wait seconds
 	cmd := &cobra.Command{
 		Use:   "run -e ENV [-f FILE...] -- COMMAND [ARG...]",
 		Short: "Run a command in a fresh runner",
@@ -61,6 +62,9 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dash := max(cmd.ArgsLenAtDash(), 0)
 			o.files = append(o.files, args[:dash]...) // what the shell made of -f *.c
+			if cmd.Flags().Changed("wait") {
+				a.claimWait = new(float64(wait))
+			}
 			code, err := a.run(cmd.Context(), o, args[dash:])
 			if err != nil {
 				return exitError{exitRunFailed, err}
@@ -74,6 +78,7 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 	flags.StringArrayVar(&o.variables, "var", nil, "variable for the program, as NAME=VALUE")
 	flags.VarP(&o.timeLimit, "time-limit", "t", "wall-time limit, such as 2.5 or 1m")
 	flags.Var(&o.cpuTimeLimit, "cpu-time-limit", "CPU-time limit")
+	flags.Var(&wait, "wait", "how long to wait for a runner, in the place of the coordinator's claim_wait")
 	flags.BoolVar(&o.privileged, "privileged", false, "run as root")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no verdict")
 	_ = cmd.MarkFlagRequired("environment") // both fail only for an undeclared flag
@@ -141,7 +146,7 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 // claimAndHold claims a runner and keeps it from ending as inactive until release is called.
 func (a *app) claimAndHold(ctx context.Context, api *client.Client, environment int) (id string, release func(), err error) {
 	timeout := int(runInactivity.Seconds())
-	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: timeout})
+	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: timeout, Wait: a.claimWait})
 	if err != nil {
 		return "", nil, nameMissing(err, "environment %d", environment)
 	}

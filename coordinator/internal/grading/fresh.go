@@ -38,7 +38,7 @@ func (g Grader) RunInFreshRunner(ctx context.Context, environment int, plan Plan
 	}
 	memory.Return(firstOutputs)
 
-	claim := fleet.Claim{Environment: environment}
+	claim := fleet.Claim{Environment: environment, Wait: plan.Wait}
 	for _, step := range plan.Steps {
 		claim.Inactivity = max(claim.Inactivity, step.Spec.TimeLimit+abandonedAfter)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -24,6 +25,8 @@ type Plan struct {
 	Collect []string
 	// OutputLimit is how many bytes are kept of each stream of each step.
 	OutputLimit int
+	// Wait is that of the claim for its runner.
+	Wait *time.Duration
 }
 
 // Step is one program of a run.

@@ -36,7 +36,7 @@ func New() *Meters {
 		}, []string{"kind", "reason", "expected"}),
 		claimWait: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "nereus_claim_wait_seconds", Help: "Time until a claim was granted.",
-			Buckets: []float64{.001, .005, .025, .1, .5, 1, 2.5, 5, 10, 30},
+			Buckets: []float64{.001, .005, .025, .1, .5, 1, 2.5, 5, 10, 30, 120, 600},
 		}, []string{environmentLabel}),
 		executionTime: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "nereus_execution_seconds", Help: "Wall time of executions.",

@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	environment = 1
-	workers     = 8
-	pollPause   = 10 * time.Millisecond
+	environment     = 1
+	workers         = 8
+	defaultMemoryMB = 256
+	pollPause       = 10 * time.Millisecond
 )
 
 // nodeConfig lets 200 runners fit any machine, and keeps Nomad's default of when finished allocations are collected.
@@ -46,14 +47,19 @@ func onCluster(measure func(bench)) func(context.Context) {
 
 // resize puts the environment, with CodeOcean's defaults, and waits until its pool is full.
 func (b bench) resize(poolSize int) {
-	b.put(poolSize, 256)
+	b.put(poolSize, defaultMemoryMB)
 }
 
 func (b bench) put(poolSize, memoryMB int) {
-	spec := client.EnvironmentSpec{Image: cluster.ImageDebian, PrewarmingPoolSize: poolSize, CPULimit: 20, MemoryLimit: memoryMB}
-	must(b.api.PutEnvironment(b.ctx, environment, spec))
+	must(b.api.PutEnvironment(b.ctx, environment, specOf(poolSize, memoryMB)))
 	b.awaitIdle(poolSize)
 }
+
+func specOf(poolSize, memoryMB int) client.EnvironmentSpec {
+	return client.EnvironmentSpec{Image: cluster.ImageDebian, PrewarmingPoolSize: poolSize, CPULimit: 20, MemoryLimit: memoryMB}
+}
+
+func (b bench) pool() client.Pool { return must(b.api.Environment(b.ctx, environment)).Pool }
 
 func (b bench) awaitIdle(count int) {
 	for must(b.api.Statistics(b.ctx))[environment].IdleRunners != count {

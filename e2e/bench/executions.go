@@ -23,7 +23,7 @@ func measureTrue(b bench) {
 	}
 	profile("execution", func() int { return len(repeat(3*perRound, func() { b.execute(runner, "true", nil) })) })
 	profile("bare start", func() int { return len(repeat(3*perRound, bareTrue)) })
-	printTimes("`true`, from request to exit message, median", own.median(), bareName, bare.median(), atMost(3))
+	printTimes("`true`, from request to exit message, median", own.median(), bareName, bare.median(), atMost(2.5))
 	printTimes("the same, p99", own.p99(), "bare, median", bare.median(), atMost(8))
 
 	container, alloc := b.dockerRun(), b.stockTasks("stock", 1, true)
@@ -87,7 +87,7 @@ func measureRate(b bench) {
 			return int(got * length.Seconds())
 		})
 	}
-	printAmounts("Executions in 8 runners at once", "/s", own, "bare, 8 workers", bare, atLeast(0.35))
+	printAmounts("Executions in 8 runners at once", "/s", own, "bare, 8 workers", bare, atLeast(0.4))
 }
 
 func measureEcho(b bench) {

@@ -26,7 +26,9 @@ func measureIdle(b bench) {
 	for pid, name := range pids {
 		used[name] -= machine.CPU(pid)
 	}
+	agent := machine.CPU(b.Nodes[0].Agent.PID())
 	time.Sleep(window)
+	agent = machine.CPU(b.Nodes[0].Agent.PID()) - agent
 	var total time.Duration
 	for pid, name := range pids {
 		used[name] += machine.CPU(pid)
@@ -38,26 +40,35 @@ func measureIdle(b bench) {
 
 	stock := b.memoryPerTask("task of Docker's driver", stockCount, func() { b.stockTasks("logs", stockCount, true) })
 	silent := b.memoryPerTask("such task without logs", stockCount, func() { b.stockTasks("silent", stockCount, false) })
-	printAmounts("Node memory (PSS) per idle runner", "MB", own, "Docker's driver", stock, atMost(0.12))
-	printAmounts("the same", "MB", own, "Docker's driver, logs disabled", silent, target{})
-	printAbsolute("CPU of driver, supervisors and coordinator with 200 idle runners", 100*total.Seconds()/window.Seconds(), target{limit: 1, unit: "% of a core"})
+	printAmounts("Node memory (PSS) per idle runner", "MB", own.processes, "Docker's driver", stock.processes, atMost(0.12))
+	printAbsolute("the same", own.processes, target{limit: 4.5, unit: "MB"})
+	printAmounts("the same", "MB", own.processes, "Docker's driver, logs disabled", silent.processes, target{})
+	printAmounts("the same, with the kernel's memory", "MB", own.processes+own.kernel, "Docker's driver, logs disabled", silent.processes+silent.kernel, target{})
+	percent := func(used time.Duration) float64 { return 100 * used.Seconds() / window.Seconds() }
+	printAbsolute("CPU of driver, supervisors and coordinator with 200 idle runners", percent(total), target{limit: 0.3, unit: "% of a core"})
+	printAmounts("the same", "%", percent(total), "Nomad's agent meanwhile", percent(agent), target{})
 }
 
-// memoryPerTask counts the processes that start brings, and what the node's daemons grow by.
-func (b bench) memoryPerTask(what string, count int, start func()) (megabytes float64) {
+// footprint is in megabytes.
+type footprint struct{ processes, kernel float64 }
+
+// memoryPerTask counts the processes that start brings, an image's holder among them, and what the node's daemons and the
+// kernel grow by.
+func (b bench) memoryPerTask(what string, count int, start func()) (each footprint) {
 	machine.Settle()
-	before := b.nodeMemory()
+	before, kernelBefore := b.nodeMemory(), machine.KernelMemory()
 	start()
 	machine.Settle()
 	after := b.nodeMemory()
+	each.kernel = float64(machine.KernelMemory()-kernelBefore) / megabyte / float64(count)
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		share := float64(after[name]-before[name]) / megabyte / float64(count)
-		megabytes += share
+		each.processes += share
 		parts = append(parts, fmt.Sprintf("%s %.2f", name, share))
 	}
-	note("MB per %s: %q", what, parts)
-	return megabytes
+	note("MB per %s: %q, kernel %.2f", what, parts, each.kernel)
+	return each
 }
 
 // nodeMemory leaves out what would run on another machine.

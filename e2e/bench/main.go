@@ -26,6 +26,8 @@ type row struct {
 }
 
 var rows = []row{
+	{"runs", onCluster(measureRuns)},
+	{"vacant", onCluster(measureVacant)},
 	{"true", onCluster(measureTrue)},
 	{"cycle", onCluster(measureCycle)},
 	{"rate", onCluster(measureRate)},

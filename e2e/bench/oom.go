@@ -56,8 +56,7 @@ func measureOOM(b bench) {
 
 // killCounter returns the file in which the kernel counts a runner's kills, under cgroup v1 or v2.
 func (b bench) killCounter(runner string) string {
-	container := must(b.Docker("ps", "--quiet", "--filter", "label=nereus.task="+runner))
-	cgroups := filepath.Join("/proc", must(b.Docker("inspect", "--format", "{{.State.Pid}}", container)), "root/sys/fs/cgroup")
+	cgroups := filepath.Join(must(b.RunnerRoot(runner)), "sys/fs/cgroup")
 	if _, err := os.Stat(cgroups + "/memory.events"); err == nil {
 		return cgroups + "/memory.events"
 	}

@@ -96,7 +96,7 @@ func (f *fleet) kill() {
 
 func (f *fleet) resize(runners int) {
 	for id := range environments {
-		spec := client.EnvironmentSpec{Image: "simulated", PrewarmingPoolSize: runners / environments, CPULimit: 20, MemoryLimit: 256}
+		spec := client.EnvironmentSpec{Image: "simulated", PrewarmingPoolSize: runners / environments, CPULimit: 20, MemoryLimit: defaultMemoryMB}
 		must(f.api.PutEnvironment(f.ctx, id, spec))
 	}
 	f.awaitIdle(runners)

@@ -8,6 +8,30 @@ import (
 	"nereus/e2e/bench/internal/machine"
 )
 
+// measureVacant times claims that find no idle runner, but the slot of the runner before.
+func measureVacant(b bench) {
+	const rounds, perRound = 7, 3
+	b.resize(0)
+	runner := b.claim()
+	slot := must(b.api.Runner(b.ctx, runner)).AllocationID
+	var claims, single samples
+	for range rounds {
+		for range perRound {
+			check(b.api.Release(b.ctx, runner))
+			for b.pool().Vacant == 0 {
+				time.Sleep(pollPause)
+			}
+			machine.Settle()
+			expect(b.pool().Idle == 0, "the pool is not empty")
+			claims = append(claims, timed(func() { runner = b.claim() }))
+			expect(must(b.api.Runner(b.ctx, runner)).AllocationID == slot, "runner %s is in another slot", runner)
+		}
+		machine.Settle()
+		single = append(single, timed(func() { b.dockerRun() }))
+	}
+	printTimes("Claim on an empty pool with a vacant slot, median", claims.median(), "`docker run -d`", single.median(), atMost(0.15))
+}
+
 func measureStarts(b bench) {
 	const refills, poolSize, length = 9, 60, 10 * time.Second
 	b.resize(1)
@@ -18,7 +42,7 @@ func measureStarts(b bench) {
 		machine.Settle()
 		single = append(single, timed(func() { b.dockerRun() }))
 	}
-	printTimes("Refill after a claim, median", refill.median(), "`docker run -d`", single.median(), atMost(1.5))
+	printTimes("Refill after a claim, in a new slot, median", refill.median(), "`docker run -d`", single.median(), atMost(1.5))
 
 	var fill, many time.Duration
 	machine.Settle()

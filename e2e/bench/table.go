@@ -23,8 +23,8 @@ func printHead() {
 		return line
 	}
 	engine, _, _ := strings.Cut(first("dockerd", "--version"), ",")
-	fmt.Printf("%d cores of %s; Linux %s; %s; %s.\n\n",
-		runtime.NumCPU(), machine.Processor(), first("uname", "-r"), first(cluster.NomadProgram(), "version"), engine)
+	fmt.Printf("%d cores of %s; Linux %s; %s; %s; %s.\n\n",
+		runtime.NumCPU(), machine.Processor(), first("uname", "-r"), first(cluster.NomadProgram(), "version"), engine, first("crun", "--version"))
 	fmt.Println("| Work | Nereus | Baseline | Ratio | Target | Met |\n|---|---|---|---|---|---|")
 }
 
@@ -65,7 +65,7 @@ func (l line) print() {
 	if l.ratio != 0 && l.target.unit == "" {
 		ratio = round(l.ratio) + " ×"
 	}
-	if l.target.limit != 0 {
+	if l.target != (target{}) {
 		if goal, met = l.target.String(), "**no**"; l.target.met(l.ratio) {
 			met = "yes"
 		}

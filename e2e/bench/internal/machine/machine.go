@@ -66,6 +66,15 @@ func PSS(pid int) int64 { return number(field(procPath(pid, "smaps_rollup"), "Ps
 // RSS returns a process's resident memory, in bytes.
 func RSS(pid int) int64 { return number(field(procPath(pid, "status"), "VmRSS:")) << 10 }
 
+// KernelMemory returns what the whole machine's kernel holds and cannot reclaim, in bytes: its objects, such as those of
+// mounts, cgroups and loop devices, its stacks and its page tables. No cgroup counts all of that.
+func KernelMemory() (bytes int64) {
+	for _, key := range []string{"SUnreclaim:", "VmallocUsed:", "Percpu:", "PageTables:"} {
+		bytes += number(field("/proc/meminfo", key)) << 10
+	}
+	return bytes
+}
+
 // PeakRSS returns the most since its start or ResetPeak.
 func PeakRSS(pid int) int64 { return number(field(procPath(pid, "status"), "VmHWM:")) << 10 }
 

@@ -15,6 +15,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -48,9 +49,14 @@ func main() {
 }
 
 // pause holds a container's namespaces until it is told to stop.
+//
+// The driver reads from this process which resource limits the engine gives a container. Go has raised the one on open
+// files, and puts it back only for an exec, even one that fails. The new name tells the driver that this is done.
 func pause() {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, unix.SIGTERM, unix.SIGINT)
+	_ = syscall.Exec("", nil, nil)
+	_ = os.WriteFile("/proc/self/comm", []byte("nereus-pause"), 0)
 	<-stop
 }
 

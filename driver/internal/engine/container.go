@@ -30,6 +30,17 @@ type Container struct {
 	// WritableDirs are the host folders that hold what it has written: its layer and its volumes. They are nil if the
 	// storage driver has no such folder; WrittenBytes works with all.
 	WritableDirs []string
+
+	Defaults Defaults
+}
+
+// Defaults are the settings that a container has from its image and the engine, unless its Spec has its own.
+type Defaults struct {
+	Env                        []string
+	WorkDir                    string
+	MaskedPaths, ReadonlyPaths []string
+	CgroupNamespace            bool
+	AppArmorProfile            string
 }
 
 // Summary is a container in a list.
@@ -70,6 +81,11 @@ func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
 		Removing: state.Status == container.StateRemoving || state.Dead,
 		Started:  parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
 		StopSignal: found.Config.StopSignal, WritableDirs: writableDirs(found),
+		Defaults: Defaults{
+			Env: found.Config.Env, WorkDir: found.Config.WorkingDir,
+			MaskedPaths: found.HostConfig.MaskedPaths, ReadonlyPaths: found.HostConfig.ReadonlyPaths,
+			CgroupNamespace: found.HostConfig.CgroupnsMode.IsPrivate(), AppArmorProfile: found.AppArmorProfile,
+		},
 	}
 	if settings := found.NetworkSettings; settings != nil {
 		result.NetNS = settings.SandboxKey

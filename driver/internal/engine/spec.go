@@ -91,6 +91,11 @@ type Limits struct {
 	Ulimits             []Ulimit
 }
 
+// ShmOptions returns the mount options of /dev/shm, for limits that have ShmFiles.
+func (l Limits) ShmOptions() string {
+	return fmt.Sprintf("mode=1777,size=%d,nr_inodes=%d", l.ShmBytes, l.ShmFiles)
+}
+
 // Ulimit is one resource limit of a process.
 type Ulimit struct {
 	Name       string
@@ -134,8 +139,8 @@ func (s Spec) hostConfig() *container.HostConfig {
 		Privileged: s.Security.Privileged, CapAdd: s.Security.CapAdd, CapDrop: s.Security.CapDrop,
 		SecurityOpt: s.Security.Options, ReadonlyRootfs: s.Security.ReadonlyRoot, Sysctls: s.Security.Sysctls,
 	}
-	if l := s.Limits; l.ShmFiles > 0 {
-		host.Tmpfs = map[string]string{"/dev/shm": fmt.Sprintf("mode=1777,size=%d,nr_inodes=%d", l.ShmBytes, l.ShmFiles)}
+	if s.Limits.ShmFiles > 0 {
+		host.Tmpfs = map[string]string{"/dev/shm": s.Limits.ShmOptions()}
 	}
 	if s.KeepLogs {
 		// Unlike json-file, this driver keeps bytes that are not text. The size is how far a task's output may run

@@ -32,6 +32,7 @@ type Runners struct {
 	engine *engine.Client
 	policy config.Runners
 	log    hclog.Logger
+	node   string // the driver's id
 	name   string // of the engine's network, its bridge and the firewall's table
 
 	mu       sync.Mutex
@@ -47,7 +48,7 @@ type Runners struct {
 // set up and watched again.
 func NewRunners(ctx context.Context, client *engine.Client, policy config.Runners, driverID string, log hclog.Logger) *Runners {
 	sum := sha256.Sum256([]byte(driverID))
-	r := &Runners{engine: client, policy: policy, log: log, name: fmt.Sprintf("%s%x", bridgePrefix, sum[:4])}
+	r := &Runners{engine: client, policy: policy, log: log, node: driverID, name: fmt.Sprintf("%s%x", bridgePrefix, sum[:4])}
 	if _, err := net.InterfaceByName(r.name); err == nil {
 		r.repair(ctx)
 	}

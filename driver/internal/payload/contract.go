@@ -34,3 +34,6 @@ func Command(memoryLimit int64) []string {
 // PauseCommand returns the entrypoint of a container that only holds namespaces until SIGTERM. It needs BinaryPath and
 // User, and no capability.
 func PauseCommand() []string { return []string{BinaryPath, "pause"} }
+
+// PausedName is the process name that PauseCommand takes once its resource limits are those that it was started with.
+const PausedName = "nereus-pause"

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -45,7 +46,7 @@ func New(ctx context.Context, client *engine.Client, cfg config.Plugin, driverID
 func (p *Preparer) Close(ctx context.Context) { p.Network.Close(ctx) }
 
 // Prepare returns what to create. It may take as long as a pull, and reports progress in a few lines for users.
-// engine.Retryable says whether an error may go away.
+// engine.Retryable says whether an error may go away. For a slot's later runners it calls no engine.
 func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (spec.Container, error) {
 	node, networked := p.node, task.Config.Runner != nil && task.Config.Runner.Network
 	if networked {
@@ -53,13 +54,16 @@ func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placemen
 	}
 	container, err := spec.Build(task, at, node)
 	if err == nil {
-		err = prepareFiles(task.AllocDir, &container)
+		err = prepareFiles(task.AllocDir, &container, at)
 	}
 	if err == nil && networked {
 		err = p.Network.Ensure(ctx)
 	}
 	if err != nil {
 		return spec.Container{}, err
+	}
+	if at.ImageID != "" {
+		return container, nil
 	}
 	request := image.Request{
 		Name: task.Config.Image, Policy: image.PolicyOf(task.Config), Auth: task.Config.Auth, Timeout: task.Config.ImagePullTimeout,
@@ -76,14 +80,35 @@ func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placemen
 	return container, err
 }
 
-func prepareFiles(dir allocdir.Dir, container *spec.Container) (err error) {
+func prepareFiles(dir allocdir.Dir, container *spec.Container, at spec.Placement) (err error) {
 	for _, file := range container.Files {
-		if err := dir.Replace(file.Path, file.Content); err != nil {
+		switch {
+		case at.FilesDir != "":
+			err = writePublic(file.Path, []byte(file.Content))
+		case at.ImageID == "" || !hasContent(dir, file): // the slot's last runner had it too, read-only
+			err = dir.Replace(file.Path, file.Content)
+		}
+		if err != nil {
 			return engine.MarkRetryable(err)
 		}
 	}
 	container.Security.Options, err = inlineSeccomp(dir, container.Security.Options)
 	return err
+}
+
+// writePublic writes a file that everyone may read, whatever the agent's umask.
+func writePublic(path string, content []byte) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600), os.Chmod(path, 0o644))
+}
+
+func hasContent(dir allocdir.Dir, wanted spec.File) bool {
+	file, err := dir.OpenFile(wanted.Path, os.O_RDONLY)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, int64(len(wanted.Content))+1))
+	return err == nil && string(content) == wanted.Content
 }
 
 // CheckMounts refuses a source that a task has made a link to the host's files, or to the folder of logs. Docker follows

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +17,7 @@ const allocLabel = "com.hashicorp.nomad.alloc_id"
 func Build(task Task, at Placement, node Node) (Container, error) {
 	c := Container{Spec: engine.Spec{
 		Name:    at.Name,
-		Image:   task.Config.Image,
+		Image:   cmp.Or(at.ImageID, task.Config.Image),
 		Labels:  map[string]string{},
 		Runtime: task.Config.Runtime,
 		Limits:  baseLimits(task.Resources, at),

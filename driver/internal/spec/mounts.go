@@ -135,11 +135,11 @@ func hostPath(field, source string, task Task, consent config.Volumes) (string, 
 }
 
 // mountFile mounts a file that the driver writes, unless the task mounts its own there.
-func (c *Container) mountFile(task Task, target, content string, readOnly bool) {
+func (c *Container) mountFile(task Task, dir, target, content string, readOnly bool) {
 	if c.hasMountAt(target) {
 		return
 	}
-	source := filepath.Join(task.Dir(), path.Base(target))
+	source := filepath.Join(dir, path.Base(target))
 	c.Files = append(c.Files, File{source, content})
 	c.Mounts = append(c.Mounts, engine.Mount{Type: "bind", Source: source, Target: target, ReadOnly: c.noteMount(task, source, target, readOnly)})
 }

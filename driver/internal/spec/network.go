@@ -36,9 +36,9 @@ func (c *Container) joinGroupNetwork(task Task, dns engine.DNS) error {
 		return errors.New("hostname: in bridge mode, set it in the group's network block")
 	}
 	c.Network = engine.Network{Mode: "container:" + task.GroupNetwork.Container}
-	c.mountFile(task, "/etc/hosts", hostsFile(*task.GroupNetwork, task.Config.ExtraHosts), false)
+	c.mountFile(task, task.Dir(), "/etc/hosts", hostsFile(*task.GroupNetwork, task.Config.ExtraHosts), false)
 	if len(dns.Servers) > 0 {
-		c.mountFile(task, "/etc/resolv.conf", resolvConf(dns), true)
+		c.mountFile(task, task.Dir(), "/etc/resolv.conf", resolvConf(dns), true)
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
 		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},
 	}
-	c.Limits.Pids = cmp.Or(task.Config.PidsLimit, pidsLimit(at.Runtime, memory, node.Config.Runners.PidsLimit))
+	c.Limits.Pids = pidsLimit(at.Runtime, memory, cmp.Or(task.Config.PidsLimit, node.Config.Runners.PidsLimit))
 	c.Limits.ShmBytes = min(memory/shmFraction, maxShmBytes)
 	c.Limits.ShmFiles = c.Limits.ShmBytes / shmBytesPerFile
 	if task.Config.Ulimit["core"] == "" {
@@ -72,9 +72,10 @@ func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	if task.GroupNetwork != nil {
 		return errors.New("runner: its group's network must be in host mode; the driver isolates it")
 	}
+	dir := cmp.Or(at.FilesDir, task.Dir())
 	if !task.Config.Runner.Network {
 		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
-		c.mountFile(task, "/etc/hosts", hostsFile(GroupNetwork{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
+		c.mountFile(task, dir, "/etc/hosts", hostsFile(GroupNetwork{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
 		return nil
 	}
 	ports, err := publishedPorts(task)
@@ -85,7 +86,7 @@ func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	// gVisor has a network stack of its own, in which Docker's resolver on the container's loopback does not exist.
 	direct := slices.DeleteFunc(slices.Clone(node.Resolvers), netip.Addr.IsLoopback)
 	if at.Runtime.GVisor && len(direct) > 0 {
-		c.mountFile(task, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
+		c.mountFile(task, dir, "/etc/resolv.conf", resolvConf(engine.DNS{Servers: addressTexts(direct)}), true)
 	}
 	return err
 }

@@ -75,6 +75,10 @@ type Placement struct {
 	CgroupParent string
 	// Runtime is the one in effect: the task's own, or else the engine's default.
 	Runtime engine.Runtime
+	// ImageID is the image of the slot's earlier runners, if it had any. It takes the place of the image's name.
+	ImageID string
+	// FilesDir is a folder that no task can write, for the files that a runner mounts. By default they are in the task's.
+	FilesDir string
 
 	// Both are host paths, and for runners only.
 	Supervisor string

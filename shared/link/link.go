@@ -27,6 +27,9 @@ const (
 	UnlinkedAttribute = "driver.nereus.unlinked"
 	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
 	RunnerIDAnnotation = "runner_id"
+	// SlotAnnotation is "open" in the first task event of a slot that serves runner after runner, and "closed" in its last.
+	// Such a slot's events name no runner, and its exit is a runner's verdict only if it has a message.
+	SlotAnnotation = "slot"
 	// RefillVariable is "true" in the environment of a job's task if its slots are to stay open for further runners. It is
 	// no field of the task's configuration, since a driver refuses a field that it does not know.
 	RefillVariable = "NEREUS_REFILL"

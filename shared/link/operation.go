@@ -48,7 +48,8 @@ type Settle struct {
 }
 
 // Describe asks for the tasks, live or ended, whose own id, allocation id or job id is ID, or that ran the execution
-// with that id. The answer is each Task, followed by its Executions if asked for, oldest first, and then Done.
+// with that id. The answer is each Task, followed by its Executions if asked for, oldest first, and then Done. A slot may
+// have served thousands of runners, so an allocation's or job's id finds only the latest of each slot.
 type Describe struct {
 	ID         string `json:"id"`
 	Executions bool   `json:"executions,omitempty"`

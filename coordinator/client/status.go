@@ -56,8 +56,8 @@ type Node struct {
 	RuntimeProblem string `json:"runtimeProblem,omitempty"`
 
 	// Sandbox is what runners get unless their environment names a runtime, and empty until the driver has linked.
-	// OCIRuntime runs the direct one, such as "crun 1.8.1". SandboxCause says why it is Docker's, and SandboxChosen that the
-	// operator wants it so.
+	// OCIRuntime runs the direct one, such as "crun 1.8.1". SandboxCause says why it is not the direct one with crun, and
+	// SandboxChosen that the operator wants Docker's.
 	Sandbox       Sandbox `json:"sandbox,omitempty"`
 	OCIRuntime    string  `json:"ociRuntime,omitempty"`
 	SandboxCause  string  `json:"sandboxCause,omitempty"`
@@ -66,6 +66,14 @@ type Node struct {
 	Idle   int `json:"idle"`
 	Used   int `json:"used"`
 	Vacant int `json:"vacant"` // slots
+}
+
+// DescribeSandbox returns the node's sandbox for people, such as "direct (crun 1.8.1)".
+func (n Node) DescribeSandbox() string {
+	if n.Sandbox == SandboxDirect {
+		return string(n.Sandbox) + " (" + n.OCIRuntime + ")"
+	}
+	return string(n.Sandbox)
 }
 
 // Status returns pools, nodes and links, and Nomad's state.

@@ -49,11 +49,12 @@ type environmentAnswer struct {
 }
 
 // environmentView reads the parameters of the routes that show environments.
-func environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environmentAnswer, err error) {
+func (s *Server) environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environmentAnswer, err error) {
 	q := queryOf(r)
 	fetch, withPool := q.flag("fetch", false), q.flag("pool", false)
+	nodes := s.coordinator.Status().Nodes
 	return fetch, func(pool fleet.Pool) environmentAnswer {
-		answer := environmentAnswer{Environment: environmentOf(pool)}
+		answer := environmentAnswer{Environment: environmentOf(pool, nodes)}
 		if withPool || pool.Problem != "" {
 			answer.Pool = &answer.Environment.Pool
 		}
@@ -62,7 +63,7 @@ func environmentView(r *http.Request) (fetch bool, view func(fleet.Pool) environ
 }
 
 func (s *Server) listEnvironments(w *exchange, r *http.Request) error {
-	fetch, view, err := environmentView(r)
+	fetch, view, err := s.environmentView(r)
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func (s *Server) listEnvironments(w *exchange, r *http.Request) error {
 
 func (s *Server) getEnvironment(w *exchange, r *http.Request) error {
 	id, idErr := environmentID(r)
-	fetch, view, err := environmentView(r)
+	fetch, view, err := s.environmentView(r)
 	if err := cmp.Or(idErr, err); err != nil {
 		return err
 	}

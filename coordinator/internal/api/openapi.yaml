@@ -984,7 +984,7 @@ components:
         runtimeProblem: {type: string, description: Why runners cannot start under the default runtime}
         sandbox: {$ref: "#/components/schemas/Sandbox"}
         ociRuntime: {type: string, description: "What runs the direct sandbox, such as crun 1.8.1"}
-        sandboxCause: {type: string, description: Why runners get Docker's sandbox}
+        sandboxCause: {type: string, description: Why it is not the direct sandbox with crun}
         sandboxChosen: {type: boolean, description: The operator has chosen Docker's sandbox}
         problem: {type: string}
         vacant: {$ref: "#/components/schemas/Count"}

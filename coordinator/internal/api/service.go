@@ -84,6 +84,7 @@ func (s *Server) status(w *exchange, r *http.Request) error {
 			Reachable: status.Ready && status.Nomad.Problem == "", LastList: status.Nomad.LastList,
 			Problem: cmp.Or(status.Nomad.Problem, status.Nomad.StreamProblem), MemoryOversubscription: status.Nomad.Oversubscription,
 		},
-		Environments: each(status.Pools, environmentOf), Nodes: each(nodes, nodeOf),
+		Environments: each(status.Pools, func(pool fleet.Pool) client.Environment { return environmentOf(pool, nodes) }),
+		Nodes:        each(nodes, nodeOf),
 	})
 }

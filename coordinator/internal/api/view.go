@@ -94,7 +94,7 @@ func eventOf(event control.Event) client.Event {
 	return view
 }
 
-func environmentOf(pool fleet.Pool) client.Environment {
+func environmentOf(pool fleet.Pool, nodes []fleet.Node) client.Environment {
 	environment := client.Environment{ID: pool.ID, EnvironmentSpec: client.EnvironmentSpec{
 		Image: pool.Image, PrewarmingPoolSize: pool.PoolSize, CPULimit: pool.CPUMHz, MemoryLimit: pool.MemoryMB,
 		NetworkAccess: pool.Network, MaxPoolSize: pool.MaxPoolSize, Runtime: pool.Runtime,
@@ -107,6 +107,7 @@ func environmentOf(pool fleet.Pool) client.Environment {
 		Target: pool.Target, Idle: pool.Idle, Starting: pool.Starting, Used: pool.Used, Waiting: pool.Waiting, Vacant: pool.Vacant,
 		Problem: pool.Problem, Note: pool.Notice,
 	}
+	environment.Pool.Sandbox, environment.Pool.SandboxCause = poolSandbox(pool, nodes)
 	return environment
 }
 
@@ -123,12 +124,9 @@ func nodeOf(node fleet.Node) client.Node {
 		Linked: node.Linked, Since: node.Since, DriverVersion: node.Release, Docker: node.Report.Docker, Cgroups: node.Report.Cgroups,
 		Problem: cmp.Or(node.Report.Problem, node.Report.ClaimProblem), Idle: node.Idle, Used: node.Used, Vacant: node.Vacant,
 		Runtime: node.Report.Runtime, GVisor: node.Report.GVisor, RuntimeProblem: node.Report.RuntimeProblem,
-		Sandbox: client.Sandbox(node.Report.Sandbox), OCIRuntime: node.Report.OCIRuntime,
-		SandboxCause: node.Report.SandboxCause, SandboxChosen: node.Report.SandboxChosen,
+		OCIRuntime: node.Report.OCIRuntime, SandboxChosen: node.Report.SandboxChosen,
 	}
-	if view.Sandbox == "" && node.Report.Docker != "" {
-		view.Sandbox, view.SandboxCause = client.SandboxDocker, "its driver is older than the direct sandbox"
-	}
+	view.Sandbox, view.SandboxCause = nodeSandbox(node.Report)
 	if node.HasDriver && !node.Healthy {
 		view.Problem = cmp.Or(view.Problem, node.Health)
 	}

@@ -33,15 +33,27 @@ func renderEnvironments(t *text, environments []client.Environment) {
 		t.linef("No environments. Create one with `nereus env apply ID --image IMAGE`.")
 		return
 	}
-	t.row("ENV", "IMAGE", "MEMORY", "NETWORK", "POOL", "IDLE", "STARTING", "USED", "WAITING", "PROBLEM")
+	t.row("ENV", "IMAGE", "MEMORY", "NETWORK", "POOL", "IDLE", "STARTING", "USED", "WAITING", "VACANT", "SANDBOX", "PROCESSES", "DISK", "PROBLEM")
+	notes := footnotes{}
 	for _, e := range environments {
 		size := strconv.Itoa(e.PrewarmingPoolSize)
 		if e.MaxPoolSize > e.PrewarmingPoolSize {
 			size += ".." + strconv.Itoa(e.MaxPoolSize)
 		}
 		t.row(e.ID, e.Image, fmt.Sprint(e.MemoryLimit, " MB"), yesNo(e.NetworkAccess), size,
-			e.Pool.Idle, e.Pool.Starting, e.Pool.Used, e.Pool.Waiting, orAbsent(e.Pool.Problem))
+			e.Pool.Idle, e.Pool.Starting, e.Pool.Used, e.Pool.Waiting, e.Pool.Vacant, orAbsent(string(e.Pool.Sandbox)),
+			ownLimit(e.ProcessLimit, ""), ownLimit(e.DiskLimit, " MB"), orAbsent(e.Pool.Problem))
+		notes.add(strconv.Itoa(e.ID), "sandbox docker: ", e.Pool.SandboxCause)
+		notes.add(strconv.Itoa(e.ID), "", e.Pool.Note)
 	}
+	notes.render(t)
+}
+
+func ownLimit(limit *int, unit string) string {
+	if limit == nil {
+		return absent
+	}
+	return strconv.Itoa(*limit) + unit
 }
 
 func (a *app) envRemoveCommand() *cobra.Command {

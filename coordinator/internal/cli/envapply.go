@@ -124,9 +124,6 @@ func withFlags(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.
 
 // watchPool prints each change of a pool until it is full or stuck.
 func (a *app) watchPool(ctx context.Context, api *client.Client, e client.Environment, timeout time.Duration) (client.Environment, error) {
-	if e.Pool.Note != "" {
-		a.notef("note: %s", e.Pool.Note)
-	}
 	began := time.Now()
 	shown, mostIdle, lastProgress := "", 0, began
 	for {

@@ -8,7 +8,7 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "status", Short: "Show pools, nodes and their links", Args: cobra.NoArgs,
+		Use: "status", Short: "Show pools, nodes, their links and their sandboxes", Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			status, err := api.Status(cmd.Context())
 			if err != nil {
@@ -30,7 +30,7 @@ func renderStatus(t *text, address string, status client.Status) {
 	if status.LinkProblem != "" {
 		t.row("Links", status.LinkProblem)
 	}
-	if status.Ready && status.Incomplete != "" {
+	if status.MayUndercount() {
 		t.row("Counts", "may be too low: "+status.Incomplete)
 	}
 	t.paragraph()
@@ -44,7 +44,8 @@ func renderStatus(t *text, address string, status client.Status) {
 		t.linef("No node with the driver is known. `nereus doctor` says why.")
 		return
 	}
-	t.row("NODE", "ID", "STATUS", "LINK", "DRIVER", "DOCKER", "IDLE", "USED", "PROBLEM")
+	t.row("NODE", "ID", "STATUS", "LINK", "DRIVER", "DOCKER", "IDLE", "USED", "VACANT", "SANDBOX", "PROBLEM")
+	notes := footnotes{}
 	for _, n := range status.Nodes {
 		state, link := n.Status, "down"
 		if n.Draining {
@@ -56,6 +57,9 @@ func renderStatus(t *text, address string, status client.Status) {
 		if !n.Since.IsZero() {
 			link += " for " + age(n.Since)
 		}
-		t.row(n.Name, short(n.ID), state, link, orAbsent(n.DriverVersion), orAbsent(n.Docker), n.Idle, n.Used, orAbsent(n.Problem))
+		t.row(n.Name, short(n.ID), state, link, orAbsent(n.DriverVersion), orAbsent(n.Docker), n.Idle, n.Used, n.Vacant,
+			orAbsent(n.DescribeSandbox()), orAbsent(n.Problem))
+		notes.add(n.Name, "sandbox "+n.DescribeSandbox()+": ", n.SandboxCause)
 	}
+	notes.render(t)
 }

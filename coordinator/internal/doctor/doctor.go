@@ -59,7 +59,7 @@ func examineLinks(c Coordinator) []Finding {
 	switch {
 	case c.LinkProblem != "":
 		return []Finding{{Failure, "links", c.LinkProblem, mendLink}}
-	case c.Ready && c.Incomplete != "":
+	case c.MayUndercount():
 		return []Finding{{Warning, "links", "counts may be too low: " + c.Incomplete, "have the nodes below link again"}}
 	}
 	return nil
@@ -98,9 +98,23 @@ func examineScheduler(n Nomad) []Finding {
 	return findings
 }
 
+func describePool(pool client.Pool) (more string) {
+	if pool.Vacant > 0 {
+		more += fmt.Sprintf(", %d vacant", pool.Vacant)
+	}
+	if pool.Sandbox != "" {
+		more += ", sandbox " + string(pool.Sandbox)
+	}
+	if pool.SandboxCause != "" {
+		more += " (" + pool.SandboxCause + ")"
+	}
+	return more
+}
+
 func examinePools(c Coordinator) (findings []Finding) {
 	for _, e := range c.Environments {
 		finding := Finding{OK, fmt.Sprint("environment ", e.ID), fmt.Sprintf("%d of %d idle", e.Pool.Idle, e.PrewarmingPoolSize), ""}
+		finding.Fact += describePool(e.Pool)
 		if e.Pool.Problem != "" {
 			finding.Level, finding.Fact = Failure, finding.Fact+": "+e.Pool.Problem
 			finding.Fix = fmt.Sprintf("remove that cause, or change the image, limits or pool with `nereus env apply %d`", e.ID)

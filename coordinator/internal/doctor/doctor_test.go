@@ -14,12 +14,17 @@ import (
 func sound() (Coordinator, Nomad) {
 	c := Coordinator{Status: client.Status{
 		Version: "1.0.0", Ready: true, Nomad: client.NomadStatus{Reachable: true},
-		Nodes:        []client.Node{{ID: "1", Name: "a", Status: "ready", Linked: true, DriverVersion: "1.0.0", Cgroups: "v2"}},
+		Nodes:        []client.Node{{ID: "1", Name: "a", Status: "ready", Linked: true, DriverVersion: "1.0.0", Cgroups: "v2", Sandbox: client.SandboxDirect}},
 		Environments: []client.Environment{{ID: 7}},
 	}}
 	n := Nomad{Nodes: []cause.Node{{ID: "1", Name: "a"}}, Scheduler: &api.SchedulerConfiguration{MemoryOversubscriptionEnabled: true}}
 	n.Nodes[0].Drivers.Nereus = cause.Driver{Detected: true, Healthy: true}
 	return c, n
+}
+
+func inDocker(c *Coordinator) *client.Node {
+	c.Nodes[0].Sandbox, c.Nodes[0].SandboxCause = client.SandboxDocker, "some"
+	return &c.Nodes[0]
 }
 
 func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
@@ -48,7 +53,11 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		{"no link at all", func(c *Coordinator, _ *Nomad) { c.LinkProblem, c.Incomplete = "none", "some" }, []string{"failure links"}},
 		{"counts", func(c *Coordinator, _ *Nomad) { c.Incomplete = "some" }, []string{"warning links"}},
 		{"version", func(c *Coordinator, _ *Nomad) { c.Nodes[0].DriverVersion = "0.9.0" }, []string{"warning node a"}},
-		{"crowded", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Idle = 60 }, []string{"warning node a"}},
+		{"runc", func(c *Coordinator, _ *Nomad) { c.Nodes[0].SandboxCause = "no crun" }, []string{"warning node a"}},
+		{"no direct sandbox", func(c *Coordinator, _ *Nomad) { inDocker(c) }, []string{"warning node a"}},
+		{"Docker's sandbox by choice", func(c *Coordinator, _ *Nomad) { inDocker(c).SandboxChosen = true }, nil},
+		{"gVisor by default", func(c *Coordinator, _ *Nomad) { inDocker(c).GVisor = true }, nil},
+		{"crowded", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Idle, c.Nodes[0].Vacant = 30, 30 }, []string{"warning node a"}},
 		{"pool", func(c *Coordinator, _ *Nomad) { c.Environments[0].Pool.Problem = "no image" }, []string{"failure environment 7"}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

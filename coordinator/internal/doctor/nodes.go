@@ -15,6 +15,8 @@ const (
 	mendEngine    = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
 	mendLink      = "the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"
 	mendRuntime   = `add "--host-uds=open" to that runtime's runtimeArgs in Docker's daemon.json, and reload Docker`
+	installCrun   = "install crun on that node, and restart its agent with SIGTERM"
+	mendSandbox   = `remove that cause and restart the agent with SIGTERM, or accept slower starts with runners { sandbox = "docker" }`
 )
 
 // defaultMaxAllocations is Nomad's gc_max_allocs. An agent's own value cannot be read through the servers.
@@ -64,6 +66,9 @@ func examineDriver(node client.Node, version string) []Finding {
 		return []Finding{{Failure, subject, "the driver finds no memory cgroup, so it cannot see out-of-memory kills", "enable the memory controller, and let the agent see /sys/fs/cgroup"}}
 	}
 	findings := []Finding{{OK, subject, describeLinked(node), ""}}
+	if node.Sandbox != "" {
+		findings = append(findings, examineSandbox(subject, node))
+	}
 	if node.RuntimeProblem != "" {
 		findings = append(findings, Finding{Failure, subject, node.RuntimeProblem, mendRuntime})
 	}
@@ -74,11 +79,26 @@ func examineDriver(node client.Node, version string) []Finding {
 	if node.Draining {
 		findings = append(findings, Finding{Warning, subject, "it takes no new runners", "after its maintenance, run `nomad node eligibility -enable " + node.ID + "`"})
 	}
-	if runners := node.Idle + node.Used; runners >= defaultMaxAllocations {
-		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("it holds %d runners, and past gc_max_allocs (%d by default) an agent may hold back new ones", runners, defaultMaxAllocations),
+	if slots := node.Idle + node.Used + node.Vacant; slots >= defaultMaxAllocations {
+		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("it holds %d slots, and past gc_max_allocs (%d by default) an agent may hold back new ones", slots, defaultMaxAllocations),
 			"unless you have, raise gc_max_allocs in the agent's client block"})
 	}
 	return findings
+}
+
+func examineSandbox(subject string, node client.Node) Finding {
+	fact := "sandbox " + node.DescribeSandbox()
+	if node.SandboxCause == "" {
+		return Finding{OK, subject, fact, ""}
+	}
+	switch fact += ": " + node.SandboxCause; {
+	case node.Sandbox == client.SandboxDirect:
+		return Finding{Warning, subject, fact, installCrun}
+	case node.SandboxChosen || node.GVisor:
+		return Finding{OK, subject, fact, ""}
+	default:
+		return Finding{Warning, subject, fact, mendSandbox}
+	}
 }
 
 func describeLinked(node client.Node) string {

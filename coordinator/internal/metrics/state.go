@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"cmp"
+	"maps"
 	"strconv"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
 	"nereus/shared/version"
 )
 
@@ -34,16 +36,23 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, node := range status.Nodes {
 		if node.DriverID != "" {
-			g := gauges{out, prometheus.Labels{"node": node.Name, "node_id": cmp.Or(node.ID, node.DriverID)}}
-			g.flag("node_linked", "Whether the node's driver is linked.", node.Linked)
-			g.flag("node_problem", "Whether the node's driver cannot start tasks or grant claims.", node.Report.Problem+node.Report.ClaimProblem != "")
+			collectNode(out, node)
 		}
 	}
 }
 
+func collectNode(out chan<- prometheus.Metric, node fleet.Node) {
+	g := gauges{out, prometheus.Labels{"node": node.Name, "node_id": cmp.Or(node.ID, node.DriverID)}}
+	g.flag("node_linked", "Whether the node's driver is linked.", node.Linked)
+	g.flag("node_problem", "Whether the node's driver cannot start tasks or grant claims.", node.Report.Problem+node.Report.ClaimProblem != "")
+	if node.Linked {
+		g.with("sandbox", string(cmp.Or(node.Report.Sandbox, link.Docker))).with("oci_runtime", node.Report.OCIRuntime).
+			set("node_sandbox_info", "The sandbox that the node's runners get unless their environment names a runtime.", 1)
+	}
+}
+
 func collectPool(out chan<- prometheus.Metric, pool fleet.Pool) {
-	id := strconv.Itoa(pool.ID)
-	g := gauges{out, prometheus.Labels{environmentLabel: id}}
+	g := gauges{out, prometheus.Labels{environmentLabel: strconv.Itoa(pool.ID)}}
 	g.set("pool_size", "Idle runners that the environment asks for.", float64(pool.PoolSize))
 	g.set("pool_target", "Idle runners aimed at, above the size while the pool follows demand.", float64(pool.Target))
 	g.set("pool_waiting_claims", "Claims that wait for a runner.", float64(pool.Waiting))
@@ -52,7 +61,11 @@ func collectPool(out chan<- prometheus.Metric, pool fleet.Pool) {
 		return // a gap in a graph is true, and a zero would not be
 	}
 	for name, count := range map[string]int{"idle": pool.Idle, "used": pool.Used, "starting": pool.Starting} {
-		gauges{out, prometheus.Labels{environmentLabel: id, "state": name}}.set("pool_runners", "Runners by state.", float64(count))
+		g.with("state", name).set("pool_runners", "Runners by state.", float64(count))
+	}
+	g.set("pool_vacant_slots", "Slots without a runner, which get a new one without a call to Nomad.", float64(pool.Vacant))
+	for sandbox, count := range map[link.Sandbox]int{link.Direct: pool.Direct, link.Docker: pool.Docker} {
+		g.with("sandbox", string(sandbox)).set("pool_sandbox_slots", "Slots by the sandbox of their latest runner.", float64(count))
 	}
 }
 
@@ -60,6 +73,12 @@ func collectPool(out chan<- prometheus.Metric, pool fleet.Pool) {
 type gauges struct {
 	out    chan<- prometheus.Metric
 	labels prometheus.Labels
+}
+
+func (g gauges) with(label, value string) gauges {
+	g.labels = maps.Clone(g.labels)
+	g.labels[label] = value
+	return g
 }
 
 func (g gauges) set(name, help string, value float64) {

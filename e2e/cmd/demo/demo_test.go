@@ -45,7 +45,7 @@ func TestDemoSparesTheUsersEngineAndCluster(t *testing.T) {
 
 		output, err := demo(c).CombinedOutput()
 		require.NoError(t, err, "%s", output)
-		assert.Regexp(t, `(?s)Using your Docker engine.*verdict +exited 0.*verdict +oom_killed.*verdict +exited 137.*verdict +timed_out`, string(output))
+		assert.Regexp(t, `(?s)Using your Docker engine.*sandbox direct \(crun .*the direct sandbox.*verdict +exited 0.*verdict +oom_killed.*verdict +exited 137.*verdict +timed_out`, string(output))
 
 		assert.Equal(t, before, machine())
 		result, err := api.Exec(t.Context(), claim.RunnerID, client.Command("true"))

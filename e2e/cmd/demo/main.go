@@ -10,10 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/install"
+	"nereus/shared/retry"
 )
 
 const pythonEnvironment = 1
@@ -56,5 +58,28 @@ func withCluster(use func(context.Context, *cluster.Cluster) error) (err error) 
 	if _, err := c.Coordinator.Client.PutEnvironment(ctx, pythonEnvironment, spec); err != nil {
 		return fmt.Errorf("create the environment: %w", err)
 	}
+	if err := saySandbox(ctx, c.Coordinator.Client); err != nil {
+		return err
+	}
 	return use(ctx, c)
+}
+
+// saySandbox waits for the node's driver to link.
+func saySandbox(ctx context.Context, api *client.Client) error {
+	const patience, pause = time.Minute, 50 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for ; ; _ = retry.Wait(ctx, pause) {
+		status, err := api.Status(ctx)
+		if err != nil {
+			return fmt.Errorf("wait for the driver to name its sandbox: %w", err)
+		}
+		if len(status.Nodes) > 0 && status.Nodes[0].Sandbox != "" {
+			install.Say("Runners get the sandbox %s", status.Nodes[0].DescribeSandbox())
+			if cause := status.Nodes[0].SandboxCause; cause != "" {
+				install.Say("That is not the fastest one: %s", cause)
+			}
+			return nil
+		}
+	}
 }

@@ -34,7 +34,7 @@ func demonstrate(ctx context.Context, c *cluster.Cluster) error {
 	if err != nil {
 		return err
 	}
-	install.Say("Claimed runner %s, in Nomad's allocation %.8s", runner.ID, runner.AllocationID)
+	install.Say("Claimed runner %s, in Nomad's allocation %.8s and the %s sandbox", runner.ID, runner.AllocationID, runner.Sandbox)
 	for _, p := range programs {
 		if err := p.show(ctx, api, runner.ID); err != nil {
 			return fmt.Errorf("run %s: %w", p.command, err)

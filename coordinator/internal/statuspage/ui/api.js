@@ -3,11 +3,13 @@
  * @typedef {{reason: string, expected: boolean, time: string, exitCode?: number, signal?: number, cause?: string,
  *   runnerReason?: string, inferred?: boolean, evidence: Evidence[]}} Verdict
  * @typedef {{id: string, kind: string, subject: string, command?: string, jobId?: string, verdict: Verdict}} Ending
- * @typedef {{idle: number, used: number, waiting: number, starting: number, problem?: string, note?: string}} Pool
+ * @typedef {{idle: number, used: number, waiting: number, starting: number, vacant: number, sandbox?: string,
+ *   sandboxCause?: string, problem?: string, note?: string}} Pool
  * @typedef {{id: number, image: string, prewarmingPoolSize: number, maxPoolSize?: number, memoryLimit: number,
- *   networkAccess: boolean, pool?: Pool}} Environment
+ *   processLimit?: number, diskLimit?: number, networkAccess: boolean, pool?: Pool}} Environment
  * @typedef {{name: string, status: string, draining: boolean, linked: boolean, since?: string, driverVersion?: string,
- *   docker?: string, problem?: string, idle: number, used: number}} ClusterNode
+ *   docker?: string, sandbox?: string, ociRuntime?: string, sandboxCause?: string, problem?: string, idle: number,
+ *   used: number, vacant: number}} ClusterNode
  * @typedef {{version: string, ready: boolean, nomad: {reachable: boolean, problem?: string},
  *   executionEnvironments: Environment[] | null, nodes: ClusterNode[] | null, linkProblem?: string,
  *   incomplete?: string}} Status

@@ -7,6 +7,12 @@ export function showNodes(nodes) {
 }
 
 /** @param {ClusterNode} node */
+function sandboxCell({ sandbox, ociRuntime, sandboxCause }) {
+  const name = sandbox === "direct" ? `direct (${ociRuntime})` : (sandbox ?? "–");
+  return element("span", "", name, sandboxCause ? element("span", "dim", `: ${sandboxCause}`) : "");
+}
+
+/** @param {ClusterNode} node */
 function nodeRow(node) {
   const since = node.since ? ` since ${new Date(node.since).toLocaleString("sv")}` : "";
   return row(
@@ -15,8 +21,10 @@ function nodeRow(node) {
     element("span", "dim", badge(node.linked ? "up" : "down", node.linked), since),
     node.driverVersion ?? "–",
     node.docker ?? "–",
+    sandboxCell(node),
     String(node.idle),
     String(node.used),
+    String(node.vacant),
     node.problem ? element("span", "bad-text", node.problem) : "–",
   );
 }

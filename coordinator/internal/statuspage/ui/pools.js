@@ -3,7 +3,8 @@ import { element, show } from "./dom.js";
 
 const windowMs = 120_000;
 const series = /** @type {const} */ (["idle", "used", "waiting"]);
-const emptyPool = { idle: 0, used: 0, waiting: 0, starting: 0 };
+/** @type {Pool} */
+const emptyPool = { idle: 0, used: 0, waiting: 0, starting: 0, vacant: 0 };
 
 /** @typedef {Pool & {at: number}} Sample */
 
@@ -24,18 +25,27 @@ export function showPools(environments) {
 }
 
 /** @param {Environment} environment */
-function card({ id, image, prewarmingPoolSize: size, maxPoolSize, memoryLimit, networkAccess, pool = emptyPool }) {
+function card({ id, image, prewarmingPoolSize: size, maxPoolSize, memoryLimit, processLimit, diskLimit, networkAccess, pool = emptyPool }) {
   const range = maxPoolSize && maxPoolSize > size ? `${size} to ${maxPoolSize}` : size;
-  const counts = /** @type {const} */ ([...series, "starting"]).map((name) =>
+  const counts = /** @type {const} */ ([...series, "starting", "vacant"]).map((name) =>
     element("span", name, element("b", "", String(pool[name])), name),
   );
+  const facts = [
+    `Pool of ${range}`,
+    `${memoryLimit} MB`,
+    processLimit && `${processLimit} processes`,
+    diskLimit && `${diskLimit} MB of disk`,
+    networkAccess ? "network" : "no network",
+    pool.sandbox && `sandbox ${pool.sandbox}`,
+  ];
   return element(
     "article",
     "card pool",
     element("h3", "", `Environment ${id}`, element("span", "code dim cut", image)),
     element("div", "counts", ...counts),
     chart(history.get(id) ?? [], size),
-    element("p", "dim", `Pool of ${range} · ${memoryLimit} MB · ${networkAccess ? "network" : "no network"}`),
+    element("p", "dim", facts.filter(Boolean).join(" · ")),
+    pool.sandboxCause ? element("p", "dim", `In Docker: ${pool.sandboxCause}`) : "",
     pool.problem ? element("p", "bad-text", pool.problem) : "",
     pool.note ? element("p", "dim", pool.note) : "",
   );

@@ -1,0 +1,38 @@
+package api
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"nereus/coordinator/internal/fleet"
+	"nereus/shared/link"
+)
+
+func TestANodeSaysWhyItLacksTheFastestSandbox(t *testing.T) {
+	for want, report := range map[string]link.Node{
+		": ":       {},
+		"direct: ": {Docker: "26", Sandbox: link.Direct, OCIRuntime: "crun 1.8.1"},
+		"direct: the driver finds no crun, which starts runners faster": {Docker: "26", Sandbox: link.Direct, OCIRuntime: "runc 1.1.5"},
+		"docker: no loop device":                              {Docker: "26", Sandbox: link.Docker, SandboxCause: "no loop device"},
+		"docker: the driver is older than the direct sandbox": {Docker: "26"},
+	} {
+		node := nodeOf(fleet.Node{Report: report})
+		require.Equal(t, want, string(node.Sandbox)+": "+node.SandboxCause)
+	}
+}
+
+func TestAPoolSaysWhyItHasDockersSandbox(t *testing.T) {
+	inDocker := link.Node{Sandbox: link.Docker, SandboxCause: "it is chosen"}
+	nodes := []fleet.Node{{Name: "empty", Report: inDocker}, {Name: "b", Used: 1, Report: inDocker}}
+	gVisor := fleet.Definition{Environment: fleet.Environment{Runtime: "runsc"}}
+	for want, pool := range map[string]fleet.Pool{
+		": ":                             {},
+		"direct: ":                       {Direct: 2},
+		"mixed: on node b, it is chosen": {Direct: 2, Docker: 1},
+		"docker: the environment names the runtime runsc": {Definition: gVisor, Docker: 1},
+	} {
+		view := environmentOf(pool, nodes).Pool
+		require.Equal(t, want, string(view.Sandbox)+": "+view.SandboxCause)
+	}
+}

@@ -52,6 +52,7 @@ type TaskEvent struct {
 type EventDetails struct {
 	OOMKilled string `json:"oom_killed,omitempty"`
 	RunnerID  string `json:"runner_id,omitempty"` // link.RunnerIDAnnotation
+	Slot      string `json:"slot,omitempty"`      // link.SlotAnnotation
 }
 
 // Stopping reports whether the servers want the allocation gone.
@@ -73,6 +74,24 @@ func (a Allocation) RunnerID(task string) string {
 		}
 	}
 	return ""
+}
+
+// SlotEvent returns the newest event in which the driver has said that the allocation is an open slot, or has closed.
+func (a Allocation) SlotEvent() (newest TaskEvent, found bool) {
+	for _, state := range a.TaskStates {
+		for _, event := range state.Events {
+			if event.Details.Slot != "" && event.Time >= newest.Time {
+				newest, found = event, true
+			}
+		}
+	}
+	return newest, found
+}
+
+// OpenSlot reports whether the allocation was last heard to go on after its runner's end.
+func (a Allocation) OpenSlot() bool {
+	event, _ := a.SlotEvent()
+	return event.Details.Slot == "open"
 }
 
 // At returns when the event happened.

@@ -28,7 +28,8 @@ func (a *app) whyFiles(paths []string, id string, wholeTimeline bool) error {
 	switch {
 	case len(explanation.Jobs) > 0 || set.Summaries > 0 && id == "":
 	case id != "":
-		return fmt.Errorf("no record of a job, allocation, evaluation or runner %q in %s", id, strings.Join(paths, ", "))
+		return fmt.Errorf("no record of a job, allocation, evaluation or runner %q in %s; a slot that serves one runner after another "+
+			"names none of them, so ask without -f for those", id, strings.Join(paths, ", "))
 	default:
 		return errors.New("no allocation or evaluation in " + strings.Join(paths, ", ") +
 			": expected Nomad's JSON, as from its event stream, `nomad alloc status -json` or `nomad eval status -json`")

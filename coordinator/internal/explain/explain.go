@@ -31,7 +31,7 @@ type Explanation struct {
 	Kind client.Kind
 	// Verdict is that of the execution, or of the newest task. It is nil while that one lives.
 	Verdict *verdict.Verdict
-	// Records are oldest first.
+	// Records are oldest first. Of a slot's runners they have only the latest.
 	Records  []control.Record
 	Timeline []verdict.Evidence
 }
@@ -45,13 +45,31 @@ func Lookup(ctx context.Context, coordinator *control.Coordinator, id string) (e
 		return e, false, err
 	}
 	allocations, nomadErr := readAllocations(ctx, coordinator, records)
-	e = Explanation{ID: id, Records: records, Timeline: timeline(id, records, allocations)}
-	e.Kind, e.Verdict = subject(id, records[len(records)-1])
+	e = explanationOf(id, records, allocations)
 	if nomadErr != nil {
-		note := verdict.Evidence{Source: verdict.FromCoordinator, Time: time.Now(), Fact: "Nomad's events are missing: " + nomadErr.Error()}
-		e.Timeline = append(e.Timeline, note)
+		e.note("Nomad's events are missing: " + nomadErr.Error())
 	}
 	return e, true, nil
+}
+
+func explanationOf(id string, records []control.Record, allocations []cause.Allocation) Explanation {
+	e, newest := Explanation{ID: id, Records: records}, records[len(records)-1]
+	e.Kind, e.Verdict = subject(id, newest)
+	wholeSlot := e.Kind == client.KindAllocation || e.Kind == client.KindJob
+	if newest.Runner && !wholeSlot {
+		for i := range allocations {
+			allocations[i] = untilEndOf(newest.Task, allocations[i])
+		}
+	}
+	e.Timeline = timeline(id, records, allocations)
+	if wholeSlot && slices.ContainsFunc(allocations, func(a cause.Allocation) bool { _, isSlot := a.SlotEvent(); return isSlot }) {
+		e.note("the verdict is that of the slot's latest runner; ask for an earlier one by its id")
+	}
+	return e
+}
+
+func (e *Explanation) note(fact string) {
+	e.Timeline = append(e.Timeline, verdict.Evidence{Source: verdict.FromCoordinator, Time: time.Now(), Fact: fact})
 }
 
 // completeAllocationID returns the whole id of the one allocation that begins with id, or else id.

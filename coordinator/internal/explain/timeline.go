@@ -42,6 +42,18 @@ func timeline(id string, records []control.Record, allocations []cause.Allocatio
 	return all.distinct()
 }
 
+// untilEndOf leaves out what happened to a slot after one of its runners had ended, such as a drain an hour later. An
+// allocation that names the runner as its last ended with it, so all of its events are the runner's.
+func untilEndOf(runner link.Task, allocation cause.Allocation) cause.Allocation {
+	state, known := allocation.TaskStates[runner.Name]
+	if !known || runner.Verdict == nil || allocation.RunnerID(runner.Name) == runner.ID {
+		return allocation
+	}
+	state.Events = slices.DeleteFunc(slices.Clone(state.Events), func(e cause.TaskEvent) bool { return e.At().After(runner.Verdict.Time) })
+	allocation.TaskStates = map[string]cause.TaskState{runner.Name: state}
+	return allocation
+}
+
 func nameOf(task link.Task) string {
 	if task.Runner {
 		return "runner " + task.ID
@@ -58,10 +70,17 @@ func (f *facts) add(source verdict.Source, at time.Time, format string, args ...
 
 func (f *facts) addLife(task link.Task) {
 	f.add(verdict.FromDriver, task.Created, "%s is starting from image %s", nameOf(task), task.Image)
-	f.add(verdict.FromDriver, task.Started, "%s started on node %s", nameOf(task), task.NodeName)
+	f.add(verdict.FromDriver, task.Started, "%s started on node %s%s", nameOf(task), task.NodeName, inSandbox(task))
 	if task.Lease != nil {
 		f.add(verdict.FromDriver, task.Lease.Granted, "%s was claimed", nameOf(task))
 	}
+}
+
+func inSandbox(task link.Task) string {
+	if task.Sandbox == link.Direct {
+		return ", in the direct sandbox"
+	}
+	return ", in Docker"
 }
 
 func (f *facts) addEnding(subject string, ending *verdict.Verdict) {

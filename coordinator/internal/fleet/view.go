@@ -8,6 +8,8 @@ type Pool struct {
 	Idle, Used, Starting, Waiting int
 	// Vacant is how many slots wait, without a runner, to be filled.
 	Vacant int
+	// Direct and Docker count the slots by the sandbox of their latest runner.
+	Direct, Docker int
 	// Uncounted is how many slots are on nodes that have not linked since the start. Their runners are in no count.
 	Uncounted int
 	// Problem is why the pool is not filling, or why its counts are too low.

@@ -74,7 +74,8 @@ func countOf(group *client.JobGroup, alloc cause.Allocation, tasks []client.Task
 	case "lost":
 		return &group.Lost
 	}
-	switch over, expected := allEnded(tasks); {
+	over, expected := allEnded(tasks)
+	switch over = over && !alloc.OpenSlot(); { // a slot outlives its runners
 	case alloc.ClientStatus == "pending" && !alloc.Stopping():
 		return &group.Starting
 	case over && expected:

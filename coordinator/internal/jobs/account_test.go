@@ -204,3 +204,31 @@ func TestTasks(t *testing.T) {
 		})
 	}
 }
+
+func slotEvent(state string) cause.TaskEvent {
+	return cause.TaskEvent{Type: "Driver", Details: cause.EventDetails{Slot: state}}
+}
+
+func TestAVacantSlotRuns(t *testing.T) {
+	got := Account(Facts{
+		Job: cause.Job{ID: "j"}, Allocations: []cause.Allocation{alloc("run", "running", started, slotEvent("open"))},
+		Reports: map[string][]link.Task{"a": {report(5, verdict.OOMKilled)}},
+	})
+	require.Equal(t, []client.JobGroup{{Name: "g", Running: 1}}, got.Groups)
+	require.Equal(t, "oom_killed", Course(got.Tasks[0]))
+}
+
+func TestASlotsExitIsARunnersVerdictOnlyWithAMessage(t *testing.T) {
+	open, closed := slotEvent("open"), slotEvent("closed")
+	for want, slot := range map[string]cause.Allocation{
+		"running":                                alloc("run", "running", started, open),
+		"completed: the slot ended while vacant": alloc("run", "complete", started, open, closed, exit(0, "")),
+		"stopped: the slot ended while vacant":   alloc("stop", "complete", started, open, killing, exit(0, ""), closed),
+		"stopped":                                alloc("stop", "complete", started, open, killing, closed, exit(137, "stopped")),
+		"start_failed: no room":                  alloc("run", "failed", started, open, closed, exit(1, "start_failed: no room")),
+	} {
+		tasks := Tasks(slot, nil, nil)
+		require.Len(t, tasks, 1, want)
+		require.Equal(t, want, Course(tasks[0]))
+	}
+}

@@ -21,9 +21,13 @@ const neverStarted = "no start is on record"
 func (t taskRecords) fromEvents() (tasks []client.Task) {
 	state := t.alloc.TaskStates[t.name]
 	current, stopRequested := t.newTask(client.Starting), false
+	var slotEvent *cause.TaskEvent // the newest, if this start is a slot that serves runner after runner
 	// A driver's event can reach Nomad after the exit that it precedes.
 	for _, event := range slices.SortedStableFunc(slices.Values(state.Events), byTime) {
 		current.ID = cmp.Or(event.Details.RunnerID, current.ID)
+		if event.Details.Slot != "" {
+			slotEvent = &event
+		}
 		if failure, ok := event.FailedStart(); ok && current.State == client.Starting {
 			tasks, current = append(tasks, ended(current, failure)), t.newTask(client.Starting)
 		}
@@ -42,8 +46,10 @@ func (t taskRecords) fromEvents() (tasks []client.Task) {
 			v := ofExit(event, stopRequested)
 			if current.Verdict != nil {
 				v = *current.Verdict
+			} else if slotEvent != nil && event.ExitCode == 0 && event.Message == "" {
+				v = ofVacantSlot(v, *slotEvent)
 			}
-			v.ExitCode, v.Signal = &event.ExitCode, event.Signal
+			v.ExitCode, v.Signal, slotEvent = &event.ExitCode, event.Signal, nil
 			tasks, current = append(tasks, ended(current, t.refined(v, current.Started))), t.newTask(client.Starting)
 		}
 	}
@@ -76,6 +82,13 @@ func ofExit(event cause.TaskEvent, stopRequested bool) verdict.Verdict {
 	if reason == verdict.Failed && (event.ExitCode >= 128 || event.Signal != 0) {
 		v.Inferred, v.Cause = true, "its own exit or a kill; only a driver's report tells which"
 	}
+	return v
+}
+
+// ofVacantSlot marks an exit as that of a slot without a runner. It says nothing of how the slot's runners ended.
+func ofVacantSlot(exit verdict.Verdict, slotEvent cause.TaskEvent) verdict.Verdict {
+	v := verdict.New(exit.Reason, verdict.FromDriver, exit.Time, slotEvent.Evidence().Fact).With(exit.Evidence...)
+	v.Cause = "the slot ended while vacant"
 	return v
 }
 

@@ -10,7 +10,7 @@ import (
 
 // openQuestions collects the kinds of question that the records leave open.
 type openQuestions struct {
-	exitOrKill, howItEnded, reallyDrained, stopOrDrain, jobStillExists, summariesIgnored bool
+	exitOrKill, howItEnded, reallyDrained, stopOrDrain, jobStillExists, runnersOfSlots, summariesIgnored bool
 }
 
 func (q *openQuestions) note(facts jobs.Facts, job Job) {
@@ -21,6 +21,10 @@ func (q *openQuestions) note(facts jobs.Facts, job Job) {
 			q.reallyDrained = q.reallyDrained || v.Reason == verdict.Drained && v.Inferred
 			q.stopOrDrain = q.stopOrDrain || v.Reason == verdict.Stopped && facts.Nodes[task.NodeID] == nil && !job.Stopped
 		}
+	}
+	for _, alloc := range facts.Allocations {
+		_, isSlot := alloc.SlotEvent()
+		q.runnersOfSlots = q.runnersOfSlots || isSlot
 	}
 	lives := slices.ContainsFunc(job.Tasks, func(task client.Task) bool { return task.Verdict == nil })
 	q.jobStillExists = q.jobStillExists || len(job.Successors) > 0 && !lives && !job.Stopped
@@ -37,6 +41,7 @@ func (q *openQuestions) sentences() []string {
 		{q.reallyDrained, "Without the node's record, a migration reads as a drain and is marked as inferred."},
 		{q.stopOrDrain, "Nomad's description of a stop does not show whether the node was draining; only the node's record can."},
 		{q.jobStillExists, "No record shows that the jobs with nothing running were stopped: they may still exist."},
+		{q.runnersOfSlots, "A slot that serves one runner after another records only its own end. For its runners, ask the coordinator: `nereus why ID`."},
 		{q.summariesIgnored, "Job summaries were ignored, since they can count finished allocations as queued. Give `nomad job allocs -json JOB` instead."},
 	} {
 		if question.open {

@@ -112,7 +112,7 @@ func TestFiles(t *testing.T) {
 		content, err := r.Download(r.ctx, r.id, "large", false)
 		require.NoError(t, err)
 		defer content.Close()
-		r.cluster.MustDocker(t, "kill", r.container())
+		r.kill()
 		_, err = io.Copy(io.Discard, content)
 		require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	})

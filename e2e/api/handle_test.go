@@ -95,10 +95,10 @@ func (r runner) shell(command string) string {
 	return result.Stdout
 }
 
-// container returns the id of the runner's container, which the mount of its hosts file gives away.
-func (r runner) container() string {
+// kill ends the runner from outside.
+func (r runner) kill() {
 	r.t.Helper()
-	return strings.TrimSpace(r.shell(`grep -oP -m 1 '/containers/\K[0-9a-f]{64}' /proc/self/mountinfo`))
+	require.NoError(r.t, r.cluster.KillRunner(r.id))
 }
 
 // awaitNoSleep waits until the runner has no `sleep SECONDS`.

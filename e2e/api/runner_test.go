@@ -54,7 +54,7 @@ func TestEndedRunner(t *testing.T) {
 func TestKilledContainerIsNoExit(t *testing.T) {
 	r := connect(t).runner()
 	running := r.start(client.Command("echo ready; sleep 600")).await("ready")
-	r.cluster.MustDocker(t, "kill", r.container())
+	r.kill()
 	require.Equal(t, "error "+client.FailureGeneral, running.finish().ending())
 	requireRefusal(t, r.Release(r.ctx, r.id), http.StatusGone, "killed_externally")
 }

@@ -60,7 +60,7 @@ func TestStatusAndRunnerRemoval(t *testing.T) {
 	runner := o.claim(nil)
 	status := o.must("status")
 	require.Regexp(t, `Nomad +reachable`, status)
-	require.Regexp(t, `(?m)^`+runner.NodeName+` +\w{8} +ready +up for \S+ +\d+\.\d+\.\d+ +\d\S+ +\d+ +1 +-$`, status)
+	require.Regexp(t, `(?m)^`+runner.NodeName+` +\w{8} +ready +up for \S+ +\d+\.\d+\.\d+ +\d\S+ +\d+ +1 +\d+ +direct \(crun \S+\) +-$`, status)
 	require.Equal(t, "runner "+runner.ID+" released\n", o.must("runner", "rm", runner.ID))
 	require.NotContains(t, o.must("runner", "list"), runner.ID)
 	require.Equal(t, 1, strings.Count(o.must("events", "--json", "--all", "-n", "1"), "\n"))
@@ -69,6 +69,8 @@ func TestStatusAndRunnerRemoval(t *testing.T) {
 func TestDoctorOnASoundCluster(t *testing.T) {
 	report := shared(t).must("doctor")
 	require.Regexp(t, `ok +node node2 +linked; driver \d\S+, Docker \d\S+, cgroups v[12]`, report)
+	require.Regexp(t, `ok +node node2 +sandbox direct \(crun \S+\)\n`, report)
+	require.Regexp(t, `ok +environment 1 .*sandbox direct\n`, report)
 	require.Regexp(t, `ok +memory +oversubscription is on`, report)
 }
 
@@ -126,6 +128,9 @@ func TestMetrics(t *testing.T) {
 	require.Regexp(t, `nereus_claim_wait_seconds_count{environment="1"} [1-9]`, metrics)
 	require.Regexp(t, `nereus_execution_seconds_count{environment="1"} [1-9]`, metrics)
 	require.Regexp(t, `nereus_node_linked{node="node2",node_id="`+o.Nodes[1].ID+`"} 1`, metrics)
+	require.Regexp(t, `nereus_node_sandbox_info{node="node2",.*oci_runtime="crun .*sandbox="direct"} 1`, metrics)
+	require.Regexp(t, `nereus_pool_sandbox_slots{environment="1",sandbox="direct"} [1-9]`, metrics)
+	require.Contains(t, metrics, `nereus_pool_vacant_slots{environment="1"} `)
 	require.Contains(t, metrics, "nereus_nomad_up 1")
 	require.NotContains(t, metrics, `environment="987"`)
 

@@ -5,10 +5,12 @@ package cli_test
 import (
 	"debug/elf"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,13 +94,13 @@ func upgradeUnderLoad(o operator, nereus, driver string) {
 	program := start(t, cmd)
 	program.prints("waiting")
 	o.must("env", "apply", "1")
-	before := o.MustDocker(t, "ps", "--quiet")
+	before := slices.Collect(maps.Keys(o.TaskProcesses()))
 	for _, node := range o.Nodes {
 		require.NoError(t, install.Run("install", driver, filepath.Join(o.Dir, "plugins", node.Name)))
 		require.NoError(t, node.Agent.Restart(syscall.SIGTERM))
 		o.awaits(node.Name+` .* up for \S+ +`+release, "status")
 	}
-	require.ElementsMatch(t, strings.Fields(before), strings.Fields(o.MustDocker(t, "ps", "--quiet")))
+	require.ElementsMatch(t, before, slices.Collect(maps.Keys(o.TaskProcesses())))
 	_, err = io.WriteString(input, "go on\n")
 	require.NoError(t, err)
 	require.Zero(t, program.wait())

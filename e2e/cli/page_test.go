@@ -83,8 +83,8 @@ func TestStatusPage(t *testing.T) {
 	p.shows("#sign-in", "refused")
 	require.Empty(t, p.text("#dashboard"))
 	p.enter("#token", token)
-	p.shows("#pools", `(?s)Environment 1.*`+cluster.ImageDebian+`.*3\s*idle\s*0\s*used`)
-	p.shows("#nodes", `(?s)node1\s+ready\s+up.*node2\s+ready\s+up`)
+	p.shows("#pools", `(?s)Environment 1.*`+cluster.ImageDebian+`.*3\s*idle\s*0\s*used.*\d+\s*vacant.*sandbox direct`)
+	p.shows("#nodes", `(?s)node1\s+ready\s+up.*direct \(crun .*node2\s+ready\s+up`)
 
 	runner := o.claim(nil)
 	p.shows("#pools", `1\s*used`)

@@ -4,10 +4,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/allocdir"
+	"nereus/driver/internal/config"
 	"nereus/driver/internal/spec"
 )
 
@@ -25,6 +27,34 @@ func TestLinksCannotRedirectAMount(t *testing.T) {
 	} {
 		require.ErrorContains(t, CheckMounts(dir, []spec.AllocMount{{Source: in(name)}}), want, name)
 	}
+}
+
+func TestARefillNeedsNoEngineAndRewritesOnlyWhatDiffers(t *testing.T) {
+	withoutEngine := Preparer{node: spec.Node{Config: config.DefaultPlugin()}}
+	task := spec.Task{
+		AllocDir: allocdir.Dir(t.TempDir()), Resources: spec.Resources{MemoryMB: 64}, Config: config.Task{Image: "name", Runner: &config.Runner{}},
+	}
+	refill := func(filesDir string) spec.File {
+		c, err := withoutEngine.Prepare(t.Context(), task, spec.Placement{ImageID: "sha256:1", FilesDir: filesDir}, nil)
+		require.NoError(t, err)
+		require.Equal(t, "sha256:1", c.Image)
+		content, err := os.ReadFile(c.Files[0].Path)
+		require.NoError(t, err)
+		require.Equal(t, c.Files[0].Content, string(content))
+		return c.Files[0]
+	}
+	hosts, longAgo := refill(""), time.Unix(1000, 0)
+	require.NoError(t, os.Chtimes(hosts.Path, longAgo, longAgo))
+	refill("")
+	info, err := os.Stat(hosts.Path)
+	require.NoError(t, err)
+	require.Equal(t, longAgo, info.ModTime())
+
+	require.NoError(t, os.WriteFile(hosts.Path, []byte(hosts.Content+"more"), 0o600))
+	refill("")
+
+	own := filepath.Join(t.TempDir(), "new")
+	require.Equal(t, filepath.Join(own, "hosts"), refill(own).Path)
 }
 
 func TestSeccompProfilesAreInlined(t *testing.T) {

@@ -97,6 +97,12 @@ func TestRunnerFollowsTheRuntimeInEffect(t *testing.T) {
 	require.Empty(t, c.Runtime, "the engine must apply its default as it is then")
 	require.EqualValues(t, 4096, c.Limits.Pids)
 	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 10.0.0.2\n"}}, c.Files)
+
+	task.Config.PidsLimit = 82
+	require.EqualValues(t, 82, build(t, task, node).Limits.Pids)
+	c, err = Build(task, at, node)
+	require.NoError(t, err)
+	require.EqualValues(t, 4096, c.Limits.Pids, "gVisor would crash at the task's own limit")
 }
 
 func TestBridgeModeCarriesNamesInFiles(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"nereus/e2e/internal/reasons"
 	"nereus/shared/verdict"
 )
 
@@ -87,7 +88,7 @@ func (h History) objectToRunner(s Session) string {
 		return "it lost its files"
 	case s.Final == nil:
 		return "it has no verdict"
-	case s.Early != nil && !becomes(s.Early.Reason, s.Final.Reason):
+	case s.Early != nil && !reasons.MayBecome(s.Early.Reason, s.Final.Reason):
 		return fmt.Sprintf("its verdict changed from %s to %s", s.Early, s.Final)
 	case s.Released && s.Final.Reason == verdict.Released:
 	case !slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.explains(s) }):
@@ -103,19 +104,13 @@ func (h History) objectToExecution(s Session, e Execution) string {
 			return "a stream broke: " + e.Error
 		}
 	case e.Got.Reason == verdict.RunnerEnded:
-		if s.Final == nil || s.Final.Reason == verdict.Released || !becomes(e.Got.RunnerReason, s.Final.Reason) {
+		if s.Final == nil || s.Final.Reason == verdict.Released || !reasons.MayBecome(e.Got.RunnerReason, s.Final.Reason) {
 			return fmt.Sprintf("an execution got %s, and its runner %v", e.Got, s.Final)
 		}
 	case !strings.HasPrefix(e.Got.String()+":", e.Want+":"):
 		return fmt.Sprintf("an execution got %s in place of %s", e.Got, e.Want)
 	}
 	return ""
-}
-
-// becomes reports whether a verdict may go from one reason to the other: only Nomad's reason for a stop comes late.
-func becomes(early, final verdict.Reason) bool {
-	refined := []verdict.Reason{verdict.Drained, verdict.Restarted, verdict.Preempted}
-	return early == final || early == verdict.Stopped && slices.Contains(refined, final)
 }
 
 func (f Fault) explains(s Session) bool {

@@ -2,12 +2,12 @@ package scenes
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/e2e/internal/reasons"
 	"nereus/shared/verdict"
 )
 
@@ -73,11 +73,6 @@ func (s Scene) Works(runners ...client.Runner) {
 	}
 }
 
-// refinesStopped reports whether a runner that ends for this reason reads as stopped until Nomad has said why.
-func refinesStopped(reason verdict.Reason) bool {
-	return slices.Contains([]verdict.Reason{verdict.Drained, verdict.Restarted, verdict.Preempted}, reason)
-}
-
 // AwaitEnd waits for the runner's verdict, and checks its reason.
 func (s Scene) AwaitEnd(r client.Runner, reason verdict.Reason) (v verdict.Verdict) {
 	s.T.Helper()
@@ -85,7 +80,7 @@ func (s Scene) AwaitEnd(r client.Runner, reason verdict.Reason) (v verdict.Verdi
 		ended, err := s.Client.Runner(s.Ctx, r.ID)
 		require.NoError(t, err)
 		require.NotNil(t, ended.Verdict, "it is %s", ended.State)
-		if v = *ended.Verdict; refinesStopped(reason) {
+		if v = *ended.Verdict; reasons.RefinesStopped(reason) {
 			require.NotEqual(t, verdict.Stopped, v.Reason, "%+v", v)
 		}
 	})

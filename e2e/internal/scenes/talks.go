@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/e2e/internal/reasons"
 	"nereus/e2e/internal/talk"
 	"nereus/shared/verdict"
 )
@@ -41,8 +42,6 @@ func (s Scene) CutOff(conversation *talk.Talk, reason verdict.Reason) {
 	outcome := conversation.Wait()
 	s.Must(outcome.Err)
 	assert.Equal(s.T, "error "+client.FailureGeneral, fmt.Sprintf("%s %s", outcome.Last.Type, outcome.Last.Data))
-	if told := outcome.Last.Verdict.RunnerReason; told != verdict.Stopped || !refinesStopped(reason) {
-		assert.Equal(s.T, reason, told, "%+v", *outcome.Last.Verdict)
-	}
+	assert.True(s.T, reasons.MayBecome(outcome.Last.Verdict.RunnerReason, reason), "want %s, got %+v", reason, *outcome.Last.Verdict)
 	assert.Zero(s.T, outcome.Lost, "bytes lost or repeated")
 }

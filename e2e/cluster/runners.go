@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"nereus/shared/link"
 )
 
 // The functions here see runners as the kernel does. So they work alike for every sandbox, and while no driver or engine runs.
@@ -45,6 +47,15 @@ func (c *Cluster) RunnerPID(runnerID string) (int, error) {
 func (c *Cluster) RunnerRoot(runnerID string) (string, error) {
 	pid, err := c.RunnerPID(runnerID)
 	return fmt.Sprintf("/proc/%d/root", pid), err
+}
+
+// RunnerSandbox says which sandbox a living runner is in.
+func (c *Cluster) RunnerSandbox(runnerID string) (link.Sandbox, error) {
+	pid, err := c.RunnerPID(runnerID)
+	if strings.Contains(ProcFile(pid, "cgroup"), "/direct_") {
+		return link.Direct, err
+	}
+	return link.Docker, err
 }
 
 // KillRunner kills a runner from outside, behind the back of its driver and of Docker.

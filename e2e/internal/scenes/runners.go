@@ -8,6 +8,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/internal/reasons"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
@@ -70,6 +71,16 @@ func (s Scene) Works(runners ...client.Runner) {
 	for _, r := range runners {
 		result := s.Exec(r, "cat mine")
 		require.Equal(s.T, "exited 0 "+r.ID, result.Verdict.String()+" "+result.Stdout)
+	}
+}
+
+// RunsIn checks the sandbox of each runner, as the kernel shows it.
+func (s Scene) RunsIn(want link.Sandbox, runners ...client.Runner) {
+	s.T.Helper()
+	for _, r := range runners {
+		got, err := s.RunnerSandbox(r.ID)
+		s.Must(err)
+		require.Equal(s.T, want, got, "the sandbox of runner %s on %s", r.ID, r.NodeName)
 	}
 }
 

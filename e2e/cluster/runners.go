@@ -15,18 +15,26 @@ import (
 // The functions here see runners as the kernel does. So they work alike for every sandbox, and while no driver or engine runs.
 
 var (
-	// taskCgroup finds a task's id in /proc/PID/cgroup. The tasks of a cluster that [Run] has started lie a level deeper.
-	taskCgroup = regexp.MustCompile(`:/nereus_[0-9a-f]+(?:\.slice)?/(?:nereus_[0-9a-f]+-|direct_)?([0-9a-z_]+)`)
+	// taskCgroup finds a task's id in /proc/PID/cgroup, or in a cgroup's folder. It passes over the tasks of a cluster
+	// that [Run] has started from here, which lie a level deeper.
+	taskCgroup = regexp.MustCompile(`(?::|^/sys/fs/cgroup(?:/[^/]+)?)/nereus_[0-9a-f]+(?:\.slice)?/(?:nereus_[0-9a-f]+-|direct_)?([0-9a-z_]+)`)
 	// firstProcess matches the /proc/PID/status of a container's PID 1.
 	firstProcess = regexp.MustCompile(`(?m)^NSpid:.*\d\t1$`)
 )
+
+// TaskOfCgroup returns the id of the task that a cgroup belongs to, or nothing.
+func TaskOfCgroup(cgroup string) string {
+	if match := taskCgroup.FindStringSubmatch(cgroup); match != nil {
+		return strings.ReplaceAll(match[1], "_", "-")
+	}
+	return ""
+}
 
 // TaskProcesses returns the processes in each task's cgroup, by the id of the runner or plain task.
 func (c *Cluster) TaskProcesses() map[string][]int {
 	tasks := map[string][]int{}
 	for _, pid := range PIDs() {
-		if match := taskCgroup.FindStringSubmatch(ProcFile(pid, "cgroup")); match != nil {
-			id := strings.ReplaceAll(match[1], "_", "-")
+		if id := TaskOfCgroup(ProcFile(pid, "cgroup")); id != "" {
 			tasks[id] = append(tasks[id], pid)
 		}
 	}

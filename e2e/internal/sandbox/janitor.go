@@ -27,9 +27,15 @@ func runJanitor() error {
 func removeCgroups() error {
 	all, err := hierarchies()
 	for _, h := range all {
-		for _, dir := range slices.Backward(folders(h.own)) {
-			err = errors.Join(err, syscall.Rmdir(dir))
-		}
+		err = errors.Join(err, RemoveCgroup(h.own))
+	}
+	return err
+}
+
+// RemoveCgroup removes a cgroup's folder, if it exists, and those below it.
+func RemoveCgroup(root string) (err error) {
+	for _, dir := range slices.Backward(folders(root)) {
+		err = errors.Join(err, syscall.Rmdir(dir))
 	}
 	return err
 }

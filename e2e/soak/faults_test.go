@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"strings"
 	"syscall"
 	"time"
 
@@ -47,10 +48,10 @@ var faultKinds = []faultKind{
 		i.record.BreaksStreams = true
 		return i.outage(syscall.SIGKILL, i.Coordinator.Process)
 	}},
-	{"engine restarted", false, func(i injection) error {
-		i.record.Ends = verdict.EngineRestarted
-		return i.Engine.Restart(syscall.SIGTERM)
-	}},
+	{"driver killed again and again", true, injection.killDriverRepeatedly},
+	{"engine stopped", false, func(i injection) error { return i.engineOutage(syscall.SIGTERM) }},
+	{"engine killed", false, func(i injection) error { return i.engineOutage(syscall.SIGKILL) }},
+	{"image holders removed", false, injection.removeHolders},
 	{"link cut", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Cut, i.moment()) }},
 	{"link stalled", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Stall, i.moment()) }},
 	{"node cut from Nomad", false, func(i injection) error { return i.block(i.node.RPC, (*cluster.Gate).Cut, i.moment()) }},
@@ -63,12 +64,12 @@ var faultKinds = []faultKind{
 	}},
 	{"node drained", false, injection.drain},
 	{"allocation stopped", false, func(i injection) error {
-		return i.endRunner(verdict.Stopped, func(r client.Runner) (string, error) { return i.Nomad("alloc", "stop", "-detach", r.AllocationID) })
+		return i.endSlot(verdict.Stopped, "alloc", "stop", "-detach")
 	}},
 	{"allocation restarted", false, func(i injection) error {
-		return i.endRunner(verdict.Restarted, func(r client.Runner) (string, error) { return i.Nomad("alloc", "restart", r.AllocationID) })
+		return i.endSlot(verdict.Restarted, "alloc", "restart")
 	}},
-	{"container killed", false, func(i injection) error { return i.endRunner(verdict.KilledExternally, i.killContainer) }},
+	{"runner killed", false, injection.killRunner},
 	{"garbage collected", false, func(i injection) error { return i.API.System().GarbageCollect() }},
 }
 
@@ -100,6 +101,40 @@ func (i injection) killDriver() error {
 	return syscall.Kill(pid, syscall.SIGKILL)
 }
 
+// killDriverRepeatedly also meets a driver while it adopts the sandboxes of the one before.
+func (i injection) killDriverRepeatedly() error {
+	for range 3 {
+		var err error
+		poll(i.ctx, 100*time.Millisecond, stuck, func() bool {
+			err = i.killDriver()
+			return err == nil
+		})
+		if err != nil {
+			return err
+		}
+		i.lasts(i.moment() / 4)
+	}
+	return nil
+}
+
+// engineOutage may end only the runners whose network Docker holds.
+func (i injection) engineOutage(signal syscall.Signal) error {
+	i.record.Ends, i.record.Environment = verdict.EngineRestarted, networkedEnvironment
+	return i.outage(signal, i.Engine)
+}
+
+// removeHolders may end no runner, since the image keeps its layers.
+func (i injection) removeHolders() error {
+	holders, err := i.Docker("ps", "--quiet", "--filter", "label=nereus.image-on")
+	if err != nil {
+		return err
+	}
+	if _, err := i.Docker(append([]string{"rm", "--force"}, strings.Fields(holders)...)...); err != nil {
+		i.record.Name += " (in vain)" // a driver removed one first
+	}
+	return nil
+}
+
 func (i injection) drain() error {
 	i.record.Ends, i.record.NodeID = verdict.Drained, i.node.ID
 	if _, err := i.API.Nodes().UpdateDrain(i.node.ID, &nomad.DrainSpec{Deadline: time.Second}, false, nil); err != nil {
@@ -110,23 +145,27 @@ func (i injection) drain() error {
 	return err
 }
 
-// endRunner picks a claimed runner. That its client releases it first, so that end fails, is part of the game.
-func (i injection) endRunner(reason verdict.Reason, end func(client.Runner) (string, error)) error {
+// strike picks a claimed runner. That its client releases it first, so that the blow fails, is part of the game.
+func (i injection) strike(blow func(client.Runner) error) error {
 	claimed, err := i.Coordinator.Client.AllRunners(i.ctx, client.RunnerFilter{State: client.Claimed})
-	if len(claimed) > 0 {
-		victim := claimed[i.random.IntN(len(claimed))]
-		i.record.Ends, i.record.RunnerID = reason, victim.ID
-		if _, err := end(victim); err != nil {
-			i.record.Name += " (in vain)"
-		}
+	if len(claimed) == 0 || blow(claimed[i.random.IntN(len(claimed))]) != nil {
+		i.record.Name += " (in vain)"
 	}
 	return err
 }
 
-func (i injection) killContainer(r client.Runner) (string, error) {
-	container, err := i.Docker("ps", "--quiet", "--filter", "label=nereus.task="+r.ID)
-	if err != nil {
-		return "", err
-	}
-	return i.Docker("kill", container)
+func (i injection) killRunner() error {
+	return i.strike(func(r client.Runner) error {
+		i.record.Ends, i.record.RunnerID = verdict.KilledExternally, r.ID
+		return i.KillRunner(r.ID)
+	})
+}
+
+// endSlot runs a command of Nomad's on an allocation, which by then may serve a later runner.
+func (i injection) endSlot(reason verdict.Reason, command ...string) error {
+	return i.strike(func(r client.Runner) error {
+		i.record.Ends, i.record.AllocationID = reason, r.AllocationID
+		_, err := i.Nomad(append(command, r.AllocationID)...)
+		return err
+	})
 }

@@ -25,22 +25,26 @@ type History struct {
 type Fault struct {
 	Name          string
 	Began, Healed time.Time
-	// Ends is the reason with which it may end runners: the one named, or else those of the node, or else any.
-	Ends             verdict.Reason `json:",omitempty"`
-	NodeID, RunnerID string         `json:",omitempty"`
+	// Ends is the reason with which it may end runners. Each field after it that is set narrows them down.
+	Ends                           verdict.Reason `json:",omitempty"`
+	NodeID, AllocationID, RunnerID string         `json:",omitempty"`
+	Environment                    int            `json:",omitempty"`
 	// BreaksStreams says that clients may lose their connections.
 	BreaksStreams bool `json:",omitempty"`
 }
 
 // Session is one client's time with one runner.
 type Session struct {
-	RunnerID, NodeID string
+	RunnerID, AllocationID, NodeID string
+	Environment                    int
 	// Used says that the runner came with another's files, and Swapped that it later lacked the client's own.
 	Used, Swapped bool `json:",omitempty"`
 	Executions    []Execution
 	Released      bool
-	// Early is the runner's verdict as the session ended, and Final as the whole run did.
+	// Early is the runner's verdict as the session ended, and Final once Nomad has had time to refine it.
 	Early, Final *verdict.Verdict
+	// Last is its verdict at the end of the whole run. It is read only if Final is unexpected: others may be forgotten.
+	Last *verdict.Verdict `json:",omitempty"`
 }
 
 // Execution is one program as its client saw it.
@@ -54,8 +58,8 @@ type Execution struct {
 
 // Judgement lists what a history holds against Nereus.
 type Judgement struct {
-	Executions, LostBytes       int
-	WrongVerdicts, DoubleClaims []string
+	FreshRunners, Executions, LostBytes int
+	WrongVerdicts, DoubleClaims         []string
 }
 
 // Judge applies the promises of docs/reliability.md.
@@ -65,6 +69,8 @@ func (h History) Judge() Judgement {
 	for _, s := range h.Sessions {
 		if seen[s.RunnerID] || s.Used {
 			j.DoubleClaims = append(j.DoubleClaims, s.RunnerID)
+		} else {
+			j.FreshRunners++
 		}
 		seen[s.RunnerID] = true
 		objections := []string{h.objectToRunner(s)}
@@ -90,6 +96,8 @@ func (h History) objectToRunner(s Session) string {
 		return "it has no verdict"
 	case s.Early != nil && !reasons.MayBecome(s.Early.Reason, s.Final.Reason):
 		return fmt.Sprintf("its verdict changed from %s to %s", s.Early, s.Final)
+	case !s.Final.Expected && (s.Last == nil || s.Last.Reason != s.Final.Reason):
+		return fmt.Sprintf("its unexpected verdict %s later read %v", s.Final, s.Last)
 	case s.Released && s.Final.Reason == verdict.Released:
 	case !slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.explains(s) }):
 		return fmt.Sprintf("nothing explains its verdict %s", s.Final)
@@ -114,9 +122,12 @@ func (h History) objectToExecution(s Session, e Execution) string {
 }
 
 func (f Fault) explains(s Session) bool {
-	return f.Ends == s.Final.Reason && f.overlaps(s.Final.Time, s.Final.Time) &&
-		(f.NodeID == "" || s.NodeID == "" || f.NodeID == s.NodeID) && (f.RunnerID == "" || f.RunnerID == s.RunnerID)
+	return f.Ends == s.Final.Reason && f.overlaps(s.Final.Time, s.Final.Time) && (s.NodeID == "" || within(f.NodeID, s.NodeID)) &&
+		within(f.Environment, s.Environment) && within(f.AllocationID, s.AllocationID) && within(f.RunnerID, s.RunnerID)
 }
+
+// within reports whether a fault's scope, which is everything if it is not set, covers the value.
+func within[T comparable](scope, value T) bool { return scope == *new(T) || scope == value }
 
 func (f Fault) overlaps(from, to time.Time) bool {
 	return !to.Before(f.Began) && from.Before(f.Healed.Add(aftermath))

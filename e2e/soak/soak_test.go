@@ -3,14 +3,12 @@
 package soak
 
 import (
-	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -26,10 +24,16 @@ var (
 	seed     = flag.Uint64("seed", rand.Uint64(), "fixes the order of faults and each client's choices, not their timing")
 )
 
-const users = 4
+// A soak of promisedLength must serve promisedRunners fresh runners, and any other its share.
+const promisedRunners, promisedLength = 10_000, 15 * time.Minute
 
-// poolSizes are those of the environments 1 and 2.
-var poolSizes = []int{4, 2}
+// The slots of busyEnvironment serve runner after runner. Those of the other have a network, so each runner takes a dispatch.
+const busyEnvironment, networkedEnvironment = 1, 2
+
+var environments = map[int]client.EnvironmentSpec{
+	busyEnvironment:      {Image: cluster.ImageDebian, PrewarmingPoolSize: 8, CPULimit: 20, MemoryLimit: 64},
+	networkedEnvironment: {Image: cluster.ImageDebian, PrewarmingPoolSize: 2, CPULimit: 20, MemoryLimit: 64, NetworkAccess: true},
+}
 
 func TestMain(m *testing.M) { cluster.Main(m) }
 
@@ -38,77 +42,65 @@ func TestSoak(t *testing.T) {
 	kept := filepath.Join(os.TempDir(), fmt.Sprint("nereus-soak-", *seed))
 	t.Setenv("NEREUS_TEST_LOGS", kept)
 	t.Logf("seed %d", *seed)
-	c := cluster.Shared(cluster.Options{Nodes: 3, Cuttable: true, CoordinatorEnv: []string{"NEREUS_NODE_GRACE=" + nodeGrace.String()}})(t)
+	c := cluster.Shared(cluster.Options{
+		Nodes: 3, Cuttable: true, CoordinatorEnv: []string{"NEREUS_NODE_GRACE=" + nodeGrace.String(), "NEREUS_POOL_SHRINK_AFTER=15s"},
+	})(t)
 	t.Cleanup(func() { keepOnFailure(t, history, kept) })
 	c.MustNomad(t, "operator", "scheduler", "set-config", "-scheduler-algorithm=spread")
 
-	resize(t, c, poolSizes)
-	resize(t, c, []int{0, 0})
+	fillPools(t, c)
+	emptyPools(t, c)
 	baseline := steady(t, c)
-	resize(t, c, poolSizes)
+	fillPools(t, c)
 
-	stopLoad := startLoad(t, c)
+	load := startLoad(t, c)
 	history.Faults = injectFaults(t, c)
-	history.Sessions = stopLoad()
-
+	load.stop()
 	left, err := settle(t.Context(), c)
 	require.NoError(t, err)
-	for i, s := range history.Sessions {
-		runner, err := c.Coordinator.Client.Runner(t.Context(), s.RunnerID)
-		assert.NoError(t, err)
-		history.Sessions[i].Final = runner.Verdict
-	}
+	history.Sessions = load.sessions()
 	judgement := history.Judge()
 	if assert.NoError(t, left.Err()) {
-		resize(t, c, []int{0, 0})
+		emptyPools(t, c)
 	}
 	grown := growth(t, c, baseline)
 
-	fmt.Printf("faults %d\nclaims %d\nexecutions %d\nwrong verdicts %d\nlost bytes %d\ndouble claims %d\n",
-		len(history.Faults), len(history.Sessions), judgement.Executions, len(judgement.WrongVerdicts), judgement.LostBytes, len(judgement.DoubleClaims))
-	fmt.Printf("leaked runners %d, containers %d, jobs %d, goroutines %d, descriptors %d\n",
-		len(left.Runners), left.Containers, len(left.Jobs), grown.goroutines, grown.descriptors)
-	assert.NotZero(t, judgement.Executions)
-	assert.Equal(t, Judgement{Executions: judgement.Executions}, judgement)
+	needed := int(promisedRunners * duration.Seconds() / promisedLength.Seconds())
+	fmt.Printf("faults %d\nfresh runners %d, of %d needed\nexecutions %d\nwrong verdicts %d\nlost bytes %d\ndouble claims %d\n",
+		len(history.Faults), judgement.FreshRunners, needed, judgement.Executions, len(judgement.WrongVerdicts), judgement.LostBytes, len(judgement.DoubleClaims))
+	fmt.Printf("leaked %s, goroutines %d, descriptors %d\n", left.Counts(), grown.goroutines, grown.descriptors)
+	assert.GreaterOrEqual(t, judgement.FreshRunners, needed, "too few fresh runners")
+	assert.Equal(t, Judgement{FreshRunners: judgement.FreshRunners, Executions: judgement.Executions}, judgement)
 	assert.Zero(t, grown)
 }
 
-func resize(t *testing.T, c *cluster.Cluster, sizes []int) {
-	for i, size := range sizes {
-		spec := client.EnvironmentSpec{Image: cluster.ImageDebian, PrewarmingPoolSize: size, CPULimit: 20, MemoryLimit: 64}
-		_, err := c.Coordinator.Client.PutEnvironment(t.Context(), i+1, spec)
+func fillPools(t *testing.T, c *cluster.Cluster) {
+	for id, spec := range environments {
+		_, err := c.Coordinator.Client.PutEnvironment(t.Context(), id, spec)
 		require.NoError(t, err)
 	}
+	requireRest(t, c)
+}
+
+// emptyPools returns once no slot is left, not even a vacant one.
+func emptyPools(t *testing.T, c *cluster.Cluster) {
+	for id, spec := range environments {
+		spec.PrewarmingPoolSize = 0
+		_, err := c.Coordinator.Client.PutEnvironment(t.Context(), id, spec)
+		require.NoError(t, err)
+	}
+	cluster.Eventually(t, func(collect *assert.CollectT) {
+		jobs, _, err := c.API.Jobs().List(nil)
+		require.NoError(collect, err)
+		assert.Len(collect, jobs, len(environments))
+	})
+	requireRest(t, c)
+}
+
+func requireRest(t *testing.T, c *cluster.Cluster) {
 	left, err := settle(t.Context(), c)
 	require.NoError(t, err)
 	require.NoError(t, left.Err())
-}
-
-// startLoad starts the users. The function that it returns lets them finish, and returns what they saw.
-func startLoad(t *testing.T, c *cluster.Cluster) func() []Session {
-	open, closeDoors := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	var mu sync.Mutex
-	var sessions []Session
-	for n := range uint64(users) {
-		u := user{api: c.Coordinator.Client, random: rand.New(rand.NewPCG(*seed, n+1))}
-		running.Go(func() {
-			for open.Err() == nil {
-				s, err := u.session(t.Context())
-				if !assert.NoError(t, err, "at %s", time.Now()) && s.RunnerID == "" {
-					return
-				}
-				mu.Lock()
-				sessions = append(sessions, s)
-				mu.Unlock()
-			}
-		})
-	}
-	return func() []Session {
-		closeDoors()
-		running.Wait()
-		return sessions
-	}
 }
 
 // injectFaults goes through all kinds of fault in a random order, again and again. In the last third it restarts no

@@ -54,9 +54,31 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 	return retry.Policy{First: 200 * time.Millisecond, Longest: 200 * time.Millisecond}.Do(ctx, mayPass, func() error { return call(ctx) })
 }
 
+// leaveTraces prints the files that an earlier client has left, and leaves its own. It forks nothing.
+const leaveTraces = `for file in mine /tmp/mine /dev/shm/mine; do [ -e $file ] && echo $file; : >$file; done`
+
+// run asks for a whole run, as a grader does at a deadline. An error is an answer that no fault excuses.
+func (u user) run(ctx context.Context) (s Session, err error) {
+	// Code 137 would read as oom_killed if the kills of the slot's earlier runners still counted.
+	code := []int{0, 0, 0, 137}[u.random.IntN(4)]
+	// The time limit also bounds how long the runner stays if the coordinator dies during the run.
+	step := client.Step{Program: client.Program{Command: fmt.Sprintf("%s; exit %d", leaveTraces, code), TimeLimit: 20}}
+	e := Execution{Want: fmt.Sprint("exited ", code), Began: time.Now()}
+	var result client.RunResult
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		result, err = u.api.Run(ctx, client.RunRequest{EnvironmentID: busyEnvironment, Steps: []client.Step{step}})
+		return err
+	})
+	if err != nil {
+		return s, fmt.Errorf("run: %w", err)
+	}
+	e.Ended, e.Got = time.Now(), result.Steps[0].Verdict
+	return Session{RunnerID: result.RunnerID, Used: result.Steps[0].Stdout != "", Executions: []Execution{e}, Released: true}, nil
+}
+
 // session claims a runner, uses it and releases it. An error is an answer that no fault excuses.
 func (u user) session(ctx context.Context) (s Session, err error) {
-	request := client.ClaimRequest{EnvironmentID: 1 + u.random.IntN(len(poolSizes)), IdempotencyKey: uuid.NewString()}
+	request := client.ClaimRequest{EnvironmentID: 1 + u.random.IntN(len(environments)), IdempotencyKey: uuid.NewString()}
 	err = persist(ctx, func(ctx context.Context) error {
 		claim, err := u.api.Claim(ctx, request)
 		s.RunnerID = claim.RunnerID
@@ -72,11 +94,17 @@ func (u user) session(ctx context.Context) (s Session, err error) {
 	if err != nil && client.StatusOf(err) != http.StatusGone {
 		return s, fmt.Errorf("runner %s: %w", s.RunnerID, err)
 	}
-	return s, persist(ctx, func(ctx context.Context) error {
-		runner, err := u.api.Runner(ctx, s.RunnerID)
-		s.NodeID, s.Early = runner.NodeID, runner.Verdict
+	runner, err := lookUp(ctx, u.api, s.RunnerID)
+	s.Early = runner.Verdict
+	return s, err
+}
+
+func lookUp(ctx context.Context, api *client.Client, runnerID string) (runner client.Runner, err error) {
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		runner, err = api.Runner(ctx, runnerID)
 		return err
 	})
+	return runner, err
 }
 
 func (u user) use(ctx context.Context, s *Session) error {

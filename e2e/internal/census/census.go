@@ -1,4 +1,4 @@
-// Package census compares what the coordinator, Nomad and Docker hold, to tell when a cluster is at rest and tidy.
+// Package census compares what the coordinator, Nomad, Docker and the kernel hold, to tell when a cluster is at rest and tidy.
 package census
 
 import (
@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 )
@@ -15,36 +17,67 @@ import (
 // JobPrefix starts the id of each environment's job, and so of each slot.
 const JobPrefix = "nereus-env-"
 
-// Census lists what differs from a cluster at rest.
-type Census struct {
-	Pools   []string // not exactly at their size
-	Runners []string // claimed and not held by a client, or the reverse
-	Jobs    []string // jobs and live allocations without a runner, or the reverse
-	// Containers is how many more there are than runners.
-	Containers int
+// Kind is what a census counts.
+type Kind string
+
+// The kinds. From Processes on, they are what a sandbox or a slot can leave on its node.
+const (
+	Pools   Kind = "pools"   // not exactly at their size
+	Runners Kind = "runners" // claimed and not held by a client, or the reverse
+	Jobs    Kind = "jobs"    // jobs and live allocations that neither have a runner nor count as vacant, or the reverse
+
+	Processes   Kind = "processes"
+	Cgroups     Kind = "cgroups"
+	Folders     Kind = "folders"
+	Mounts      Kind = "mounts"
+	LoopDevices Kind = "loop devices"
+	Containers  Kind = "containers"
+	Holders     Kind = "image holders"
+)
+
+var kinds = []Kind{Pools, Runners, Jobs, Processes, Cgroups, Folders, Mounts, LoopDevices, Containers, Holders}
+
+// Census lists what differs from a cluster at rest. It has no entry for a kind that is in order.
+type Census map[Kind][]string
+
+func (c Census) add(kind Kind, findings ...string) {
+	if len(findings) > 0 {
+		c[kind] = append(c[kind], findings...)
+	}
 }
 
 // Err returns nil if the cluster is at rest.
 func (c Census) Err() error {
-	if len(c.Pools)+len(c.Runners)+len(c.Jobs) == 0 && c.Containers == 0 {
+	if len(c) == 0 {
 		return nil
 	}
-	return fmt.Errorf("not at rest: %+v", c)
+	return fmt.Errorf("not at rest: %v", c)
+}
+
+// Counts gives the number of findings of every kind, in one line.
+func (c Census) Counts() string {
+	var counts []string
+	for _, kind := range kinds {
+		counts = append(counts, fmt.Sprint(kind, " ", len(c[kind])))
+	}
+	return strings.Join(counts, ", ")
 }
 
 // Take looks at a cluster whose clients hold exactly the given runners, and which runs nothing but runners.
 func Take(ctx context.Context, c *cluster.Cluster, held ...string) (Census, error) {
 	environments, listErr := c.Coordinator.Client.Environments(ctx)
-	runners, runnersErr := c.Coordinator.Client.AllRunners(ctx, client.RunnerFilter{})
-	inNomad, nomadErr := jobsAndAllocations(c)
-	containers, dockerErr := c.Docker("ps", "--all", "--quiet")
-	if err := errors.Join(listErr, runnersErr, nomadErr, dockerErr); err != nil {
-		return Census{}, err
+	runners, runnersErr := livingRunners(ctx, c.Coordinator.Client)
+	jobs, _, jobsErr := c.API.Jobs().List(nil)
+	allocations, allocationsErr := liveAllocations(c)
+	if err := errors.Join(listErr, runnersErr, jobsErr, allocationsErr); err != nil {
+		return nil, err
+	}
+	census, err := takeOnNodes(c, runners, allocations)
+	if err != nil {
+		return nil, err
 	}
 
-	runners = slices.DeleteFunc(runners, func(r client.Runner) bool { return r.State == client.Ended })
-	census := Census{Containers: len(strings.Fields(containers)) - len(runners)}
-	var claimed, needed []string
+	var claimed, needed, inNomad []string
 	unclaimed := map[int]int{}
 	for _, r := range runners {
 		needed = append(needed, r.JobID, r.AllocationID)
@@ -55,29 +88,56 @@ func Take(ctx context.Context, c *cluster.Cluster, held ...string) (Census, erro
 		}
 	}
 	for _, e := range environments {
-		needed = append(needed, fmt.Sprint(JobPrefix, e.ID))
+		needed = slices.Concat(needed, []string{fmt.Sprint(JobPrefix, e.ID)}, vacantSlots(e, runners, allocations))
 		if size := e.PrewarmingPoolSize; e.Pool.Idle != size || unclaimed[e.ID] != size || e.Pool.Starting != 0 {
-			census.Pools = append(census.Pools, fmt.Sprintf("%d has %d unclaimed runners and %+v", e.ID, unclaimed[e.ID], e.Pool))
+			census.add(Pools, fmt.Sprintf("%d has %d unclaimed runners and %+v", e.ID, unclaimed[e.ID], e.Pool))
 		}
 	}
-	census.Runners, census.Jobs = differences(held, claimed), differences(needed, inNomad)
+	for _, job := range jobs {
+		inNomad = append(inNomad, job.ID)
+	}
+	for _, a := range allocations {
+		inNomad = append(inNomad, a.ID)
+	}
+	census.add(Runners, differences(held, claimed)...)
+	census.add(Jobs, differences(needed, inNomad)...)
 	return census, nil
 }
 
-func jobsAndAllocations(c *cluster.Cluster) (ids []string, err error) {
-	jobs, _, jobsErr := c.API.Jobs().List(nil)
-	allocations, _, allocationsErr := c.API.Allocations().List(nil)
-	for _, job := range jobs {
-		ids = append(ids, job.ID)
+// TakeOfEmptyNodes finds what is left on nodes that should have neither a task nor a slot. It needs no coordinator.
+func TakeOfEmptyNodes(c *cluster.Cluster) (Census, error) { return takeOnNodes(c, nil, nil) }
+
+// livingRunners asks by state, since a busy cluster remembers very many that have ended.
+func livingRunners(ctx context.Context, api *client.Client) (living []client.Runner, err error) {
+	for _, state := range []client.State{client.Starting, client.Idle, client.Claimed} {
+		runners, err := api.AllRunners(ctx, client.RunnerFilter{State: state})
+		if err != nil {
+			return nil, err
+		}
+		living = append(living, runners...)
 	}
+	return living, nil
+}
+
+func liveAllocations(c *cluster.Cluster) ([]*nomad.AllocationListStub, error) {
+	allocations, _, err := c.API.Allocations().List(nil)
+	// One that is told to stop shows by what it has on its node. Its status proves nothing: a restored snapshot can leave
+	// it "running" for ever, since a client reports each end only once.
+	return slices.DeleteFunc(allocations, func(a *nomad.AllocationListStub) bool {
+		return a.DesiredStatus != "run" || !slices.Contains([]string{"pending", "running", "unknown"}, a.ClientStatus)
+	}), err
+}
+
+// vacantSlots returns the ids of a job and of its allocation for each slot that a pool counts as vacant.
+func vacantSlots(e client.Environment, runners []client.Runner, allocations []*nomad.AllocationListStub) (ids []string) {
+	vacant := e.Pool.Vacant
 	for _, a := range allocations {
-		// One that is told to stop shows by its container. Its status proves nothing: a restored snapshot can leave it
-		// "running" for ever, since a client reports each end only once.
-		if a.DesiredStatus == "run" && slices.Contains([]string{"pending", "running", "unknown"}, a.ClientStatus) {
-			ids = append(ids, a.ID)
+		occupied := slices.ContainsFunc(runners, func(r client.Runner) bool { return r.AllocationID == a.ID })
+		if vacant > 0 && !occupied && strings.HasPrefix(a.JobID, fmt.Sprint(JobPrefix, e.ID, "/")) {
+			ids, vacant = append(ids, a.JobID, a.ID), vacant-1
 		}
 	}
-	return ids, errors.Join(jobsErr, allocationsErr)
+	return append(ids, slices.Repeat([]string{fmt.Sprint("a vacant slot of pool ", e.ID)}, vacant)...)
 }
 
 // differences counts repeats too, so that two runners in one slot show.

@@ -62,8 +62,8 @@ func (s Scene) Put(id int, spec client.EnvironmentSpec) {
 	s.Must(err)
 }
 
-// Rest waits until every pool has exactly its size, these runners alone are claimed, and no other job, allocation or
-// container is left.
+// Rest waits until every pool has exactly its size, these runners alone are claimed, and nothing is left of any other
+// runner, or of a slot that is not vacant.
 func (s Scene) Rest(held ...client.Runner) {
 	s.T.Helper()
 	var ids []string

@@ -14,11 +14,12 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
-func TestEndings(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+func TestEndingsThroughDocker(t *testing.T) {
+	playIn(t, link.Docker, cluster.Options{}, func(s scene) {
 		s.then("of a task's own", func(s scene) {
 			s.submit("clean", 1, shell("true"))
 			s.submit("three", 1, shell("exit 3"))
@@ -43,13 +44,44 @@ func TestEndings(t *testing.T) {
 				s.verdict(name, verdict.KilledExternally)
 			})
 		}
-		s.then("by a kill from the host", func(s scene) {
+		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
+		s.awaitNothingLeft()
+	})
+}
+
+func TestEndingsFromTheHost(t *testing.T) {
+	playInEach(t, cluster.Options{}, func(s scene) {
+		s.Put(1, scenes.Environment(0))
+		neighbour := s.Claim(1)
+		s.then("by a kill", func(s scene) {
 			runner := s.Claim(1)
-			pid, err := strconv.Atoi(s.docker("inspect", "--format", "{{.State.Pid}}", s.containerOf(runner)))
-			s.Must(err)
-			s.Must(syscall.Kill(pid, syscall.SIGKILL))
+			conversation := s.Talk(runner)
+			s.Must(s.KillRunner(runner.ID))
+			s.CutOff(conversation, verdict.KilledExternally)
 			assert.True(s.T, s.Ends(runner, verdict.KilledExternally).Inferred)
 		})
+		s.then("by a kill that follows a program's kill for memory", func(s scene) {
+			runner := s.Claim(1)
+			require.Equal(s.T, ownMemoryLimit, s.Exec(runner, hog).Verdict.String())
+			s.Must(s.KillRunner(runner.ID))
+			s.Ends(runner, verdict.KilledExternally)
+		})
+		s.then("by a request that the supervisor exit", func(s scene) {
+			runner := s.Claim(1)
+			pid, err := s.RunnerPID(runner.ID)
+			s.Must(err)
+			s.Must(syscall.Kill(pid, syscall.SIGTERM))
+			assert.Contains(s.T, s.Ends(runner, verdict.Failed).Cause, "supervisor")
+		})
+		s.then("by inactivity", func(s scene) {
+			runner := s.Claim(1)
+			s.Must(s.Client.SetInactivityTimeout(s.Ctx, runner.ID, 1))
+			s.awaitGone(runner)
+			s.Ends(runner, verdict.Inactive)
+		})
+		s.Works(neighbour)
+		s.Rest(neighbour)
+		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
 		s.awaitNothingLeft()
 	})
 }
@@ -67,7 +99,7 @@ func testOutOfMemoryAtOnce(t *testing.T, count int) {
 }
 
 func TestKillsForMemoryInRunners(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+	playInEach(t, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(0))
 		runner, neighbour := s.Claim(1), s.Claim(1)
 		s.then("each program gets its own verdict", func(s scene) {

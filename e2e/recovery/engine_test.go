@@ -9,22 +9,56 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
-func TestEngineRestartEndsTasks(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+var engineRestarts = []struct {
+	name    string
+	restart func(scene)
+}{
+	{"stopped", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGTERM)) }},
+	{"killed", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGKILL)) }},
+	{"unseen", func(s scene) { s.whileAgentIsDown(func() { s.Must(s.Engine.Restart(syscall.SIGTERM)) }) }},
+}
+
+func TestDirectRunnersOutliveTheEngine(t *testing.T) {
+	playIn(t, link.Direct, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(1))
-		for _, tc := range []struct {
-			name    string
-			restart func(scene)
-		}{
-			{"stopped", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGTERM)) }},
-			{"killed", func(s scene) { s.Must(s.Engine.Restart(syscall.SIGKILL)) }},
-			{"unseen", func(s scene) { s.whileAgentIsDown(func() { s.Must(s.Engine.Restart(syscall.SIGTERM)) }) }},
-		} {
+		runner := s.Claim(1)
+		for _, tc := range engineRestarts {
+			s.then(tc.name, func(s scene) {
+				s.Rest(runner)
+				idle, conversation := s.Runners(s.T, client.Idle)[0], s.Talk(runner)
+				tc.restart(s)
+				s.Intact(conversation)
+				s.awaitHealth(s.node, true, "")
+				// The first is the one that was idle, and the others come from a new slot and from refills.
+				for i := range 4 {
+					next := s.Claim(1)
+					assert.Equal(s.T, i == 0, next.ID == idle.ID)
+					assert.Equal(s.T, ownMemoryLimit, s.Exec(next, hog).Verdict.String())
+					s.Release(next)
+				}
+				assert.Equal(s.T, "exited 0", s.Exec(runner, "ls -R /usr/lib/python3* >/dev/null && python3 -c 'import json'").Verdict.String())
+				s.Works(runner)
+			})
+		}
+		for _, r := range s.Runners(t, client.Ended) {
+			assert.True(t, r.Verdict.Expected, "%+v", *r.Verdict)
+		}
+		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
+		s.awaitNothingLeft()
+	})
+}
+
+func TestEngineRestartEndsTasks(t *testing.T) {
+	playIn(t, link.Docker, cluster.Options{}, func(s scene) {
+		s.Put(1, scenes.Environment(1))
+		for _, tc := range engineRestarts {
 			s.then(tc.name, func(s scene) {
 				runner := s.Claim(1)
 				s.Rest(runner)
@@ -47,7 +81,7 @@ func TestEngineRestartEndsTasks(t *testing.T) {
 }
 
 func TestTasksOutliveTheEngineWithLiveRestore(t *testing.T) {
-	play(t, cluster.Options{LiveRestore: true}, func(s scene) {
+	playIn(t, link.Docker, cluster.Options{LiveRestore: true}, func(s scene) {
 		s.Put(1, scenes.Environment(1))
 		runner := s.Claim(1)
 		s.Rest(runner)
@@ -81,7 +115,7 @@ func TestFrozenEngine(t *testing.T) { testFrozenEngine(t, 20*time.Second) }
 func testFrozenEngine(t *testing.T, timeout time.Duration) {
 	// Nomad does not look at a blocked slot again when a driver becomes healthy; the coordinator's timeout does.
 	options := cluster.Options{PluginConfig: fmt.Sprintf("engine_timeout = %q", timeout), CoordinatorEnv: []string{"NEREUS_PLACEMENT_TIMEOUT=10s"}}
-	play(t, options, func(s scene) {
+	playIn(t, link.Docker, options, func(s scene) {
 		s.Put(1, scenes.Environment(1))
 		runner := s.Claim(1)
 		s.Rest(runner)

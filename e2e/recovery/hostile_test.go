@@ -11,11 +11,16 @@ import (
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/install"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
 func TestHostileSupervisorHarmsOnlyItsRunner(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+	testHostileSupervisorHarmsOnlyItsRunner(t, link.Direct)
+}
+
+func testHostileSupervisorHarmsOnlyItsRunner(t *testing.T, sandbox link.Sandbox) {
+	playIn(t, sandbox, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(0))
 		neighbour := s.Claim(1)
 		conversation, driver := s.Talk(neighbour), s.driverPID()

@@ -12,11 +12,14 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
-func TestJournalsDiskIsFull(t *testing.T) {
-	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=3s"}}, func(s scene) {
+func TestJournalsDiskIsFull(t *testing.T) { testJournalsDiskIsFull(t, link.Direct) }
+
+func testJournalsDiskIsFull(t *testing.T, sandbox link.Sandbox) {
+	playIn(t, sandbox, cluster.Options{CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=3s"}}, func(s scene) {
 		var fill func() func()
 		s.whileAgentIsDown(func() {
 			token, err := os.ReadFile(filepath.Join(s.node.DriverDir, "token"))
@@ -52,8 +55,10 @@ func TestJournalsDiskIsFull(t *testing.T) {
 	})
 }
 
-func TestJournalIsDamaged(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+func TestJournalIsDamaged(t *testing.T) { testJournalIsDamaged(t, link.Direct) }
+
+func testJournalIsDamaged(t *testing.T, sandbox link.Sandbox) {
+	playIn(t, sandbox, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(1))
 		runner := s.Claim(1)
 		s.Rest(runner)

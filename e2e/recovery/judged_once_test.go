@@ -47,7 +47,7 @@ func (s scene) awaitExecution(r client.Runner, id string) (v verdict.Verdict) {
 }
 
 func TestMemoryKillsAreJudgedOnceForTheRightExecution(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+	playInEach(t, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(0))
 
 		s.then("a driver's restart changes no stored verdict", func(s scene) {
@@ -62,7 +62,7 @@ func TestMemoryKillsAreJudgedOnceForTheRightExecution(t *testing.T) {
 			before := s.executionVerdicts(s.T, r)
 
 			s.killDriver()
-			s.docker("cp", "/etc/passwd", s.containerOf(r)+":/cue")
+			s.cueRunner(r)
 			// The new driver hears of this ending no sooner than of the supervisor's whole list.
 			require.Equal(s.T, "exited 5", s.awaitExecution(r, sleeper).String())
 			after := s.executionVerdicts(s.T, r)
@@ -82,7 +82,7 @@ func TestMemoryKillsAreJudgedOnceForTheRightExecution(t *testing.T) {
 				if restart {
 					s.killDriver()
 				}
-				s.docker("cp", "/etc/passwd", s.containerOf(r)+":/cue")
+				s.cueRunner(r)
 				require.Equal(s.T, "exited 137", s.awaitExecution(r, quitter).String(), "restart: %v", restart)
 			}
 		})
@@ -91,7 +91,7 @@ func TestMemoryKillsAreJudgedOnceForTheRightExecution(t *testing.T) {
 			r := s.Claim(1)
 			quitter := s.detach(r, onCue("exit 137"))
 			require.Equal(s.T, "exited 0", s.Exec(r, "tail /dev/zero; true").Verdict.String())
-			s.docker("cp", "/etc/passwd", s.containerOf(r)+":/cue")
+			s.cueRunner(r)
 			v := s.awaitExecution(r, quitter)
 			require.Equal(s.T, verdict.OOMKilled, v.Reason)
 			require.True(s.T, v.Inferred)

@@ -3,6 +3,7 @@ package recovery_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,7 +14,9 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/census"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 )
 
 func TestMain(m *testing.M) { cluster.Main(m, "stand-ins") }
@@ -21,11 +24,32 @@ func TestMain(m *testing.M) { cluster.Main(m, "stand-ins") }
 // scene adds the node that these tests break, and the steps that only they need.
 type scene struct {
 	scenes.Scene
-	node *cluster.Node
+	node    *cluster.Node
+	sandbox link.Sandbox // set by playIn
 }
 
 func play(t *testing.T, options cluster.Options, test func(scene)) {
-	scenes.Play(t, options, func(inner scenes.Scene) { test(scene{inner, inner.Nodes[0]}) })
+	scenes.Play(t, options, func(inner scenes.Scene) { test(scene{Scene: inner, node: inner.Nodes[0]}) })
+}
+
+// playIn is play with a sandbox for runners, and fails if the node falls back on another.
+func playIn(t *testing.T, sandbox link.Sandbox, options cluster.Options, test func(scene)) {
+	options.Sandbox = sandbox
+	play(t, options, func(s scene) {
+		s.sandbox = sandbox
+		s.awaitDriver(s.node, func(_ *assert.CollectT, driver *nomad.DriverInfo) {
+			require.EqualValues(t, sandbox, driver.Attributes["driver.nereus.sandbox"], driver.HealthDescription)
+		})
+		test(s)
+	})
+}
+
+// playInEach is playIn for each sandbox, as the tests of runners' verdicts need.
+func playInEach(t *testing.T, options cluster.Options, test func(scene)) {
+	t.Parallel()
+	for _, sandbox := range cluster.Sandboxes {
+		t.Run(string(sandbox), func(t *testing.T) { playIn(t, sandbox, options, test) })
+	}
 }
 
 // then runs one more part of a test on the same cluster.
@@ -45,11 +69,35 @@ func (s scene) containers(t require.TestingT, label string) []string {
 	return strings.Fields(ids)
 }
 
+// containerOf is for runners in Docker's sandbox.
 func (s scene) containerOf(r client.Runner) string {
 	s.T.Helper()
 	ids := s.containers(s.T, "nereus.task="+r.ID)
 	require.Len(s.T, ids, 1)
 	return ids[0]
+}
+
+// cueRunner lets a runner's scripts go on, also while no driver runs.
+func (s scene) cueRunner(r client.Runner) {
+	s.T.Helper()
+	root, err := s.RunnerRoot(r.ID)
+	s.Must(err)
+	s.Must(os.WriteFile(filepath.Join(root, "cue"), nil, 0o644))
+}
+
+func (s scene) awaitGone(r client.Runner) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) { assert.True(t, s.RunnerGone(r.ID), "runner %s still has a process", r.ID) })
+}
+
+// awaitNothingLeft waits until the nodes have nothing of any task or slot.
+func (s scene) awaitNothingLeft() {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
+		found, err := census.TakeOfEmptyNodes(s.Cluster)
+		require.NoError(t, err)
+		require.NoError(t, found.Err())
+	})
 }
 
 func (s scene) driverPID() (pid int) {

@@ -12,6 +12,7 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 )
 
 func TestHundredTasksThatRunOutOfMemoryAtOnce(t *testing.T) { testOutOfMemoryAtOnce(t, 100) }
@@ -21,6 +22,20 @@ func TestEndingsWhileNoDriverRunsForHalfAMinute(t *testing.T) {
 }
 
 func TestEngineFrozenForAMinute(t *testing.T) { testFrozenEngine(t, time.Minute) }
+
+// The tests that `make test` runs in the default sandbox alone.
+func TestInDockersSandbox(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]func(*testing.T, link.Sandbox){
+		"programs outlive agent and driver": testProgramsOutliveAgentAndDriver,
+		"hostile supervisor":                testHostileSupervisorHarmsOnlyItsRunner,
+		"full journal":                      testJournalsDiskIsFull,
+		"damaged journal":                   testJournalIsDamaged,
+		"sixty runners at once":             testSixtyRunnersAtOnce,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, link.Docker) })
+	}
+}
 
 func TestRepairedNodeIsUsedAgain(t *testing.T) {
 	testNodeOnWhichEveryStartFails(t, func(s scene) {

@@ -33,8 +33,8 @@ func (s scene) midStart(begin, fault func()) (container string) {
 	return container
 }
 
-func TestStartIsCutOff(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+func TestStartInDockerIsCutOff(t *testing.T) {
+	playIn(t, link.Docker, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(1))
 		s.Rest()
 		s.then("by the driver's death", func(s scene) {
@@ -81,8 +81,10 @@ func TestOrphansOfThisNodeAloneAreRemoved(t *testing.T) {
 	})
 }
 
-func TestSixtyRunnersAtOnce(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+func TestSixtyRunnersAtOnce(t *testing.T) { testSixtyRunnersAtOnce(t, link.Direct) }
+
+func testSixtyRunnersAtOnce(t *testing.T, sandbox link.Sandbox) {
+	playIn(t, sandbox, cluster.Options{}, func(s scene) {
 		s.Put(1, client.EnvironmentSpec{
 			Image: cluster.ImageBusybox, PrewarmingPoolSize: 60, CPULimit: 20, MemoryLimit: 30, NetworkAccess: true, ExposedPorts: []int{8000},
 		})
@@ -105,20 +107,6 @@ func TestSixtyRunnersAtOnce(t *testing.T) {
 
 		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
 		s.awaitNothingLeft()
-	})
-}
-
-// awaitNothingLeft waits until no task has a container, a cgroup or a socket.
-func (s scene) awaitNothingLeft() {
-	s.T.Helper()
-	s.Eventually(func(t *assert.CollectT) {
-		assert.Empty(t, s.containers(t, "nereus.node"))
-		const task = "/*_*_*_*_*"
-		for _, pattern := range []string{"/sys/fs/cgroup/*/nereus_*" + task, "/sys/fs/cgroup/nereus_*" + task, s.node.DriverDir + "/runners/*"} {
-			left, err := filepath.Glob(pattern)
-			require.NoError(t, err)
-			assert.Empty(t, left)
-		}
 	})
 }
 

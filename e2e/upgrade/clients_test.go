@@ -28,6 +28,7 @@ func servesNewWork(s scenes.Scene, st stored) {
 		assert.Equal(s.T, "content", string(content))
 	}
 	for _, r := range fresh {
+		s.RunsIn(sandboxOf(s, s.Node(r.NodeID)), r)
 		s.Release(r)
 		s.Ends(r, verdict.Released)
 	}

@@ -15,6 +15,7 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
@@ -98,12 +99,19 @@ func populate(s scenes.Scene) (st stored) {
 	return st
 }
 
+// claimOn holds the runners that vacant slots elsewhere give it, until a claim needs a new slot.
 func claimOn(s scenes.Scene, node *cluster.Node) client.Runner {
 	allowOnly(s, node)
 	defer allowOnly(s, s.Nodes[:2]...)
-	r := s.Claim(1)
-	require.Equal(s.T, node.ID, r.NodeID)
-	return r
+	for range 10 {
+		r := s.Claim(1)
+		if r.NodeID == node.ID {
+			return r
+		}
+		defer s.Release(r)
+	}
+	require.FailNow(s.T, "no runner on "+node.Name)
+	return client.Runner{}
 }
 
 func allowOnly(s scenes.Scene, nodes ...*cluster.Node) {
@@ -174,6 +182,7 @@ func (st stored) isWhole(s scenes.Scene) {
 		assert.Equal(s.T, was, is)
 	}
 	s.Works(st.claimed...)
+	s.RunsIn(link.Docker, st.claimed...)
 	for _, r := range st.ended {
 		s.Ends(r, r.Verdict.Reason)
 	}
@@ -215,4 +224,15 @@ func (st stored) finishes(s scenes.Scene) {
 		assert.Equal(t, "before\nafter", logs)
 	})
 	s.MustNomad(s.T, "job", "stop", "-purge", "-detach", "service")
+}
+
+// runnersEnd ends each runner that the release made in a way of its own.
+func (st stored) runnersEnd(s scenes.Scene) {
+	s.Release(st.claimed[0])
+	s.Must(s.KillRunner(st.claimed[1].ID))
+	s.MustNomad(s.T, "alloc", "stop", "-detach", st.claimed[2].AllocationID)
+	s.Rest()
+	for i, reason := range []verdict.Reason{verdict.Released, verdict.KilledExternally, verdict.Stopped} {
+		s.Ends(st.claimed[i], reason)
+	}
 }

@@ -92,12 +92,12 @@ test-versions: test-packages build
 		NEREUS_NOMAD_VERSION=$$version $(E2E) -timeout 30m ./e2e/faults ./e2e/api || exit; \
 	done
 
-# The driver on cgroup v2 under systemd, in a virtual machine, for hosts that have v1.
+# The driver on cgroup v2 under systemd, in a virtual machine, for hosts that have v1. RUN=pattern selects tests.
 .PHONY: test-cgroup2
 test-cgroup2: cluster-packages driver
 	@e2e/scripts/packages qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs
 	CGO_ENABLED=0 GOARCH=amd64 go test -c -tags cgroup2 -o .cache/cgroup2.test ./driver/internal/node
-	e2e/cgroup2/run .cache/cgroup2.test
+	e2e/cgroup2/run .cache/cgroup2.test '$(RUN)'
 
 soak: cluster-packages build
 	$(E2E) -timeout 0 -tags slow -v -run '^TestSoak$$' ./e2e/soak -duration $(SOAK) $(if $(SEED),-seed $(SEED))

@@ -212,3 +212,14 @@ func TestTheLargestProgramRunsWhateverItsBytes(t *testing.T) {
 		require.True(t, strings.Repeat(argument, 4) == s.stdout.String(), s.ended.StartError)
 	})
 }
+
+func TestAConnectionServesOnAfterAStatus(t *testing.T) {
+	r := startRunner(t)
+	conn := r.open(wire.Prepare{ID: "e", Spec: wire.Spec{Command: "exit 3"}})
+	require.Equal(t, wire.Prepared, expect[wire.Status](t, conn).Phase)
+	require.NoError(t, conn.Send(wire.Control{ID: "e"}))
+	require.Equal(t, wire.Prepared, expect[wire.Status](t, conn).Phase)
+	require.NoError(t, conn.Send(wire.Attach{ID: "e"}))
+	expect[wire.Attached](t, conn)
+	require.Equal(t, 3, expect[wire.Status](t, conn).ExitCode)
+}

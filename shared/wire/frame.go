@@ -1,7 +1,7 @@
 // Package wire is the protocol of operations in a runner. The coordinator speaks it to the driver, and the driver to
 // the supervisor, so it imports only the standard library.
 //
-// A connection carries one operation as frames: a kind (1 byte), a length (4 bytes, big endian) and a payload. The
+// A connection carries an operation as frames: a kind (1 byte), a length (4 bytes, big endian) and a payload. The
 // payload is JSON, except for Data and Chunk. Later versions may add kinds and fields, and never renumber them.
 package wire
 

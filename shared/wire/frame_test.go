@@ -21,7 +21,7 @@ const version1 = "\x05\x00\x00\x00\x0d{\"version\":1}" + "\x04\x00\x00\x00\x0b\x
 func TestFramesAreAsInVersion1(t *testing.T) {
 	var sent buffer
 	conn := NewConn(&sent)
-	require.NoError(t, conn.Queue(Hello{1}))
+	require.NoError(t, conn.Queue(Hello{Version: 1}))
 	conn.QueueChunk(Chunk{Stdout, 256, []byte("hi")})
 	require.NoError(t, conn.Flush())
 	require.Equal(t, version1, sent.String())

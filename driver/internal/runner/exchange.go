@@ -18,7 +18,10 @@ const (
 	endingWait = 2 * time.Second
 )
 
-var errClientGone = errors.New("the coordinator closed the stream")
+var (
+	errClientGone   = errors.New("the coordinator closed the stream")
+	errExchangeOver = errors.New("the operation is over")
+)
 
 // exchange is one operation's connection to the supervisor.
 type exchange struct {
@@ -47,13 +50,21 @@ func (r *Runner) open(request wire.Message) (*exchange, error) {
 
 func (x *exchange) close() {
 	x.stopClosingAtEnd()
-	_ = x.supervisor.Close()
+	x.abort(errExchangeOver)
 }
 
-// abort makes receive fail with that error.
+// abort closes the connection, which makes receive fail with that error. Only the first call counts.
 func (x *exchange) abort(err error) {
-	x.aborted.CompareAndSwap(nil, &err)
-	_ = x.supervisor.Close()
+	if x.aborted.CompareAndSwap(nil, &err) {
+		_ = x.supervisor.Close()
+	}
+}
+
+// leaveForReuse ends an exchange that has had its Status and relays no input, and passes its connection on.
+func (x *exchange) leaveForReuse() {
+	if x.runner.greeting.Reuses && x.aborted.CompareAndSwap(nil, &errExchangeOver) {
+		x.runner.keepConn(x.supervisor)
+	}
 }
 
 // relayInput passes the client's frames to the supervisor. It aborts the exchange at the first that allow refuses, and

@@ -68,7 +68,11 @@ func (r *Runner) requestStatus(id string, request wire.Message, client *wire.Con
 	if err != nil {
 		return journal.Execution{}, err
 	}
-	return r.observeAnswer(id, frame)
+	record, err := r.observeAnswer(id, frame)
+	if err == nil {
+		x.leaveForReuse()
+	}
+	return record, err
 }
 
 func (r *Runner) observeAnswer(id string, frame wire.Frame) (journal.Execution, error) {

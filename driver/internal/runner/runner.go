@@ -58,6 +58,8 @@ type Runner struct {
 
 	// nextConn hands the supervisor's one unused connection to the next operation.
 	nextConn chan *wire.Conn
+	// keptConn holds a connection that an operation has left fit for another.
+	keptConn chan *wire.Conn
 	greeted  chan struct{}
 	greeting wire.Hello // written once, before greeted is closed
 
@@ -81,7 +83,7 @@ func Listen(config Config) (*Runner, error) {
 	}
 	task := config.Entry.Task()
 	r := &Runner{
-		Config: config, nextConn: make(chan *wire.Conn), greeted: make(chan struct{}),
+		Config: config, nextConn: make(chan *wire.Conn), keptConn: make(chan *wire.Conn, 1), greeted: make(chan struct{}),
 		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{},
 	}
 	r.disk.runner, r.disk.limit = r, task.DiskLimit
@@ -97,6 +99,7 @@ func (r *Runner) Close() { r.stop() }
 
 func (r *Runner) cleanUp(listener net.Listener) {
 	_ = listener.Close()
+	r.closeKeptConn()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.inactivity != nil {

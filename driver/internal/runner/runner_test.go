@@ -123,3 +123,22 @@ func TestKeepsTheSupervisorsGreeting(t *testing.T) {
 	require.True(t, dialled)
 	require.Equal(t, later, hello)
 }
+
+func TestAConnectionIsReusedOnlyIfTheSupervisorOffersThat(t *testing.T) {
+	for _, reuses := range []bool{true, false} {
+		s := newIdleScene(t)
+		_, _, err := s.entry.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim"}}, time.Now())
+		require.NoError(t, err)
+		client := s.request(wire.Prepare{ID: "e", Digest: "digest"})
+		supervisor := wire.NewConn(s.dial())
+		s.send(supervisor, wire.Hello{Version: wire.Version, Reuses: reuses})
+		expect[wire.Prepare](s, supervisor)
+		s.send(supervisor, status("e", wire.Prepared))
+		expect[link.Execution](s, client)
+		require.NoError(t, client.Close())
+
+		s.request(wire.Attach{ID: "e", Session: session})
+		_, err = wire.Expect[wire.Attach](supervisor)
+		require.Equal(t, reuses, err == nil, "%v", err)
+	}
+}

@@ -86,8 +86,33 @@ func (r *Runner) acceptOne(listener net.Listener) (*wire.Conn, wire.Hello, error
 	return conn, hello, nil
 }
 
-// takeConn returns the connection that the supervisor has dialled for the next operation.
+// keepConn keeps a connection for the next operation, unless one is kept already.
+func (r *Runner) keepConn(conn *wire.Conn) {
+	select {
+	case r.keptConn <- conn:
+	default:
+		_ = conn.Close()
+	}
+	if r.ctx.Err() != nil { // cleanUp may have come first
+		r.closeKeptConn()
+	}
+}
+
+func (r *Runner) closeKeptConn() {
+	select {
+	case conn := <-r.keptConn:
+		_ = conn.Close()
+	default:
+	}
+}
+
+// takeConn returns a connection for an operation: a kept one, or else the one that the supervisor has dialled.
 func (r *Runner) takeConn() (*wire.Conn, error) {
+	select {
+	case conn := <-r.keptConn:
+		return conn, nil
+	default:
+	}
 	select {
 	case conn := <-r.nextConn:
 		return conn, nil

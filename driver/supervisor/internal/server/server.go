@@ -1,4 +1,4 @@
-// Package server dials the driver and serves the one operation that each connection brings.
+// Package server dials the driver and serves the operations that its connections bring.
 package server
 
 import (
@@ -59,21 +59,34 @@ func (s Server) awaitOperation(path string) bool {
 	}
 	conn := wire.NewConn(socket)
 	var first wire.Frame
-	if err = conn.Send(wire.Hello{Version: wire.Version}); err == nil {
+	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true}); err == nil {
 		first, err = conn.ReceiveRequest()
 	}
 	if err != nil {
 		_ = conn.Close()
 		return false
 	}
-	go func() {
-		defer conn.Close()
-		if err := s.operate(conn, socket, first); err != nil {
-			refuse(conn, socket, err)
-		}
-	}()
+	go s.serve(conn, socket, first)
 	runtime.Gosched() // the operation is more urgent than the next connection
 	return true
+}
+
+// serve carries out a connection's operations. Most use it up, but a short exchange leaves it fit for another.
+func (s Server) serve(conn *wire.Conn, socket *fdio.File, request wire.Frame) {
+	defer conn.Close()
+	for {
+		err := s.operate(conn, socket, request)
+		if err != nil {
+			refuse(conn, socket, err)
+			return
+		}
+		if request.Kind != wire.KindPrepare && request.Kind != wire.KindControl {
+			return
+		}
+		if request, err = conn.ReceiveRequest(); err != nil {
+			return
+		}
+	}
 }
 
 func dial(path string) (*fdio.File, error) {

@@ -25,16 +25,22 @@ var (
 	ErrRefused = errors.New("refused")
 
 	errOther = errors.New("engine failure")
+	errNode  = errors.New("node failure")
 )
 
 // Retryable says whether trying again can help. An error that this package did not classify is taken as permanent.
 func Retryable(err error) bool {
-	return slices.ContainsFunc([]error{ErrUnavailable, ErrNoSpace, ErrConflict, errOther},
+	return slices.ContainsFunc([]error{ErrUnavailable, ErrNoSpace, ErrConflict, errOther, errNode},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // NodeFault says whether another node would probably not share the failure.
-func NodeFault(err error) bool { return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrNoSpace) }
+func NodeFault(err error) bool {
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrNoSpace) || errors.Is(err, errNode)
+}
+
+// MarkNodeFault marks an error as one for which NodeFault and Retryable hold.
+func MarkNodeFault(err error) error { return &failure{err.Error(), errNode, err} }
 
 // MarkRetryable marks an error as one for which Retryable holds.
 func MarkRetryable(err error) error { return &failure{err.Error(), errOther, err} }

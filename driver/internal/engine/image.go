@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
-	"slices"
 
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
@@ -14,18 +12,7 @@ import (
 )
 
 // Image is an image that the node has.
-type Image struct {
-	ID     string
-	Config ImageConfig
-}
-
-// ImageConfig is what an image says about the containers that are made from it.
-type ImageConfig struct {
-	Env        []string
-	WorkingDir string
-	StopSignal string   // empty for SIGTERM
-	Volumes    []string // the paths, sorted
-}
+type Image struct{ ID string }
 
 // Credentials log in to a registry. The zero value is anonymous.
 type Credentials struct{ Username, Password, IdentityToken, Server string }
@@ -46,11 +33,7 @@ func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 	found, err := fetch(ctx, c, "inspect image "+name, func(ctx context.Context) (image.InspectResponse, error) {
 		return c.docker.ImageInspect(ctx, name)
 	})
-	result := Image{ID: found.ID}
-	if config := found.Config; config != nil {
-		result.Config = ImageConfig{config.Env, config.WorkingDir, config.StopSignal, slices.Sorted(maps.Keys(config.Volumes))}
-	}
-	return result, err
+	return Image{found.ID}, err
 }
 
 // Pull fetches an image. It has no deadline.

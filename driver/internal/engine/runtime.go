@@ -18,7 +18,8 @@ import (
 const HostSocketFlag = "--host-uds=open"
 
 const (
-	stockRuntime   = "runc"
+	// StockRuntime is the runc that comes with Docker.
+	StockRuntime   = "runc"
 	versionTimeout = 10 * time.Second
 )
 
@@ -37,7 +38,7 @@ type Runtime struct {
 }
 
 // IsStock says whether it is the runc that comes with Docker.
-func (r Runtime) IsStock() bool { return r.Name == stockRuntime }
+func (r Runtime) IsStock() bool { return r.Name == StockRuntime }
 
 // Runtime returns the runtime that a container gets if it asks for that name. The empty name is the engine's default.
 func (i Info) Runtime(name string) Runtime {
@@ -53,7 +54,7 @@ func (i Info) Runtime(name string) Runtime {
 func identifyRuntime(ctx context.Context, name string, config system.Runtime) Runtime {
 	runtime := Runtime{Name: name, GVisor: gVisorName.MatchString(name + " " + config.Type)}
 	program, err := exec.LookPath(config.Path)
-	if err != nil || config.Path == stockRuntime {
+	if err != nil || config.Path == StockRuntime {
 		return runtime
 	}
 	if !runtime.GVisor {

@@ -1,0 +1,136 @@
+package rootfs
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/driver/internal/disk"
+	"nereus/driver/internal/engine"
+)
+
+var errNoDisk = errors.New("the sandbox has no disk")
+
+// Root is the root file system of one sandbox, and its disk.Quota. It is safe for concurrent use.
+type Root struct {
+	store    *Store
+	slot, id string
+	limit    int64
+
+	// mu keeps a late look at the quota from reaching the slot's next sandbox.
+	mu      sync.Mutex
+	removed bool
+}
+
+// Root returns a sandbox's root, which an earlier driver may have mounted. It touches nothing. A limit of 0 is none.
+func (s *Store) Root(slot, sandboxID string, diskLimit int64) *Root {
+	return &Root{store: s, slot: slot, id: sandboxID, limit: diskLimit}
+}
+
+// Mount returns the image's files under an empty writable layer, as a mount that is attached nowhere. Close the file once
+// the mount is attached. The node must have the image. engine.Retryable and engine.NodeFault classify the error.
+func (r *Root) Mount(ctx context.Context, imageID string) (*os.File, Image, error) {
+	user := r.store.ensureSlot(r.slot)
+	h, err := r.store.hold(ctx, user, imageID)
+	if err != nil {
+		return nil, Image{}, err
+	}
+	overlay, err := user.mountLayer(r.id, h.root(), r.limit)
+	if err != nil {
+		return nil, Image{}, engine.MarkNodeFault(err)
+	}
+	// A holder that was lost meanwhile may have left an empty folder as the lower layer.
+	if err := h.check(); err != nil {
+		_ = overlay.Close()
+		return nil, Image{}, engine.MarkRetryable(err)
+	}
+	return overlay, h.image, nil
+}
+
+// Remove deletes what the sandbox has written. Call it once its processes are gone. It is safe to repeat.
+func (r *Root) Remove() error {
+	r.mu.Lock()
+	r.removed = true
+	r.mu.Unlock()
+	if user := r.store.findSlot(r.slot); user != nil {
+		return user.removeLayer(r.id)
+	}
+	return nil
+}
+
+// Lost is closed when the image's files begin to vanish from a root that was mounted. The sandbox must then be killed.
+func (r *Root) Lost() <-chan struct{} { return r.holder().lost.Done() }
+
+// Err returns why a root that was mounted is no longer whole, if it is not. It looks at the files, and not at Docker.
+func (r *Root) Err() error { return r.holder().check() }
+
+// holder returns the slot's holder. If an earlier driver has already removed its folder, the result is a lost one.
+func (r *Root) holder() *holder {
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	if user := r.store.slots[r.slot]; user != nil && user.holder != nil {
+		return user.holder
+	}
+	gone := newHolder(r.store.path(imagesDir, "gone"), Image{})
+	gone.lose()
+	return gone
+}
+
+func (r *Root) withDisk(use func(*slotDisk) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if user := r.store.findSlot(r.slot); user != nil && !r.removed {
+		if d := user.disk.Load(); d != nil {
+			return use(d)
+		}
+	}
+	return errNoDisk
+}
+
+// Usage is for disk.Quota.
+func (r *Root) Usage() (usage disk.Usage, err error) {
+	err = r.withDisk(func(d *slotDisk) (err error) {
+		usage, err = d.usage()
+		return err
+	})
+	return usage, err
+}
+
+// SetCeiling is for disk.Quota.
+func (r *Root) SetCeiling(bytes int64) error {
+	return r.withDisk(func(d *slotDisk) error { return d.setCeiling(bytes) })
+}
+
+// Stored is for disk.Quota.
+func (r *Root) Stored() (bytes int64) {
+	_ = r.withDisk(func(d *slotDisk) error { bytes = d.stored(); return nil })
+	return bytes
+}
+
+// SizeOf is for disk.Quota. The layer is hostile, so a path that leads through a link counts as nothing.
+func (r *Root) SizeOf(name string) int64 {
+	if !path.IsAbs(name) {
+		name = path.Join("/", r.holder().image.Defaults.WorkDir, name)
+	}
+	var file unix.Stat_t
+	_ = r.withDisk(func(d *slotDisk) error {
+		upper, err := os.Open(filepath.Join(d.root(), r.id, upperDir))
+		if err != nil {
+			return err
+		}
+		defer upper.Close()
+		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
+		fd, err := unix.Openat2(int(upper.Fd()), name, &how)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		return unix.Fstat(fd, &file)
+	})
+	return file.Blocks * sectorSize
+}

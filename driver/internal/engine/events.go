@@ -20,8 +20,12 @@ const (
 	ActionReload  = "reload" // of the engine's own configuration, which may change its Info
 )
 
-// Event is something that happened to a container, or to the engine.
+// namingActions are those by which a name comes to stand for another image, or for none.
+var namingActions = []string{"tag", "untag", "pull", "load", "import"}
+
+// Event is something that happened to a container, an image or the engine.
 type Event struct {
+	OfImage   bool
 	Container string
 	Action    string
 	Time      time.Time
@@ -31,16 +35,17 @@ type Event struct {
 	Attributes map[string]string
 }
 
-// Events hands over the engine's reloads, and the events of containers whose label has that value, until ctx ends or
-// the stream breaks; it always returns an error. Unless since is zero, the engine first replays what it remembers from
-// that time on.
+// Events hands over the engine's reloads, the changes to images' names, and the events of containers whose label has that
+// value, until ctx ends or the stream breaks; it always returns an error. Unless since is zero, the engine first replays
+// what it remembers from that time on.
 func (c *Client) Events(ctx context.Context, label, value string, since time.Time, handle func(Event)) error {
 	filter := filters.NewArgs(filters.Arg("type", string(events.ContainerEventType)), filters.Arg("type", string(events.DaemonEventType)))
-	for _, action := range []string{ActionStart, ActionKill, ActionOOM, ActionDie, ActionDestroy, ActionReload} {
+	filter.Add("type", string(events.ImageEventType))
+	for _, action := range append([]string{ActionStart, ActionKill, ActionOOM, ActionDie, ActionDestroy, ActionReload}, namingActions...) {
 		filter.Add("event", action)
 	}
 	err := c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, func(event Event) {
-		if event.Action == ActionReload || event.Attributes[label] == value { // the engine's own filter would drop reloads
+		if event.Action == ActionReload || event.OfImage || event.Attributes[label] == value { // the engine's own filter would drop reloads
 			handle(event)
 		}
 	})
@@ -54,7 +59,7 @@ func (c *Client) follow(ctx context.Context, options events.ListOptions, handle 
 		case m := <-messages:
 			signal, _ := strconv.Atoi(m.Actor.Attributes["signal"]) // each is absent from most events
 			code, _ := strconv.Atoi(m.Actor.Attributes["exitCode"])
-			handle(Event{m.Actor.ID, string(m.Action), time.Unix(0, m.TimeNano), signal, code, m.Actor.Attributes})
+			handle(Event{m.Type == events.ImageEventType, m.Actor.ID, string(m.Action), time.Unix(0, m.TimeNano), signal, code, m.Actor.Attributes})
 		case err := <-failed:
 			return err
 		}

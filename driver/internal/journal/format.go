@@ -12,11 +12,12 @@ import (
 	"nereus/shared/link"
 )
 
-// Format 1 is a bbolt file with three buckets:
+// Format 1 is a bbolt file with these buckets:
 //
 //	meta        "format" -> "1"; "forgotten" -> sealed link.Revisions, if any ending was dropped
 //	tasks       task id -> sealed Task
 //	executions  task id "/" execution id -> sealed Execution
+//	slots       slot id -> sealed Slot; missing until a slot has been open, and ignored by drivers that know none
 //
 // A sealed record is the CRC-32 of its JSON (4 bytes, big endian) and that JSON. Fields may be added within a format.
 const format = "1"
@@ -25,13 +26,14 @@ var (
 	metaBucket      = []byte("meta")
 	taskBucket      = []byte("tasks")
 	executionBucket = []byte("executions")
+	slotBucket      = []byte("slots")
 	formatKey       = []byte("format")
 )
 
 const forgottenKey = "forgotten"
 
 type record interface {
-	Task | Execution | link.Revisions
+	Task | Execution | Slot | link.Revisions
 }
 
 // errDamaged marks a file that cannot be trusted, as opposed to one that cannot be reached just now.
@@ -80,6 +82,11 @@ func readContents(tx *bolt.Tx) (contents Contents, err error) {
 	if contents.Tasks, err = readBucket[Task](tx, taskBucket); err != nil {
 		return contents, err
 	}
+	if tx.Bucket(slotBucket) != nil {
+		if contents.Slots, err = readBucket[Slot](tx, slotBucket); err != nil {
+			return contents, err
+		}
+	}
 	contents.Executions, err = readBucket[Execution](tx, executionBucket)
 	return contents, err
 }
@@ -103,6 +110,13 @@ func readBucket[R record](tx *bolt.Tx, name []byte) (records []*R, err error) {
 func (c Change) apply(tx *bolt.Tx) error {
 	if c.forgotten != nil {
 		return store(tx.Bucket(metaBucket), forgottenKey, c.forgotten)
+	}
+	if c.key.slot != "" {
+		slots, err := tx.CreateBucketIfNotExists(slotBucket)
+		if err != nil {
+			return err
+		}
+		return store(slots, c.key.slot, c.slot)
 	}
 	if c.key.execution == "" {
 		return store(tx.Bucket(taskBucket), c.key.task, c.task)

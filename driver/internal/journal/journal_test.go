@@ -98,9 +98,12 @@ func TestKeepsWhatWasWritten(t *testing.T) {
 	require.NoError(t, j.Write(PutTask(task("deleted"))))
 	j.Later(DeleteTask("deleted"))
 	j.Later(PutExecution(run))
+	j.Later(PutSlot(&Slot{ID: "open"}))
+	require.NoError(t, j.Write(PutSlot(&Slot{ID: "kept"})))
+	j.Later(DeleteSlot("kept"))
 	j.Later(PutForgotten(link.Revisions{Task: 1, Execution: 2}))
 	j.Close()
-	require.Equal(t, Contents{[]*Task{task("kept")}, []*Execution{run}, link.Revisions{Task: 1, Execution: 2}}, reopened(t, dir))
+	require.Equal(t, Contents{[]*Task{task("kept")}, []*Execution{run}, []*Slot{{ID: "open"}}, link.Revisions{Task: 1, Execution: 2}}, reopened(t, dir))
 	require.Error(t, j.Write(PutTask(task("late"))))
 }
 

@@ -1,8 +1,10 @@
 package journal
 
 import (
+	"cmp"
 	"time"
 
+	"nereus/driver/internal/spec"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -13,7 +15,9 @@ type Task struct {
 	// NomadID is Nomad's id for this start of the task.
 	NomadID string `json:"nomadId"`
 	// SlotID is the id of the first task in its slot, and empty in that one's own record.
-	SlotID      string `json:"slotId,omitempty"`
+	SlotID string `json:"slotId,omitempty"`
+	// Ordinal counts the runners of a slot that was opened, from 1. It is 0 in a slot that ends with its task.
+	Ordinal     int    `json:"ordinal,omitempty"`
 	ContainerID string `json:"containerId,omitempty"`
 	ImageID     string `json:"imageId,omitempty"`
 	BootID      string `json:"bootId"`
@@ -34,6 +38,20 @@ type Task struct {
 	StopLapses time.Time `json:"stopLapses,omitzero"`
 	// Signalled are the signals that Nomad has had sent, each written before it was.
 	Signalled []int `json:"signalled,omitempty"`
+}
+
+// Slot returns the id of the task's slot.
+func (t *Task) Slot() string { return cmp.Or(t.SlotID, t.ID) }
+
+// IsRefill says that the driver started the runner at a coordinator's request, and not at Nomad's.
+func (t *Task) IsRefill() bool { return t.Ordinal > 1 }
+
+// Slot is an open slot. Its record never changes, and is deleted when it closes.
+type Slot struct {
+	ID     string    `json:"id"`
+	Opened time.Time `json:"opened"`
+	// Refill is Nomad's request without its secrets.
+	Refill spec.Task `json:"refill"`
 }
 
 // KillSighting says that the kernel's count of kills for memory rose from After to UpTo while one execution ran.
@@ -65,6 +83,7 @@ type Cancel struct {
 type Contents struct {
 	Tasks      []*Task
 	Executions []*Execution
+	Slots      []*Slot
 	// Forgotten holds the highest revisions among the endings that were dropped.
 	Forgotten link.Revisions
 }
@@ -79,6 +98,9 @@ func (c Contents) changes() map[key]Change {
 	for _, execution := range c.Executions {
 		add(PutExecution(execution))
 	}
+	for _, slot := range c.Slots {
+		add(PutSlot(slot))
+	}
 	return changes
 }
 
@@ -87,11 +109,12 @@ type Change struct {
 	key       key
 	task      *Task
 	execution *Execution
+	slot      *Slot
 	forgotten *link.Revisions
 }
 
 // key names a record. The empty one stands for Contents.Forgotten.
-type key struct{ task, execution string }
+type key struct{ task, execution, slot string }
 
 // PutForgotten stores Contents.Forgotten.
 func PutForgotten(forgotten link.Revisions) Change { return Change{forgotten: &forgotten} }
@@ -104,10 +127,16 @@ func DeleteTask(id string) Change { return Change{key: key{task: id}} }
 
 // PutExecution stores an execution.
 func PutExecution(execution *Execution) Change {
-	return Change{key: key{execution.RunnerID, execution.ID}, execution: execution}
+	return Change{key: key{task: execution.RunnerID, execution: execution.ID}, execution: execution}
 }
 
 // DeleteExecution removes an execution.
 func DeleteExecution(execution *Execution) Change {
-	return Change{key: key{execution.RunnerID, execution.ID}}
+	return Change{key: key{task: execution.RunnerID, execution: execution.ID}}
 }
+
+// PutSlot stores an open slot.
+func PutSlot(slot *Slot) Change { return Change{key: key{slot: slot.ID}, slot: slot} }
+
+// DeleteSlot removes a slot, but not its tasks.
+func DeleteSlot(id string) Change { return Change{key: key{slot: id}} }

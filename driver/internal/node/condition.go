@@ -55,7 +55,7 @@ func (n *node) JournalProblem() error { return n.journal.Problem() }
 
 // StartSucceeded is for task.Node.
 func (n *node) StartSucceeded(entry *roster.Entry) {
-	n.images.retireIfOutdated(entry) // the start may have chosen its image just before a refresh
+	n.compareImageAfterStart(entry.Task())
 	n.resetBreaker()
 }
 

@@ -21,6 +21,7 @@ import (
 const (
 	tokenFile     = "token"
 	socketsDir    = "runners"
+	occupantsDir  = "occupants"
 	supervisorDir = "bin"
 )
 

@@ -2,31 +2,62 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"nereus/driver/internal/journal"
-	"nereus/driver/internal/roster"
-	"nereus/driver/internal/task"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
 
-// RefreshImage is for uplink.Node. It retires the unclaimed runners whose image's name now stands for another image.
+// RefreshImage is for uplink.Node. It has each slot compare its image with the one that the name now stands for.
 func (n *node) RefreshImage(ctx context.Context, request link.RefreshImage) error {
 	id, err := n.docker.RefreshImage(ctx, request)
 	if err != nil {
 		return wire.Failf(wire.Unavailable, "%v", err)
 	}
-	if id == "" {
-		return nil
-	}
-	n.images.note(request.Image, id)
-	for _, entry := range n.roster.Select(func(record *journal.Task) bool { return record.State != link.Ended }) {
-		n.images.retireIfOutdated(entry)
+	found := refreshed{id, time.Now()}
+	n.images.note(request.Image, found)
+	for _, s := range n.slots.All() {
+		s.CompareImage(request.Image, found.id, found.at)
 	}
 	return nil
+}
+
+// ImagesChanged is for docker.Watcher.
+func (n *node) ImagesChanged() {
+	select {
+	case n.imagesChanged <- struct{}{}:
+	default:
+	}
+}
+
+// watchImages notices a name that was moved on the node itself, as by `docker tag`. A refill never looks the name up, so
+// an open slot would otherwise keep its old image for ever. The timer makes up for lost events.
+func (n *node) watchImages() {
+	for {
+		names := map[string]bool{}
+		for _, open := range n.roster.OpenSlots() {
+			names[open.Record().Refill.Config.Image] = true
+		}
+		for name := range names {
+			_ = n.RefreshImage(n.ctx, link.RefreshImage{Image: name, SkipPull: true}) // the sweep reports an engine that is away
+		}
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-n.imagesChanged:
+		case <-time.After(sweepInterval):
+		}
+	}
+}
+
+// compareImageAfterStart is for a start that may have chosen its image just before a refresh.
+func (n *node) compareImageAfterStart(started journal.Task) {
+	// A name that stood for no image has been pulled since.
+	if s, last := n.slots.Find(started.NomadID), n.images.last(started.Image); s != nil && last.id != "" {
+		s.CompareImage(started.Image, last.id, last.at)
+	}
 }
 
 // latestImages remembers what each image's name stood for when it was last refreshed.
@@ -40,21 +71,17 @@ type refreshed struct {
 	at time.Time
 }
 
-func (l *latestImages) note(name, id string) {
+func (l *latestImages) note(name string, found refreshed) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byName == nil {
 		l.byName = map[string]refreshed{}
 	}
-	l.byName[name] = refreshed{id, time.Now()}
+	l.byName[name] = found
 }
 
-func (l *latestImages) retireIfOutdated(entry *roster.Entry) {
-	record := entry.Task()
+func (l *latestImages) last(name string) refreshed {
 	l.mu.Lock()
-	latest := l.byName[record.Image]
-	l.mu.Unlock()
-	if record.Runner && record.ImageID != "" && record.Created.Before(latest.at) && record.ImageID != latest.id {
-		task.RetireAsOutdated(entry, fmt.Sprintf("the name %s now stands for another image", record.Image))
-	}
+	defer l.mu.Unlock()
+	return l.byName[name]
 }

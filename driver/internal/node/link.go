@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/runner"
 	"nereus/shared/link"
@@ -15,13 +17,38 @@ func (n *node) Welcome() link.Welcome {
 	return n.uplink.State().Welcome
 }
 
-// Linked is for uplink.Node. It lets each runner end the programs whose client was with another coordinator.
+// Linked is for uplink.Node. It lets each runner end the programs whose client was with another coordinator, and
+// closes the vacant slots that this one cannot fill.
 func (n *node) Linked() {
 	for _, s := range n.slots.All() {
+		s.CloseIfDue()
 		if server := s.Task().Server(); server != nil {
 			server.Relinked()
 		}
 	}
+}
+
+// CanBeFilled is for slot.Host. Until the first link, the coordinator is taken to know vacant slots.
+func (n *node) CanBeFilled() bool {
+	return n.uplink != nil && cmp.Or(n.uplink.State().Version, link.Version) >= link.SlotsVersion
+}
+
+// Fill is for uplink.Node.
+func (n *node) Fill(request link.Fill) (link.Task, error) {
+	s, err := n.slots.FindOpen(request.AllocID)
+	if err != nil {
+		return link.Task{}, err
+	}
+	return s.Fill()
+}
+
+// CloseSlot is for uplink.Node.
+func (n *node) CloseSlot(request link.CloseSlot) (link.Task, error) {
+	s, err := n.slots.FindOpen(request.AllocID)
+	if err != nil {
+		return link.Task{}, err
+	}
+	return s.CloseIfVacant()
 }
 
 // Offerable is for uplink.Node. It refuses an idle runner whose network is not filtered, or that may have died.

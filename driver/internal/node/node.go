@@ -52,10 +52,10 @@ type node struct {
 	disk    *disk.Watcher
 	uplink  *uplink.Client // nil without a coordinator
 
-	condition condition
-	agent     agentWatch
-	images    latestImages
-	sweepNow  chan struct{}
+	condition               condition
+	agent                   agentWatch
+	images                  latestImages
+	sweepNow, imagesChanged chan struct{}
 	// swept is closed by markSwept: once the tasks have been compared with Docker's containers, or that has failed.
 	swept     chan struct{}
 	markSwept func()
@@ -67,7 +67,7 @@ type node struct {
 func open(cfg config.Plugin, events chan<- slot.Event, log hclog.Logger) (_ *node, err error) {
 	n := &node{
 		config: cfg, log: log, sockets: task.Sockets(filepath.Join(cfg.DataDir, socketsDir)),
-		sweepNow: make(chan struct{}, 1), swept: make(chan struct{}),
+		sweepNow: make(chan struct{}, 1), imagesChanged: make(chan struct{}, 1), swept: make(chan struct{}),
 	}
 	n.markSwept = sync.OnceFunc(func() { close(n.swept) })
 	bootID, err := readBootID()
@@ -105,6 +105,7 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 			Node: n, Ctx: n.ctx, BootID: bootID, Sockets: n.sockets, Disk: n.disk, Timeout: n.config.EngineTimeout, Log: n.log,
 		},
 		Roster: n.roster, Host: n, JournalDamage: n.journal.Damage(), Events: events,
+		Occupants: slot.Occupants(filepath.Join(n.config.DataDir, occupantsDir)),
 	})
 	if c := n.config.Coordinator; c != nil {
 		n.uplink = uplink.New(*c, link.Identity{Token: token, Release: version.Number}, n.roster, n, n.log)
@@ -117,6 +118,7 @@ func (n *node) run() {
 	n.slots.Restore()
 	n.loops.Go(func() { n.docker.Follow(n.ctx, n) })
 	n.loops.Go(n.sweepRegularly)
+	n.loops.Go(n.watchImages)
 	n.loops.Go(func() { n.disk.Run(n.ctx) })
 	if n.uplink != nil {
 		n.loops.Go(func() {
@@ -140,9 +142,7 @@ func (n *node) close() {
 	n.cancel()
 	n.loops.Wait()
 	slots := n.slots.All()
-	for _, s := range slots {
-		s.Task().Close()
-	}
+	n.slots.Close()
 	n.journal.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()

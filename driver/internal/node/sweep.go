@@ -65,8 +65,8 @@ func (n *node) sweep(thorough bool) {
 func (n *node) checkTasks(running map[string]bool, thorough bool) {
 	var checks errgroup.Group
 	checks.SetLimit(concurrentChecks)
-	for _, s := range n.slots.All() {
-		switch t := s.Task(); {
+	for _, t := range n.slots.Tasks() {
+		switch {
 		case t.Ended() && running[t.ID()]: // the kill that followed its verdict failed, or is under way
 			checks.Go(t.KillAgain)
 		case thorough || !running[t.ID()]:
@@ -81,10 +81,8 @@ func (n *node) checkTasks(running map[string]bool, thorough bool) {
 func (n *node) removeOrphans(strays []docker.Listed) {
 	namedAll := n.agent.namedAllTasks()
 	var removing sync.WaitGroup
-	for _, s := range n.slots.All() {
-		if namedAll && s.UnknownToNomad() {
-			removing.Go(s.RemoveOrphan)
-		}
+	if namedAll {
+		removing.Go(n.slots.RemoveOrphans)
 	}
 	for _, container := range strays {
 		if namedAll || n.uselessToNomad(container.SandboxID) {

@@ -17,11 +17,11 @@ func (s *server) startExec(ctx context.Context, taskID string, command []string,
 	if len(command) == 0 {
 		return nil, errors.New("exec: the command is empty")
 	}
-	found, err := s.slot(taskID)
+	present, err := s.presentTask(taskID)
 	if err != nil {
 		return nil, err
 	}
-	return found.Task().Probe().Exec(ctx, command, terminal)
+	return present.Probe().Exec(ctx, command, terminal)
 }
 
 // ExecTask serves script checks.

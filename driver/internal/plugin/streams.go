@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"cmp"
+	"context"
 	"runtime"
 	"strings"
 	"time"
@@ -9,11 +10,14 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"nereus/driver/internal/engine"
 	"nereus/driver/internal/node"
 	pb "nereus/driver/internal/nomadproto"
+	"nereus/driver/internal/slot"
 	"nereus/driver/internal/spec"
 	"nereus/driver/internal/stats"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/version"
 )
 
@@ -96,15 +100,34 @@ func (s *server) TaskStats(request *pb.StatsRequest, stream pb.Driver_TaskStatsS
 	if err != nil {
 		return err
 	}
-	interval := max(request.Interval.AsDuration(), plainSampling)
+	asked := max(request.Interval.AsDuration(), plainSampling)
+	interval := asked
 	if found.Status().Runner {
 		interval = max(interval, runnerSampling)
 	}
 	coreMHz := coreSpeed(s.request(request.TaskId).Resources)
-	return stats.Follow(stream.Context(), found.Task().Probe().Sample, interval, func(usage stats.Usage) error {
+	send := func(usage stats.Usage) error {
 		total := &pb.Usage{Cpu: cpuOf(usage, coreMHz), Memory: memoryOf(usage)}
 		return stream.Send(&pb.StatsResponse{Stats: &pb.Stats{Id: request.TaskId, Time: timestamppb.New(usage.Time), Total: total}})
-	})
+	}
+	for {
+		if err := followPresent(stream.Context(), found, interval, send); err != nil {
+			return err
+		}
+		if retry.Wait(stream.Context(), asked) != nil { // runners may follow each other much faster than Nomad asks
+			return nil //nolint:nilerr // Nomad has hung up
+		}
+	}
+}
+
+// followPresent sends the usage of a slot's present task, or empty figures if it has none, until that changes.
+func followPresent(ctx context.Context, found *slot.Slot, interval time.Duration, send func(stats.Usage) error) error {
+	changed := found.Changed()
+	sample := func(context.Context) (engine.Sample, error) { return engine.Sample{Time: time.Now()}, nil }
+	if present, err := found.Present(); err == nil {
+		sample = present.Probe().Sample
+	}
+	return stats.Follow(ctx, changed, sample, interval, send)
 }
 
 // coreSpeed returns what Nomad counts a core as, in MHz. Older agents tell it only through a task's share of the node.

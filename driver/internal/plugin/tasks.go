@@ -106,6 +106,14 @@ func (s *server) slot(id string) (*slot.Slot, error) {
 	return d.node.Slot(id)
 }
 
+func (s *server) presentTask(id string) (*task.Task, error) {
+	found, err := s.slot(id)
+	if err != nil {
+		return nil, err
+	}
+	return found.Present()
+}
+
 func (s *server) WaitTask(ctx context.Context, request *pb.TaskRequest) (*pb.WaitResponse, error) {
 	d, err := s.configured()
 	if err != nil {
@@ -148,11 +156,11 @@ func (s *server) DestroyTask(_ context.Context, request *pb.DestroyRequest) (*em
 }
 
 func (s *server) SignalTask(ctx context.Context, request *pb.SignalRequest) (*emptypb.Empty, error) {
-	found, err := s.slot(request.TaskId)
+	present, err := s.presentTask(request.TaskId)
 	if err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, found.Task().Signal(ctx, request.Signal)
+	return &emptypb.Empty{}, present.Signal(ctx, request.Signal)
 }
 
 func (s *server) InspectTask(_ context.Context, request *pb.TaskRequest) (*pb.InspectResponse, error) {

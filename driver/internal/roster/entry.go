@@ -37,7 +37,7 @@ type Entry struct {
 	// The rest is guarded by roster.mu. A record is replaced and never changed, so journal and reports can share it.
 	task       *journal.Task
 	executions []*journal.Execution // oldest first
-	queues     int                  // how many queues of endings hold it
+	holders    int                  // the queues of endings that hold it, and the open slot whose latest runner it is
 	forgotten  bool                 // it is no longer in the roster
 	// forgottenUntil is a time up to which every execution that ended was judged, whether or not its record is still here.
 	// It is zero until a record has been dropped.
@@ -96,13 +96,27 @@ func (e *Entry) update(durability Durability, change func(*journal.Task) effect)
 		task.Revision = e.roster.takeRevision()
 	}
 	if durability != Lazy {
-		if err := e.roster.journal.Write(journal.PutTask(&task)); err != nil && durability == Required {
-			e.roster.journal.Later(journal.PutTask(&before)) // the journal would otherwise write the refused change later
-			return before.Task, false, wire.Failf(wire.Unavailable, "the node's journal cannot be written: %v", err)
+		if err := e.roster.write(durability, journal.PutTask(&task), journal.PutTask(&before)); err != nil {
+			return before.Task, false, err
 		}
 	}
 	e.replace(&task, durability, outcome)
 	return task.Task, true, nil
+}
+
+// write waits for a change to reach the disk. It fails only if that is Required.
+func (r *Roster) write(durability Durability, change, undo journal.Change) error {
+	err := r.journal.Write(change)
+	if err == nil || durability != Required {
+		return nil
+	}
+	r.journal.Later(undo) // the journal would otherwise write the refused change later
+	return Unwritable(err)
+}
+
+// Unwritable is the failure of an operation that needs the journal while that has a problem.
+func Unwritable(problem error) error {
+	return wire.Failf(wire.Unavailable, "the node's journal cannot be written: %v", problem)
 }
 
 // replace makes a change take effect.

@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// feedLength is how far a coordinator may fall behind before it must start again from a snapshot.
-	feedLength = 4096
+	// feedLength is how far a coordinator may fall behind before it must start again from a snapshot. A run in a fresh
+	// runner makes six reports, so at 200 runs a second this outlasts a link that falls silent.
+	feedLength = 16384
 	// snapshotEndings is how many settled endings a snapshot has.
 	snapshotEndings = 100
 )
@@ -59,6 +60,9 @@ func (r *Roster) snapshot(missed backlog) []link.Report {
 		if !entry.task.Settled || settled <= snapshotEndings || missed.tasks[entry] {
 			reports = append(reports, link.Report{Task: &entry.task.Task})
 		}
+	}
+	for _, slot := range r.slots {
+		reports = append(reports, link.Report{Slot: new(slot.state)})
 	}
 	reports = append(reports, link.Report{Node: new(r.node)})
 	slices.Reverse(reports)

@@ -19,7 +19,7 @@ type Retention struct {
 // lose their ordinary ones.
 const executionsPerEnding = 2
 
-// endings holds the ended tasks. One that is in none of the queues is forgotten.
+// endings holds the ended tasks. One that is in none of the queues is forgotten, unless its open slot holds it.
 type endings struct {
 	// latest are of any kind. Those that are pushed out and were unexpected move on to unexpected.
 	latest, unexpected queue
@@ -35,7 +35,7 @@ type queue struct {
 }
 
 func (q *queue) push(entry *Entry, executions int) {
-	entry.queues++
+	entry.holders++
 	q.entries, q.executions = append(q.entries, entry), q.executions+executions
 }
 
@@ -45,9 +45,14 @@ func (r *Roster) trim(q *queue, tooLong func() bool, before time.Time, leave fun
 		entry := q.entries[0]
 		q.entries[0], q.entries = nil, q.entries[1:]
 		leave(entry)
-		if entry.queues--; entry.queues == 0 {
-			r.forget(entry)
-		}
+		r.letGo(entry)
+	}
+}
+
+// letGo forgets an entry once its last holder has let go of it.
+func (r *Roster) letGo(entry *Entry) {
+	if entry.holders--; entry.holders == 0 {
+		r.forget(entry)
 	}
 }
 

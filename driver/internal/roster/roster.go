@@ -22,6 +22,7 @@ type Roster struct {
 	mu      sync.Mutex // never held while waiting for the disk
 	entries map[string]*Entry
 	endings endings
+	slots   map[string]*Slot // the open ones, by their id
 	// byOtherID finds entries by the ids of their allocations, jobs and executions.
 	byOtherID index
 	// revision is the highest given so far, and forgotten holds the highest among the endings that were dropped.
@@ -36,7 +37,10 @@ type Roster struct {
 
 // New returns a roster with the journal's contents.
 func New(store *journal.Journal, contents journal.Contents, retention Retention) *Roster {
-	r := &Roster{journal: store, retention: retention, entries: map[string]*Entry{}, byOtherID: index{}, forgotten: contents.Forgotten}
+	r := &Roster{
+		journal: store, retention: retention, forgotten: contents.Forgotten,
+		entries: map[string]*Entry{}, slots: map[string]*Slot{}, byOtherID: index{},
+	}
 	r.revision = max(r.forgotten.Task, r.forgotten.Execution)
 	if len(contents.Tasks) == 0 && r.revision == 0 {
 		r.emptyAt = r.nextRevision()
@@ -54,6 +58,9 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 			store.Later(journal.DeleteExecution(execution))
 		}
 	}
+	for _, slot := range contents.Slots {
+		r.restoreSlot(slot)
+	}
 	ended := slices.DeleteFunc(slices.Collect(maps.Values(r.entries)), func(e *Entry) bool { return e.task.State != link.Ended })
 	slices.SortFunc(ended, byEnding)
 	for _, entry := range ended {
@@ -65,11 +72,20 @@ func New(store *journal.Journal, contents journal.Contents, retention Retention)
 
 // Add records a new task. A journal that cannot be written does not stop it.
 func (r *Roster) Add(task journal.Task) *Entry {
-	task.Revision = r.takeRevision()
-	entry := r.newEntry(&task)
-	_ = r.journal.Write(journal.PutTask(&task)) // the journal logs it, and holds the change
+	r.writeNew(&task)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.admit(&task)
+}
+
+func (r *Roster) writeNew(task *journal.Task) {
+	task.Revision = r.takeRevision()
+	_ = r.journal.Write(journal.PutTask(task)) // the journal logs it, and holds the change
+}
+
+// admit makes the entry of a new task, and reports it. It needs mu.
+func (r *Roster) admit(task *journal.Task) *Entry {
+	entry := r.newEntry(task)
 	r.insert(entry)
 	r.publish(link.Report{Task: &task.Task})
 	if task.State == link.Ended {
@@ -121,14 +137,18 @@ func (r *Roster) Select(match func(*journal.Task) bool) []*Entry {
 	return found
 }
 
-// Describe returns the entries that link.Describe asks for, oldest first. Its cost follows the answer's size alone.
+// Describe returns the entries that link.Describe asks for, oldest first.
 func (r *Roster) Describe(id string) []*Entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if entry := r.entries[id]; entry != nil {
 		return []*Entry{entry}
 	}
-	return slices.Compact(slices.SortedFunc(slices.Values(r.byOtherID[id]), byAge))
+	found := r.byOtherID[id]
+	if len(found) > 0 && (found[0].task.AllocID == id || found[0].task.JobID == id) {
+		found = latestOfEachSlot(found)
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(found), byAge))
 }
 
 func byAge(a, b *Entry) int {
@@ -143,6 +163,9 @@ func (r *Roster) Contents() (contents journal.Contents) {
 	for _, entry := range r.entries {
 		contents.Tasks = append(contents.Tasks, entry.task)
 		contents.Executions = append(contents.Executions, entry.executions...)
+	}
+	for _, slot := range r.slots {
+		contents.Slots = append(contents.Slots, slot.record)
 	}
 	return contents
 }

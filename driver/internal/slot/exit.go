@@ -2,6 +2,7 @@ package slot
 
 import (
 	"nereus/driver/internal/journal"
+	"nereus/shared/lifecycle"
 	"nereus/shared/verdict"
 )
 
@@ -18,7 +19,12 @@ type Exit struct {
 // unseenCode stands for the exit code of a task that failed without one.
 const unseenCode = 1
 
+// exitOf returns the exit of a slot from the record of its last task. A slot that was vacant after that runner has not
+// ended by it, and exits cleanly whatever the verdict was.
 func exitOf(record journal.Task) Exit {
+	if record.Ordinal > 0 && !lifecycle.EndsSlot(record.Task) {
+		return Exit{}
+	}
 	v := record.Verdict
 	exit := Exit{Signal: v.Signal, OOMKilled: v.Reason == verdict.OOMKilled}
 	if v.ExitCode != nil {

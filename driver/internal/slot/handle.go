@@ -32,8 +32,10 @@ func decodeHandle(handle Handle) (record journal.Task, err error) {
 	if err := json.Unmarshal(handle.State, &record); err != nil {
 		return record, fmt.Errorf("decode the task's handle: %w", err)
 	}
-	if !task.ValidID(record.ID) {
-		return record, fmt.Errorf("the task's handle has the malformed id %.80q", record.ID)
+	for _, id := range []string{record.ID, record.Slot()} {
+		if !task.ValidID(id) {
+			return record, fmt.Errorf("the task's handle has the malformed id %.80q", id)
+		}
 	}
 	record.State, record.Lease, record.Verdict = link.Starting, nil, nil
 	return record, nil

@@ -5,49 +5,73 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"nereus/driver/internal/task"
 )
 
-// index finds a slot by Nomad's id, or by the id of its task.
+// index finds slots, and the tasks that may have a sandbox.
 type index struct {
 	mu        sync.Mutex
-	byTask    map[string]*Slot
+	byID      map[string]*Slot
 	byNomadID map[string]*Slot
+	byAllocID map[string][]*Slot
+	tasks     map[string]*task.Task
+}
+
+func newIndex() *index {
+	return &index{byID: map[string]*Slot{}, byNomadID: map[string]*Slot{}, byAllocID: map[string][]*Slot{}, tasks: map[string]*task.Task{}}
 }
 
 func (x *index) add(s *Slot) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.byTask == nil {
-		x.byTask, x.byNomadID = map[string]*Slot{}, map[string]*Slot{}
-	}
-	x.byTask[s.task.ID()], x.byNomadID[s.nomadID] = s, s
+	x.byID[s.id], x.byNomadID[s.nomadID], x.byAllocID[s.allocID] = s, s, append(x.byAllocID[s.allocID], s)
 }
 
 func (x *index) remove(s *Slot) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.byNomadID[s.nomadID] == s {
-		delete(x.byTask, s.task.ID())
-		delete(x.byNomadID, s.nomadID)
+	if x.byNomadID[s.nomadID] != s {
+		return
+	}
+	delete(x.tasks, s.Task().ID())
+	delete(x.byID, s.id)
+	delete(x.byNomadID, s.nomadID)
+	if x.byAllocID[s.allocID] = slices.DeleteFunc(x.byAllocID[s.allocID], func(other *Slot) bool { return other == s }); len(x.byAllocID[s.allocID]) == 0 {
+		delete(x.byAllocID, s.allocID)
 	}
 }
 
-func (x *index) withTask(id string) *Slot {
+func (x *index) addTask(t *task.Task) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.byTask[id]
+	x.tasks[t.ID()] = t
 }
 
-func (x *index) withNomadID(id string) *Slot {
+func (x *index) removeTask(t *task.Task) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.byNomadID[id]
+	delete(x.tasks, t.ID())
 }
 
-func (x *index) all() []*Slot {
+func (x *index) inAllocation(id string) []*Slot {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return slices.Collect(maps.Values(x.byNomadID))
+	return slices.Clone(x.byAllocID[id])
+}
+
+// get reads one of the index's maps.
+func get[V any](x *index, from map[string]V, key string) V {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return from[key]
+}
+
+// all lists one of the index's maps.
+func all[V any](x *index, from map[string]V) []V {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.Collect(maps.Values(from))
 }
 
 // keyedLock makes callers with the same key take turns. Different keys seldom share a lock.

@@ -98,6 +98,7 @@ func (*driver) UsesSlices() bool                            { return false }
 func (*driver) Lacks(context.Context, string) bool          { return false }
 func (*driver) SandboxFor(spec.Task) link.Sandbox           { return link.Docker }
 func (*driver) ReleaseSlot(string)                          {}
+func (*driver) CanBeFilled() bool                           { return true }
 
 func startDriver(t *testing.T, dir string) *driver {
 	log := hclog.NewNullLogger()
@@ -108,9 +109,7 @@ func startDriver(t *testing.T, dir string) *driver {
 	d.table = NewTable(Config{Tasks: shared, Roster: d.Roster, Host: d})
 	d.shutDown = sync.OnceFunc(func() {
 		cancel()
-		for _, s := range d.table.All() {
-			s.Task().Close()
-		}
+		d.table.Close()
 		store.Close()
 	})
 	t.Cleanup(d.shutDown)

@@ -16,19 +16,50 @@ import (
 // lookupWait bounds how long an engine that does not answer holds up Nomad's recovery of a task.
 const lookupWait = 3 * time.Second
 
-// Restore makes a slot for each living task of the roster. It does not wait for Nomad to ask, since the tasks' clients
-// are waiting.
+// Restore makes the open slots of the roster, and a slot for each other living task. It does not wait for Nomad to ask,
+// since the tasks' clients are waiting.
 func (t *Table) Restore() {
 	var resuming sync.WaitGroup // together, so that after a reboot their endings share writes to the journal
+	for _, opened := range t.config.Roster.OpenSlots() {
+		s := t.restoreOpen(opened)
+		resuming.Go(func() {
+			s.Task().Resume()
+			s.CloseIfDue()
+			s.serving.Go(s.serve)
+		})
+	}
 	for _, entry := range t.config.Roster.Select(func(record *journal.Task) bool { return record.State != link.Ended }) {
-		resuming.Go(t.add(entry, restored).task.Resume)
+		if t.Find(entry.Task().NomadID) == nil {
+			resuming.Go(t.add(entry, restored).Task().Resume)
+		}
 	}
 	resuming.Wait()
 }
 
+// restoreOpen makes an open slot, and queues what the earlier driver left undone in it.
+func (t *Table) restoreOpen(opened *roster.Slot) *Slot {
+	latest := opened.Latest().Task()
+	occupant, occupied := t.config.Occupants.get(latest.Slot())
+	// A crash may keep a refill's record from the journal. A claim would have written it, so no client has had that runner.
+	if occupied && occupant.ordinal > latest.Ordinal && latest.State == link.Ended && latest.BootID == t.config.Tasks.BootID {
+		latest = opened.Refill(refillRecord(latest, occupant)).Task()
+	}
+	s := t.newOpenSlot(opened, restored)
+	if occupied && occupant.id != latest.ID { // the crash came before its removal was over
+		s.queue <- s.newTask(t.config.Roster.Stray(refillRecord(latest, occupant), ending.Stopped(time.Now())))
+	}
+	if latest.State != link.Ended || occupant.id == latest.ID {
+		s.queue <- s.Task()
+	} else {
+		t.index.removeTask(s.Task())
+	}
+	t.index.add(s)
+	return s
+}
+
 // Recover takes up a slot for which Nomad has a handle. It cannot fail: whatever became of the task, Wait then tells it.
 func (t *Table) Recover(request spec.Task, handle Handle) {
-	defer t.adding.lock(request.ID)()
+	defer t.adding.lock(request.AllocID)()
 	stored, err := decodeHandle(handle)
 	s, _ := t.lookUp(request)
 	switch {
@@ -40,14 +71,20 @@ func (t *Table) Recover(request spec.Task, handle Handle) {
 		s = t.add(t.entryFromHandle(stored), confirmed)
 	}
 	s.advance(confirmed)
-	s.task.Recover(stored)
+	if latest := s.Task(); !s.startsItself(latest.Entry().Task()) {
+		latest.Recover(stored)
+	}
 }
 
 // entryFromHandle makes the entry of a task that the journal does not have.
 func (t *Table) entryFromHandle(stored journal.Task) *roster.Entry {
 	ctx, cancel := context.WithTimeout(t.config.Tasks.Ctx, lookupWait)
 	defer cancel()
-	if t.config.Host.Lacks(ctx, stored.ID) {
+	occupant, occupied := t.config.Occupants.get(stored.Slot())
+	if occupied && occupant.id != stored.ID {
+		stored = refillRecord(stored, occupant)
+	}
+	if vacant := stored.Ordinal > 0 && !occupied; vacant || t.config.Host.Lacks(ctx, stored.ID) {
 		// Mostly this is a task that was destroyed long ago, and its ending must not be reported again.
 		v := ending.ByDriver(verdict.KilledExternally, time.Now(), "neither the journal nor Docker knows the task any longer")
 		v.Inferred = true

@@ -24,9 +24,11 @@ func Between(before, now engine.Sample) Usage {
 	return Usage{now, percent(now.CPU - before.CPU), percent(now.UserCPU - before.UserCPU), percent(now.SystemCPU - before.SystemCPU)}
 }
 
-// Follow sends a container's usage at once and then at each interval, until ctx ends or send fails. It skips a sample
-// that it cannot get: Nomad would only open the stream again.
-func Follow(ctx context.Context, sample func(context.Context) (engine.Sample, error), interval time.Duration, send func(Usage) error) error {
+// Follow sends a container's usage at once and then at each interval, until ctx ends, gone is closed or send fails. It
+// skips a sample that it cannot get: Nomad would only open the stream again.
+func Follow(
+	ctx context.Context, gone <-chan struct{}, sample func(context.Context) (engine.Sample, error), interval time.Duration, send func(Usage) error,
+) error {
 	ticks := time.NewTicker(interval)
 	defer ticks.Stop()
 	for before := (engine.Sample{}); ; {
@@ -38,6 +40,8 @@ func Follow(ctx context.Context, sample func(context.Context) (engine.Sample, er
 		}
 		select {
 		case <-ctx.Done():
+			return nil
+		case <-gone:
 			return nil
 		case <-ticks.C:
 		}

@@ -12,7 +12,7 @@ import (
 // Resume takes up a task from the journal, after the driver's restart.
 //
 // If the journal has it as starting, only Nomad knows whether that start succeeded. The task then stays pending until
-// Nomad repeats the start, or recovers the task.
+// Nomad repeats the start, or recovers the task. A refill stays pending until its slot repeats the start.
 func (t *Task) Resume() {
 	if record := t.entry.Task(); record.State != link.Starting || record.BootID != t.shared.BootID {
 		_, _ = t.order(nil) // fails only at shutdown
@@ -22,7 +22,7 @@ func (t *Task) Resume() {
 // Recover takes up a task that Nomad knows to have started. stored is the record from Nomad's handle, and supplies what
 // a crash may have kept from the journal.
 func (t *Task) Recover(stored journal.Task) {
-	if t.entry.Task().ContainerID == "" && stored.ContainerID != "" {
+	if stored.ID == t.id && t.entry.Task().ContainerID == "" && stored.ContainerID != "" {
 		t.noteStarted(startedOf(stored))
 	}
 	if adopted, _ := t.order(nil); adopted {

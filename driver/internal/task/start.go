@@ -59,6 +59,9 @@ func (t *Task) start(life context.Context) state {
 // launch starts the sandbox and, for a runner, waits for its supervisor.
 func (t *Task) launch(ctx context.Context, task spec.Task) (err error) {
 	request := sandbox.Request{Task: task, Progress: t.observer.Progress}
+	if record := t.entry.Task(); record.IsRefill() {
+		request.ImageID = record.ImageID
+	}
 	if task.Config.Runner != nil {
 		if err := t.shared.Node.JournalProblem(); err != nil { // the runner could not be claimed, nor outlive the driver
 			return fmt.Errorf("the journal cannot be written: %w", err)
@@ -95,7 +98,7 @@ func (t *Task) failStart(err error) error {
 		t.shared.Node.StartFailed(err)
 	}
 	if !failure.Stalled { // otherwise the sweep removes whatever comes of it
-		t.removeSandbox()
+		_ = t.removeSandbox() // likewise
 	}
 	return &StartError{err, nodeFault || failure.Retryable}
 }

@@ -105,21 +105,25 @@ func (t *Task) killSandbox() {
 // KillAgain kills the sandbox of a task that has ended.
 func (t *Task) KillAgain() error { return t.sandbox.Kill(t.shared.Ctx, "SIGKILL") }
 
-// Remove ends the task for that cause if it still lives, and removes all of it but its record.
-func (t *Task) Remove(cause string) {
-	if !t.Ended() {
-		v := ending.Stopped(time.Now())
-		v.Cause = cause
-		t.entry.End(v)
-	}
-	if t.Wait(context.Background()) == nil {
-		t.removeSandbox()
-	}
+// Abort ends the task for that cause, if it still lives.
+func (t *Task) Abort(cause string) {
+	v := ending.Stopped(time.Now())
+	v.Cause = cause
+	t.entry.End(v)
 }
 
-// removeSandbox leaves what fails to the sweep.
-func (t *Task) removeSandbox() {
-	if t.sandbox.Remove(t.shared.Ctx) == nil {
-		_ = t.shared.Sockets.Remove(t.id)
+// Remove waits for the task's end, and removes all of it but its record. What fails is left to the sweep.
+func (t *Task) Remove() error {
+	if err := t.Wait(context.Background()); err != nil {
+		return err
 	}
+	return t.removeSandbox()
+}
+
+func (t *Task) removeSandbox() error {
+	err := t.sandbox.Remove(t.shared.Ctx)
+	if err == nil {
+		_ = t.shared.Sockets.Remove(t.id) // no other runner gets that folder
+	}
+	return err
 }

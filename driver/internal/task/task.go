@@ -6,7 +6,6 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -107,7 +106,7 @@ func New(shared *Shared, entry *roster.Entry, observer Observer) *Task {
 		shared: shared, observer: observer, id: record.ID, entry: entry, orders: make(chan *spec.Task), returned: make(chan struct{}),
 		log: shared.Log.With("task", record.ID, "alloc_id", record.AllocID),
 		sandbox: shared.Node.NewSandbox(sandbox.Config{
-			ID: record.ID, Slot: cmp.Or(record.SlotID, record.ID), Kind: record.Sandbox, Created: record.Created, DiskLimit: record.DiskLimit,
+			ID: record.ID, Slot: record.Slot(), Kind: record.Sandbox, Created: record.Created, DiskLimit: record.DiskLimit,
 			Networked: record.Networked, KnownKills: record.JudgedKills, Started: startedOf(record),
 		}),
 	}

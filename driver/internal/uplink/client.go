@@ -30,8 +30,9 @@ type State struct {
 	Since time.Time
 	// Problem is why it is down, once there is a cause.
 	Problem string
-	// Welcome is from the latest link.
+	// Welcome and Version are from the latest link, and zero before the first.
 	Welcome link.Welcome
+	Version int
 }
 
 // Client keeps one link.
@@ -80,10 +81,10 @@ func (c *Client) Run(ctx context.Context) {
 	}
 }
 
-func (c *Client) setUp(welcome link.Welcome) {
+func (c *Client) setUp(welcome link.Welcome, version int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.state = State{Up: true, Since: time.Now(), Welcome: welcome}
+	c.state = State{Up: true, Since: time.Now(), Welcome: welcome, Version: version}
 	c.log.Info("linked to the coordinator", "address", c.coordinator.Address)
 }
 
@@ -102,7 +103,7 @@ func (c *Client) setDown(err error) {
 // serve returns once the link has ended.
 func (c *Client) serve(ctx context.Context, session *link.Session, welcome link.Welcome) error {
 	defer context.AfterFunc(ctx, session.Close)()
-	c.setUp(welcome)
+	c.setUp(welcome, session.Version)
 	c.node.Linked()
 	var accepting sync.WaitGroup
 	accepting.Go(func() {
@@ -121,7 +122,7 @@ func (c *Client) serve(ctx context.Context, session *link.Session, welcome link.
 }
 
 func sendReports(session *link.Session, feed *roster.Feed) error {
-	out := reporter{conn: session.Reports}
+	out := reporter{conn: session.Reports, version: session.Version}
 	for i, report := range feed.Snapshot {
 		if err := out.send(report, i < len(feed.Snapshot)-1); err != nil {
 			return err
@@ -145,11 +146,18 @@ func sendReports(session *link.Session, feed *roster.Feed) error {
 
 // reporter numbers reports, and lets those that are ready together share a write.
 type reporter struct {
-	conn   *wire.Conn
-	number uint64
+	conn    *wire.Conn
+	version int
+	number  uint64
 }
 
 func (r *reporter) send(report link.Report, more bool) error {
+	if report.Slot != nil && r.version < link.SlotsVersion {
+		if more {
+			return nil
+		}
+		return r.conn.Flush()
+	}
 	r.number++
 	report.Number = r.number
 	if more && r.number%reportsPerWrite != 0 {

@@ -18,6 +18,7 @@ import (
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -32,6 +33,12 @@ func (bareNode) Offerable(*roster.Entry) error                         { return 
 func (bareNode) Leased(*roster.Entry)                                  {}
 func (bareNode) Relay(*roster.Entry, *wire.Conn) error                 { return nil }
 func (bareNode) RefreshImage(context.Context, link.RefreshImage) error { return nil }
+func (bareNode) Fill(r link.Fill) (link.Task, error) {
+	return link.Task{}, lifecycle.SlotGone(r.AllocID)
+}
+func (bareNode) CloseSlot(r link.CloseSlot) (link.Task, error) {
+	return link.Task{}, lifecycle.SlotGone(r.AllocID)
+}
 
 func listen(t *testing.T) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

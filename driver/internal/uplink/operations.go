@@ -19,6 +19,8 @@ type Node interface {
 	Leased(*roster.Entry)
 	Relay(*roster.Entry, *wire.Conn) error
 	RefreshImage(context.Context, link.RefreshImage) error
+	Fill(link.Fill) (link.Task, error)
+	CloseSlot(link.CloseSlot) (link.Task, error)
 }
 
 func (c *Client) serveStream(ctx context.Context, stream *wire.Conn) {
@@ -44,6 +46,10 @@ func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Fra
 		return wire.Handle(frame, func(request link.End) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindSettle:
 		return wire.Handle(frame, func(request link.Settle) error { return c.changeTask(stream, request.TaskID, request) })
+	case link.KindFill:
+		return changeSlot(stream, frame, c.node.Fill)
+	case link.KindCloseSlot:
+		return changeSlot(stream, frame, c.node.CloseSlot)
 	case link.KindDescribe:
 		return wire.Handle(frame, func(request link.Describe) error { return c.describe(stream, request) })
 	case link.KindRoute:
@@ -84,6 +90,17 @@ func (c *Client) changeTask(stream *wire.Conn, id string, request wire.Message) 
 		c.node.Leased(entry)
 	}
 	return stream.Send(task)
+}
+
+// changeSlot serves an operation whose answer is a slot's latest runner.
+func changeSlot[R wire.Message](stream *wire.Conn, frame wire.Frame, change func(R) (link.Task, error)) error {
+	return wire.Handle(frame, func(request R) error {
+		latest, err := change(request)
+		if err != nil {
+			return err
+		}
+		return stream.Send(latest)
+	})
 }
 
 func (c *Client) describe(stream *wire.Conn, request link.Describe) error {

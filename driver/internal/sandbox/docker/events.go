@@ -18,6 +18,8 @@ type Watcher interface {
 	EngineAsked(error)
 	// SweepNeeded says that containers may have changed unnoticed.
 	SweepNeeded()
+	// ImagesChanged says that a name may stand for another image.
+	ImagesChanged()
 }
 
 // Follow passes Docker's events to the sandboxes until ctx ends, through any restart of the engine.
@@ -33,6 +35,8 @@ func (h *Host) Follow(ctx context.Context, watcher Watcher) {
 		switch c := h.find(event.Attributes, event.Container); {
 		case event.Action == engine.ActionReload:
 			asking.Go(func() { _ = ask() })
+		case event.OfImage:
+			watcher.ImagesChanged()
 		case c != nil:
 			c.noteEvent(event)
 		case event.Action == engine.ActionStart: // a start that was given up has completed

@@ -48,8 +48,11 @@ func TestProcessLimitIsAllForThePrograms(t *testing.T) {
 			r := u.claim(client.ClaimRequest{EnvironmentID: u.environment(limited)})
 			r.requireProcessLimit(limit)
 
-			r.start(client.Command("echo ready; exec sleep 600")).await("ready") // from now on each program has a keeper
-			r.requireProcessLimit(limit - 1)
+			const others = 3 // beside which each program has a keeper
+			for range others {
+				r.start(client.Command("echo ready; exec sleep 600")).await("ready")
+			}
+			r.requireProcessLimit(limit - others)
 		})
 	}
 }

@@ -8,8 +8,8 @@ client {
   enabled = true
   servers = ["nomad.example.com:4647"]
 
-  # Each runner is an allocation. Past this number, 50 by default, a client collects old allocations before it starts
-  # new ones, which slows every refill. Keep it well above the number of runners that fit on the node.
+  # Each slot for a runner is an allocation. Past this number, 50 by default, a client collects old allocations before
+  # it starts new ones, which slows every new slot. Keep it well above the number of runners that fit on the node.
   gc_max_allocs = 1000
 
   # Leave drain_on_shutdown out: it would end every runner whenever the agent restarts.
@@ -28,6 +28,9 @@ plugin "nomad-driver-nereus" {
     }
 
     runners {
+      # "direct" is fastest with crun installed. With "docker", runners show in `docker ps`.
+      sandbox = "direct"
+
       # The private ranges that runners with a network may reach, such as that of a package mirror.
       allow_ranges = []
     }

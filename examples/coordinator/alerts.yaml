@@ -55,7 +55,7 @@ groups:
         expr: nereus_nomad_lag_seconds > 120
         labels: {severity: warning}
         annotations:
-          summary: The coordinator cannot read Nomad. Idle runners are still served, but pools do not refill.
+          summary: The coordinator cannot read Nomad. Pools still refill their slots without a network, but get no new ones.
 
       - alert: NereusRunnersDie
         expr: increase(nereus_verdicts_total{kind="runner", expected="false"}[10m]) > 0

@@ -13,5 +13,9 @@ link_tls_key: /etc/nereus/coordinator-key.pem
 
 log_format: json
 
+# The most that an environment may ask for:
+# max_process_limit: 4096
+# max_disk_limit_mb: 10240
+
 # Where runners may be placed:
 # job_template: /etc/nereus/runner-template.nomad.hcl

@@ -15,7 +15,7 @@ job "template" {
       driver = "nereus"
 
       config {
-        pids_limit = 128
+        pids_limit = 128 # for environments without a processLimit
       }
     }
   }

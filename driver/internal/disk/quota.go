@@ -11,6 +11,8 @@ type Quota interface {
 	// Stored returns how many bytes of the node's disk it takes. That lags behind Usage for bytes that are still in
 	// memory, or were only set aside with fallocate.
 	Stored() int64
+	// NodeRoom returns how many more bytes all runners together may store on the node's disk. It may be negative.
+	NodeRoom() (int64, error)
 	// SizeOf returns the bytes that deleting one of the runner's files would free, as far as that can be told.
 	SizeOf(path string) int64
 }

@@ -14,6 +14,10 @@ import (
 	"nereus/driver/internal/engine"
 )
 
+// Runners leave a tenth of the node's disk free, and at most this much. It is for the journal and for others who write
+// there, and for what no ceiling counts: the tables of the slots' disks.
+const reserveFraction, maxReserve = 10, 1 << 30
+
 var errNoDisk = errors.New("the sandbox has no disk")
 
 // Root is the root file system of one sandbox, and its disk.Quota. It is safe for concurrent use.
@@ -63,6 +67,9 @@ func (r *Root) Remove() error {
 	return nil
 }
 
+// FilesDir names a folder on the slot's disk, for files that are mounted into the sandbox. Remove deletes it.
+func (r *Root) FilesDir() string { return r.store.path(slotsDir, r.slot, diskDir, r.id, "files") }
+
 // Lost is closed when the image's files begin to vanish from a root that was mounted. The sandbox must then be killed.
 func (r *Root) Lost() <-chan struct{} { return r.holder().lost.Done() }
 
@@ -110,6 +117,13 @@ func (r *Root) SetCeiling(bytes int64) error {
 func (r *Root) Stored() (bytes int64) {
 	_ = r.withDisk(func(d *slotDisk) error { bytes = d.stored(); return nil })
 	return bytes
+}
+
+// NodeRoom is for disk.Quota.
+func (r *Root) NodeRoom() (int64, error) {
+	var node unix.Statfs_t
+	err := unix.Statfs(r.store.config.Dir, &node)
+	return int64(node.Bavail)*node.Bsize - min(int64(node.Blocks)*node.Bsize/reserveFraction, maxReserve), err
 }
 
 // SizeOf is for disk.Quota. The layer is hostile, so a path that leads through a link counts as nothing.

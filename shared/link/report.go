@@ -23,6 +23,13 @@ type Report struct {
 	Gap bool `json:"gap,omitempty"`
 }
 
+// Snapshot is what the reports that open a link say.
+type Snapshot struct {
+	Node  Node
+	Slots []Slot
+	Tasks []Task
+}
+
 // Node is what a driver says of its machine.
 type Node struct {
 	Hostname string `json:"hostname"`

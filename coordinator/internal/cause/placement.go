@@ -47,6 +47,11 @@ func (e Evaluation) Unplaced() string {
 	return strings.Join(causes, "; ")
 }
 
+// LacksRoom reports whether the evaluation left work unplaced that would fit if other work made way.
+func (e Evaluation) LacksRoom() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(e.FailedTGAllocs)), Shortfall.exhausted)
+}
+
 // Unplaced returns what the Newest evaluation left unplaced.
 func Unplaced(evaluations []Evaluation) string { return Newest(evaluations).Unplaced() }
 

@@ -144,6 +144,9 @@ type Driver struct {
 // Draining reports whether a drain is under way.
 func (n Node) Draining() bool { return n.LastDrain != nil && n.LastDrain.Status == "draining" }
 
+// Ineligible reports whether the node is to get no new work.
+func (n Node) Ineligible() bool { return n.SchedulingEligibility == "ineligible" }
+
 // Ready reports whether the servers hear the node's heartbeat.
 func (n Node) Ready() bool { return n.Status == "ready" }
 

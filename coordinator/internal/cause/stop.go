@@ -77,13 +77,18 @@ func stopBegan(state TaskState, life Lifetime) time.Time {
 	return life.Ended
 }
 
-func restartOf(state TaskState, life Lifetime) (TaskEvent, bool) {
+// restartOf returns the restart that ended a life. A slot may begin one more runner between the signal and the stop, so a
+// signal from before the life counts too, unless the task had been restarted by then.
+func restartOf(state TaskState, life Lifetime) (signal TaskEvent, found bool) {
 	for _, event := range state.Events {
-		if event.Type == "Restart Signaled" && event.At().After(life.Started) && !event.At().After(life.Ended) {
-			return event, true
+		switch {
+		case event.Type == "Restart Signaled" && !event.At().After(life.Ended):
+			signal, found = event, true
+		case event.Type == "Restarting" && !event.At().After(life.Started):
+			found = false
 		}
 	}
-	return TaskEvent{}, false
+	return signal, found
 }
 
 func ofServerStop(alloc Allocation, node *Node, ended time.Time) verdict.Verdict {

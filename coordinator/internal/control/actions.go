@@ -50,7 +50,7 @@ func (c *Coordinator) ask(driver *linkserver.Link, action fleet.Ask) {
 		crashpoint.Reach("after-claim")
 	}
 	if err != nil {
-		c.log.Debug("a driver did not carry out an operation", "runner_id", action.TaskID, "kind", action.Request.Kind(), "error", err)
+		c.log.Debug("a driver did not carry out an operation", "driver_id", action.DriverID, "runner_id", action.TaskID, "kind", action.Request.Kind(), "error", err)
 	}
 	c.update(func(f *fleet.Fleet) { f.Answered(action, answer, err) })
 }

@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,6 +17,8 @@ import (
 const (
 	// feedSize is how many events a reader may fall behind before it sees a gap.
 	feedSize = 8192
+	// feedMishaps is how many unexpected endings it keeps beyond those, so that ordinary ones do not push them out.
+	feedMishaps = 4096
 	// feedBatch bounds how many events one Read copies.
 	feedBatch = 256
 )
@@ -29,6 +33,8 @@ type Event struct {
 	Past, Refined bool
 	// AfterGap says that the reader has missed events before this one.
 	AfterGap bool
+
+	number uint64 // in its feed, from 0
 }
 
 // Verdict returns what the event announces.
@@ -43,11 +49,13 @@ func (e Event) Verdict() verdict.Verdict {
 type Feed struct {
 	instance string
 
-	mu     sync.Mutex // guards all below
-	ring   []Event    // event n is at n % feedSize
-	count  uint64
-	gap    bool          // the next event follows a gap
-	signal chan struct{} // closed at the next event; nil while nobody waits
+	mu   sync.Mutex // guards all below
+	ring []Event    // event n is at n % feedSize
+	// mishaps are the unexpected ones among the events that have left the ring, oldest first.
+	mishaps []Event
+	count   uint64
+	gap     bool          // the next event follows a gap
+	signal  chan struct{} // closed at the next event; nil while nobody waits
 }
 
 func newFeed(instance string) *Feed { return &Feed{instance: instance} }
@@ -62,11 +70,14 @@ func (f *Feed) markGap() {
 func (f *Feed) add(event Event) Event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	event.AfterGap, f.gap = f.gap, false
+	event.AfterGap, event.number, f.gap = f.gap, f.count, false
 	event.ID = fmt.Sprintf("%s-%d-%d", f.instance, f.count+1, event.Verdict().Time.UnixMicro())
 	if len(f.ring) < feedSize {
 		f.ring = append(f.ring, event)
 	} else {
+		if oldest := f.ring[f.count%feedSize]; !oldest.Verdict().Expected {
+			f.mishaps = append(f.mishaps[max(len(f.mishaps)+1-feedMishaps, 0):], oldest)
+		}
 		f.ring[f.count%feedSize] = event
 	}
 	f.count++
@@ -75,6 +86,19 @@ func (f *Feed) add(event Event) Event {
 		f.signal = nil
 	}
 	return event
+}
+
+// from returns the first event that the feed still has, of those from a number on. There must be such events. The caller
+// holds mu.
+func (f *Feed) from(number uint64) Event {
+	if oldest := f.count - uint64(len(f.ring)); number < oldest {
+		i, _ := slices.BinarySearchFunc(f.mishaps, number, func(e Event, n uint64) int { return cmp.Compare(e.number, n) })
+		if i < len(f.mishaps) {
+			return f.mishaps[i]
+		}
+		number = oldest
+	}
+	return f.ring[number%feedSize]
 }
 
 // Cursor is one reader's place in the feed.
@@ -92,11 +116,11 @@ type Cursor struct {
 func (f *Feed) After(id string) (*Cursor, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch id {
-	case "":
+	switch {
+	case id == "", id == "0" && f.count == 0:
 		return &Cursor{feed: f, next: f.count}, nil
-	case "0":
-		return &Cursor{feed: f, next: f.count - uint64(len(f.ring))}, nil
+	case id == "0":
+		return &Cursor{feed: f, next: f.from(0).number}, nil
 	}
 	parts := append(strings.SplitN(id, "-", 3), "", "")
 	number, numberErr := strconv.ParseUint(parts[1], 10, 64)
@@ -131,12 +155,9 @@ func (c *Cursor) take() (events []Event, signal <-chan struct{}) {
 	f := c.feed
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if oldest := f.count - uint64(len(f.ring)); c.next < oldest {
-		c.next, c.gap = oldest, true
-	}
-	for ; c.next < f.count && len(events) < feedBatch; c.next++ {
-		event := f.ring[c.next%feedSize]
-		c.gap = c.gap || event.AfterGap
+	for c.next < f.count && len(events) < feedBatch {
+		event := f.from(c.next)
+		c.gap, c.next = c.gap || event.AfterGap || event.number > c.next, event.number+1
 		if seenBefore := event.Past && event.Verdict().Time.Before(c.seen); !seenBefore {
 			event.AfterGap, c.gap = c.gap, false
 			events = append(events, event)

@@ -12,7 +12,7 @@ import (
 )
 
 func ending(id string, second int64, past bool) Event {
-	return Event{Past: past, Task: link.Task{ID: id, Verdict: &verdict.Verdict{Time: time.Unix(second, 0)}}}
+	return Event{Past: past, Task: link.Task{ID: id, Verdict: &verdict.Verdict{Expected: true, Time: time.Unix(second, 0)}}}
 }
 
 func firstAfter(t *testing.T, feed *Feed, id string) Event {
@@ -43,6 +43,32 @@ func TestAReaderThatFellBehindSeesTheGap(t *testing.T) {
 	next := firstAfter(t, feed, first.ID)
 	require.Equal(t, "1", next.Task.ID)
 	require.True(t, next.AfterGap)
+}
+
+func TestAFeedKeepsUnexpectedEndingsHoweverManyOrdinaryOnesFollow(t *testing.T) {
+	feed := newFeed("one")
+	mishap := func(id string) Event {
+		event := ending(id, 1, false)
+		event.Task.Verdict.Expected = false
+		return feed.add(event)
+	}
+	feed.add(ending("ordinary", 1, false))
+	first := mishap("first")
+	feed.add(ending("ordinary", 1, false))
+	mishap("second")
+	for range 3 * feedSize {
+		feed.add(ending("ordinary", 2, false))
+	}
+	require.Equal(t, first, firstAfter(t, feed, "0"))
+	second := firstAfter(t, feed, first.ID)
+	require.Equal(t, "second", second.Task.ID)
+	require.True(t, second.AfterGap)
+	require.True(t, firstAfter(t, feed, second.ID).AfterGap)
+
+	for range feedSize + 2*feedMishaps {
+		mishap("later")
+	}
+	require.Len(t, feed.mishaps, feedMishaps)
 }
 
 func TestAFeedResumesAfterARestart(t *testing.T) {

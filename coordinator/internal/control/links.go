@@ -15,12 +15,12 @@ func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
 }
 
 // linked takes a driver's new link. If its last one has not been seen to end, that is closed and no longer heard.
-func (c *Coordinator) linked(l *linkserver.Link, node link.Node, snapshot []link.Task) {
+func (c *Coordinator) linked(l *linkserver.Link, snapshot link.Snapshot) {
 	var old *linkserver.Link
 	c.update(func(f *fleet.Fleet) {
 		old, c.links[l.DriverID] = c.links[l.DriverID], l
 		c.refreshImagesPutSince(l, f.LinkChanged(l.DriverID))
-		f.Linked(l.Peer, node, snapshot)
+		f.Linked(l.Peer, snapshot)
 		c.unknownRunners.forgetAll()
 		c.spreadNews()
 	})

@@ -59,7 +59,7 @@ func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
 	if found && record.Runner {
 		return record, nil
 	}
-	return Record{}, cmp.Or[error](err, searchErr, &GoneError{RunnerID: id})
+	return Record{}, cmp.Or[error](err, searchErr, c.goneUnknown(id))
 }
 
 // find asks a task's own driver, or every driver for a runner that has left the coordinator's memory. If it finds
@@ -90,7 +90,8 @@ func (c *Coordinator) find(ctx context.Context, id string, executions bool) (rec
 }
 
 // Describe returns the tasks whose own id, allocation id or job id is id, or that ran the execution with that id, oldest
-// first. If it finds none while a node cannot be asked, that is an error.
+// first. Of an open slot's runners, its allocation and job stand for the latest. If it finds none while a node cannot be
+// asked, that is an error.
 func (c *Coordinator) Describe(ctx context.Context, id string) ([]Record, error) {
 	records, err := c.describe(ctx, c.allLinks(), link.Describe{ID: id, Executions: true})
 	c.view(func(f *fleet.Fleet) {

@@ -84,7 +84,10 @@ func (c *Coordinator) route(ctx context.Context, runnerID string, evenEnded bool
 
 // WhyGone explains a driver's answer Gone. It returns a *GoneError.
 func (c *Coordinator) WhyGone(ctx context.Context, runnerID string) error {
-	record, _, _ := c.find(ctx, runnerID, false)
+	record, found, _ := c.find(ctx, runnerID, false)
+	if !found {
+		return c.goneUnknown(runnerID)
+	}
 	return &GoneError{runnerID, record.Verdict}
 }
 

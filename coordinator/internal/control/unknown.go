@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/google/uuid"
+
+	"nereus/coordinator/internal/fleet"
 )
 
 const (
@@ -25,7 +27,8 @@ type unknownRunners struct {
 func (u *unknownRunners) worthSearching(id string) (worth bool, generation int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return isRunnerID(id) && !u.ids[id], u.generation
+	_, isRunnerID := environmentOf(id)
+	return isRunnerID && !u.ids[id], u.generation
 }
 
 // add remembers an id, unless a driver has linked since the search for it began, and so was not asked.
@@ -48,9 +51,18 @@ func (u *unknownRunners) forgetAll() {
 	u.generation++
 }
 
-// isRunnerID reports whether an id has the form in which drivers mint them.
-func isRunnerID(id string) bool {
-	environment, rest, _ := strings.Cut(id, "-")
-	_, err := strconv.ParseUint(environment, 10, 31)
-	return err == nil && len(id) <= maxRunnerID && uuid.Validate(rest) == nil
+// environmentOf returns false unless the id has the form in which drivers mint those of runners.
+func environmentOf(id string) (environment int, isRunnerID bool) {
+	prefix, rest, _ := strings.Cut(id, "-")
+	number, err := strconv.ParseUint(prefix, 10, 31)
+	return int(number), err == nil && len(id) <= maxRunnerID && uuid.Validate(rest) == nil
+}
+
+// goneUnknown is the error for a runner that no linked driver knows. It may have been lost with a node.
+func (c *Coordinator) goneUnknown(id string) *GoneError {
+	gone := &GoneError{RunnerID: id}
+	if environment, isRunnerID := environmentOf(id); isRunnerID {
+		c.view(func(f *fleet.Fleet) { gone.Verdict = f.PresumedLoss(environment) })
+	}
+	return gone
 }

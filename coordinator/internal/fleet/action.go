@@ -40,7 +40,7 @@ type ReadEnvironment struct {
 // record cannot be older than the stop. Outcome: Inquired.
 type Inquire struct{ TaskID, AllocID, Namespace string }
 
-// Ask sends a driver an operation that is answered by a task. Outcome: Answered.
+// Ask sends a driver an operation that is answered by a task. One on a slot has no TaskID. Outcome: Answered.
 type Ask struct {
 	DriverID, TaskID string
 	Request          wire.Message

@@ -250,7 +250,7 @@ func (c *Claims) offer(q *queue, claim *openClaim, s *slot) {
 	claim.attempts++
 	t := s.survey.occupant
 	t.handover = granting
-	c.inventory.enter(s, leaving)
+	c.inventory.enter(s, reserved)
 	c.runners.ask(t, link.Claim{RunnerID: t.ID, Lease: link.Lease{
 		// Each attempt has its own id, since a driver whose answer was lost may have granted the one before.
 		ClaimID:     fmt.Sprintf("%s/%d", claim.ID, claim.attempts),

@@ -20,16 +20,21 @@ type Directory struct {
 	anyLinked                    bool
 	linkedDrivers, putOffDrivers int
 
-	tasks                    map[string]*task
+	tasks map[string]*task
+	// tasksByJob and tasksByAlloc lack the runners that a slot has left behind it.
 	tasksByJob, tasksByAlloc index
-	tasksByKey               index     // by the hash of an idempotency key
-	endings                  list.List // of *task, in the order of their announcements
+	tasksByKey               index // by the hash of an idempotency key
+	standIns                 index // by their environment's job
+	openByJob                map[string][]*openSlot
+	// endings and olderMishaps are lists of *task, in the order of their announcements.
+	endings, olderMishaps list.List
 }
 
 func newDirectory(l *loop, nomad *Picture) *Directory {
 	return &Directory{
 		loop: l, nomad: nomad, drivers: map[string]*driver{},
 		tasks: map[string]*task{}, tasksByJob: index{}, tasksByAlloc: index{}, tasksByKey: index{},
+		standIns: index{}, openByJob: map[string][]*openSlot{},
 	}
 }
 
@@ -47,15 +52,18 @@ type driver struct {
 	gracePutOff  bool
 	graceResumed time.Time
 
-	tasks map[string]*task
+	tasks     map[string]*task
+	openSlots map[string]*openSlot // by allocation id
 	// live counts its tasks that have not ended, by state.
 	live map[link.State]int
+	// vacant counts its vacant slots. The Inventory keeps it.
+	vacant int
 }
 
 func (d *Directory) ensureDriver(id string) *driver {
 	found := d.drivers[id]
 	if found == nil {
-		found = &driver{id: id, since: d.now, tasks: map[string]*task{}, live: map[link.State]int{}}
+		found = &driver{id: id, since: d.now, tasks: map[string]*task{}, openSlots: map[string]*openSlot{}, live: map[link.State]int{}}
 		d.drivers[id] = found
 		d.agenda.add(driverSubject(id))
 	}
@@ -80,7 +88,7 @@ func (d *Directory) Resume(driverID string) *link.Resume {
 }
 
 // Linked takes the snapshot that opens a link.
-func (d *Directory) Linked(peer link.Peer, report link.Node, snapshot []link.Task) {
+func (d *Directory) Linked(peer link.Peer, snapshot link.Snapshot) {
 	host := d.ensureDriver(peer.DriverID)
 	if !d.anyLinked {
 		d.anyLinked = true
@@ -89,16 +97,17 @@ func (d *Directory) Linked(peer link.Peer, report link.Node, snapshot []link.Tas
 		}
 	}
 	d.linkedDrivers += oneIf(!host.linked)
-	host.peer, host.report, host.linked, host.pastGrace, host.since = peer, report, true, false, d.now
-	d.takeSnapshot(host, snapshot)
+	host.peer, host.report, host.linked, host.pastGrace, host.since = peer, snapshot.Node, true, false, d.now
+	d.takeTasks(host, snapshot.Tasks)
+	d.takeOpenSlots(host, snapshot.Slots)
 	// A driver that cannot resume never tells of the executions that ended while it was unlinked.
-	if !peer.Resumes() && slices.ContainsFunc(snapshot, func(t link.Task) bool { return t.Lease != nil }) {
+	if !peer.Resumes() && slices.ContainsFunc(snapshot.Tasks, func(t link.Task) bool { return t.Lease != nil }) {
 		d.emit(Gap{})
 	}
 	d.driverChanged(host)
 }
 
-func (d *Directory) takeSnapshot(host *driver, snapshot []link.Task) {
+func (d *Directory) takeTasks(host *driver, snapshot []link.Task) {
 	missing := maps.Clone(host.tasks)
 	for _, report := range snapshot {
 		delete(missing, report.ID)
@@ -136,6 +145,8 @@ func (d *Directory) Reported(driverID string, report link.Report) {
 	case report.Task != nil:
 		host.progress.NoteTask(*report.Task)
 		d.takeTask(host, *report.Task, false)
+	case report.Slot != nil:
+		d.takeSlot(host, *report.Slot)
 	case report.Node != nil:
 		host.report = *report.Node
 		d.driverChanged(host)
@@ -145,6 +156,8 @@ func (d *Directory) Reported(driverID string, report link.Report) {
 		if runner, held := d.Task(report.Execution.RunnerID); !held {
 			d.emit(Gap{})
 		} else if runner.DriverID == driverID {
+			t := d.tasks[runner.ID]
+			t.executionWentWrong = t.executionWentWrong || !report.Execution.Verdict.Expected
 			d.emit(Announce{Task: runner.Task, Execution: new(report.Execution.AfterRunner(runner.Verdict))})
 		}
 	}
@@ -155,6 +168,9 @@ func (d *Directory) driverChanged(host *driver) {
 	d.agenda.add(driverSubject(host.id))
 	for _, id := range sortedKeys(host.tasks) {
 		d.taskChanged(host.tasks[id])
+	}
+	for _, id := range sortedKeys(host.openSlots) {
+		d.agenda.add(slotSubject(host.openSlots[id].JobID))
 	}
 	for _, nodeID := range d.nomad.nodesByDriver.ids(host.id) {
 		d.nomad.nodeChanged(nodeID)

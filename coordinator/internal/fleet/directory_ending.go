@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"container/list"
 	"slices"
 
 	"nereus/coordinator/internal/cause"
@@ -8,8 +9,9 @@ import (
 	"nereus/shared/verdict"
 )
 
-// maxEndings bounds the endings held in memory. Drivers answer for older ones.
-const maxEndings = 20_000
+// maxEndings bounds the endings held in memory, and maxOlderMishaps the unexpected ones that are held beyond those, so that
+// ordinary ones do not push them out. Drivers answer for older ones.
+const maxEndings, maxOlderMishaps = 20_000, 10_000
 
 // loss is the verdict of a runner whose node stayed unlinked past its grace. Until the node's journal has it, Nomad
 // keeps it, so that neither a restart of the coordinator nor the node's return revives the runner.
@@ -53,6 +55,7 @@ func (d *Directory) takeStoredLoss(runner link.Task) {
 	stopped := s == nil || s.job == nil || s.job.Over
 	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: stopped, maybeStored: true}
 	d.taskChanged(t)
+	d.nomad.placementChanged(t.JobID) // a stand-in's runner may have been reported already
 }
 
 // merged returns the task as users see it: the driver's record, with what the coordinator knows beyond it.
@@ -99,7 +102,11 @@ func (d *Directory) reviewEnding(t *task) {
 			d.endings.PushBack(t)
 			d.trimEndings()
 		}
-		d.emit(Announce{Task: view, Refined: t.announced != ""})
+		if t.isStandIn() {
+			d.emit(Gap{})
+		} else {
+			d.emit(Announce{Task: view, Refined: t.announced != ""})
+		}
 		t.announced = view.Verdict.Reason
 	}
 	if !t.hasOpenLoss() && !t.awaitsSettling() && d.due(t.subject(), view.Verdict.Time.Add(d.settings.Retention)) {
@@ -107,20 +114,35 @@ func (d *Directory) reviewEnding(t *task) {
 	}
 }
 
-// trimEndings keeps an ending that only an operation's answer has told of, since the next snapshot would bring it as news.
 func (d *Directory) trimEndings() {
 	for d.endings.Len() > maxEndings {
-		t, _ := d.endings.Remove(d.endings.Front()).(*task)
-		if d.tasks[t.ID] == t && t.Settled && t.loss == nil && t.driver.progress.HadTask(t.Task) {
-			d.dropTask(t)
+		if t := takeOldest(&d.endings); t.executionWentWrong || t.Verdict != nil && !t.Verdict.Expected {
+			d.olderMishaps.PushBack(t)
+		} else {
+			d.forgetEnding(t)
 		}
+	}
+	for d.olderMishaps.Len() > maxOlderMishaps {
+		d.forgetEnding(takeOldest(&d.olderMishaps))
+	}
+}
+
+func takeOldest(endings *list.List) *task {
+	t, _ := endings.Remove(endings.Front()).(*task)
+	return t
+}
+
+// forgetEnding keeps an ending that only an operation's answer has told of, since the next snapshot would bring it as news.
+func (d *Directory) forgetEnding(t *task) {
+	if d.tasks[t.ID] == t && t.Settled && t.loss == nil && t.driver.progress.HadTask(t.Task) {
+		d.dropTask(t)
 	}
 }
 
 // routineReasons are those of the endings that Nereus itself brings about, of which Nomad has nothing to tell.
 var routineReasons = []verdict.Reason{verdict.Released, verdict.Inactive, verdict.Surplus, verdict.Outdated}
 
-// keepAllocations saves what explains the endings in a slot that Nomad no longer has.
+// keepAllocations saves what explains the last endings in a slot that Nomad no longer has.
 func (d *Directory) keepAllocations(s *slotRecord) {
 	for id := range d.tasksByJob[s.id] {
 		t := d.tasks[id]

@@ -39,6 +39,7 @@ func (d *Directory) reviewGrace(host *driver) {
 	}
 	if !host.linked && !host.pastGrace && d.due(driverSubject(host.id), d.graceEnd(host)) {
 		host.pastGrace = true
+		d.takeOpenSlots(host, nil)
 		d.driverChanged(host)
 	}
 }

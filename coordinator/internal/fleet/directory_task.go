@@ -21,6 +21,13 @@ type task struct {
 	// countedAs is the state under which its driver's count of live tasks has it, if any.
 	countedAs link.State
 
+	// refill says that an open slot started it, after an earlier runner.
+	refill bool
+	// failureCounted is written by Refills alone. It says that the runner's failure has been held against its node.
+	failureCounted bool
+	// executionWentWrong says that an execution in it has ended unexpectedly.
+	executionWentWrong bool
+
 	// leaseSeen is when this instance first saw the runner claimed.
 	leaseSeen time.Time
 	// handover is written by Claims alone.
@@ -58,12 +65,17 @@ func (d *Directory) TaskReported(driverID string, t link.Task) {
 
 // takeTask believes a snapshot whatever its revision, since a journal that was replaced counts anew.
 func (d *Directory) takeTask(host *driver, report link.Task, snapshot bool) {
-	t := d.tasks[report.ID]
-	switch {
-	case !wellFormed(report):
+	if !wellFormed(report) {
 		return
+	}
+	t, refill := d.tasks[report.ID], false
+	if o := host.openSlots[report.AllocID]; o != nil {
+		refill, o.hadRunner = o.hadRunner, true
+	}
+	switch {
 	case t == nil:
 		t = d.addTask(report)
+		t.refill = refill
 	case t.driver != nil && t.driver != host:
 		t.rival = &rival{host, report}
 		d.agenda.add(t.subject())
@@ -74,6 +86,7 @@ func (d *Directory) takeTask(host *driver, report link.Task, snapshot bool) {
 	d.unindex(t)
 	t.Task, t.driver, host.tasks[t.ID] = report, host, t
 	d.index(t)
+	d.unlistEarlierRunners(t)
 	if snapshot { // a long pause that earlier refusals caused must not hold up a node's return
 		t.notBefore = earliest(t.notBefore, d.now.Add(retryDelay))
 	}
@@ -110,6 +123,9 @@ func (d *Directory) index(t *task) {
 	if t.driver != nil && t.Lease != nil && t.Lease.Key != "" {
 		d.tasksByKey.add(t.Lease.Key, t.ID)
 	}
+	if t.isStandIn() {
+		d.standIns.add(JobID(t.Environment), t.ID)
+	}
 }
 
 func (d *Directory) unindex(t *task) {
@@ -117,6 +133,9 @@ func (d *Directory) unindex(t *task) {
 	d.tasksByAlloc.remove(t.AllocID, t.ID)
 	if t.Lease != nil {
 		d.tasksByKey.remove(t.Lease.Key, t.ID)
+	}
+	if t.isStandIn() {
+		d.standIns.remove(JobID(t.Environment), t.ID)
 	}
 }
 
@@ -151,7 +170,11 @@ const (
 )
 
 func (d *Directory) placementOf(report link.Task, reporter *driver) placement {
-	alloc := d.nomad.slots[report.JobID].allocation(report.AllocID)
+	return d.placementIn(report.JobID, report.AllocID, reporter)
+}
+
+func (d *Directory) placementIn(jobID, allocID string, reporter *driver) placement {
+	alloc := d.nomad.slots[jobID].allocation(allocID)
 	if alloc == nil {
 		return unverified
 	}
@@ -167,8 +190,11 @@ func (d *Directory) placementOf(report link.Task, reporter *driver) placement {
 
 func (d *Directory) reviewTask(id string) {
 	t := d.tasks[id]
+	if t == nil {
+		return
+	}
+	d.inheritLoss(t)
 	switch {
-	case t == nil:
 	case t.rival != nil && d.placementOf(t.rival.report, t.rival.driver) == verified && d.placementOf(t.Task, t.driver) != verified:
 		d.dropTask(t)
 		d.takeTask(d.ensureDriver(t.rival.driver.id), t.rival.report, true)

@@ -30,7 +30,7 @@ func (d *Directory) entry(t *task) Entry {
 // Task is a view of a runner or plain task that the fleet holds, live or ended.
 func (d *Directory) Task(id string) (Entry, bool) {
 	t := d.tasks[id]
-	if t == nil || d.placementOf(t.Task, t.driver) == contradicted {
+	if t == nil || t.isStandIn() || d.placementOf(t.Task, t.driver) == contradicted {
 		return Entry{}, false
 	}
 	return d.entry(t), true
@@ -47,7 +47,8 @@ func (d *Directory) Tasks() iter.Seq[Entry] {
 	}
 }
 
-// TasksNamed is a view of the tasks whose own id, allocation id or job id is id.
+// TasksNamed is a view of the tasks whose own id, allocation id or job id is id. It leaves out the runners that
+// a slot has left behind it.
 func (d *Directory) TasksNamed(id string) (entries []Entry) {
 	ids := slices.Concat([]string{id}, d.tasksByAlloc.ids(id), d.tasksByJob.ids(id))
 	slices.Sort(ids)
@@ -132,6 +133,6 @@ func (d *Directory) Nodes() iter.Seq[Node] {
 
 func (d *driver) describe(n Node) Node {
 	n.DriverID, n.Release, n.Linked, n.Since, n.Report = d.id, d.peer.Release, d.linked, d.since, d.report
-	n.Idle, n.Used = d.live[link.Idle], d.live[link.Claimed]
+	n.Idle, n.Used, n.Vacant = d.live[link.Idle], d.live[link.Claimed], d.vacant
 	return n
 }

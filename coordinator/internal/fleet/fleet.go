@@ -4,12 +4,13 @@
 // the next actions from Step; each action's outcome is handed in like any other news. News only marks what to review,
 // and a review looks at state alone, so no decision depends on how the news came.
 //
-// A fleet has five parts. Each uses only those before it, so claims are served without the last:
+// A fleet has six parts. Each uses only those before it, so claims are served and slots refilled without the last:
 //
 //   - [Picture] is Nomad's state: environments, slots and nodes.
 //   - [Directory] is the drivers' state: their links, runners and plain tasks, and the endings of those.
-//   - [Inventory] joins the two, and says of each slot whether it is starting, idle or used.
+//   - [Inventory] joins the two, and says of each slot whether it is starting, idle, used or vacant.
 //   - [Claims] hands idle runners to clients.
+//   - [Refills] starts runners in vacant slots.
 //   - [Reconciler] starts and removes slots, settles endings and declares runners lost.
 package fleet
 
@@ -41,6 +42,7 @@ type Fleet struct {
 	*Directory
 	*Inventory
 	*Claims
+	*Refills
 	*Reconciler
 }
 
@@ -51,7 +53,8 @@ func New(settings Settings, now time.Time) *Fleet {
 	f.Directory = newDirectory(f.loop, f.Picture)
 	f.Inventory = newInventory(f.loop, f.Picture, f.Directory)
 	f.Claims = newClaims(f.loop, f.Picture, f.Directory, f.Inventory)
-	f.Reconciler = newReconciler(f.loop, f.Picture, f.Directory, f.Inventory, f.Claims)
+	f.Refills = newRefills(f.loop, f.Picture, f.Directory, f.Inventory, f.Claims)
+	f.Reconciler = newReconciler(f.loop, f.Picture, f.Directory, f.Inventory, f.Refills)
 	return f
 }
 
@@ -75,10 +78,12 @@ func (f *Fleet) serve(s subject) {
 		f.reviewLease(s.id)
 	case slotKind:
 		f.reviewSlot(s.id)
+		f.reviewRefill(s.id)
 	case poolKind:
 		f.reviewEnvironment(s.environment)
 		f.reviewStock(s.environment)
 		f.reviewQueue(s.environment)
+		f.reviewNeed(s.environment)
 	case claimKind:
 		f.reviewWait(s.id)
 	}
@@ -98,8 +103,15 @@ func (f *Fleet) Listed(began Mark, listing Listing, pause func()) {
 
 // Answered takes the outcome of Ask.
 func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
-	f.takeAnswer(action, answer, err)
-	if request, isClaim := action.Request.(link.Claim); isClaim {
+	switch request := action.Request.(type) {
+	case link.Fill:
+		f.takeSlotAnswer(action.DriverID, request.AllocID, answer, err)
+	case link.CloseSlot:
+		f.takeSlotAnswer(action.DriverID, request.AllocID, answer, err)
+	case link.Claim:
+		f.takeAnswer(action, answer, err)
 		f.takeGrant(request, answer, err)
+	default:
+		f.takeAnswer(action, answer, err)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"time"
 
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
@@ -29,8 +30,11 @@ type slot struct {
 	stock  *stock
 	survey survey
 	phase  phase
-	// element is its place in the stock's list for that phase.
+	// element is its place in the stock's list for that phase, and entered when it got there.
 	element *list.Element
+	entered time.Time
+	// surplus is an idle runner that is to be retired, while the slot stays.
+	surplus *task
 	// dismissed is set once this instance has decided to end the slot, which it then never offers again.
 	dismissed *verdict.Verdict
 }
@@ -39,6 +43,10 @@ type slot struct {
 type stock struct {
 	byPhase    [phases]list.List // of *slot, oldest first
 	blindSpots blindSpots
+	// bySandbox counts them by the sandbox of their latest runner.
+	bySandbox map[link.Sandbox]int
+	// setbacks are by driver id. Refills sets them.
+	setbacks map[string]setback
 	// obstacle is what keeps the pool from filling. The reconciler sets it.
 	obstacle string
 }
@@ -62,6 +70,14 @@ func (b *blindSpots) replace(old, next *survey) {
 
 func (s *stock) count(of phase) int { return s.byPhase[of].Len() }
 
+// placed returns how many of its slots hold room on a node, and are of use.
+func (s *stock) placed() (count int) {
+	for of := starting; of < phases; of++ {
+		count += s.count(of)
+	}
+	return count
+}
+
 func (s *stock) oldest(of phase) *slot { return slotAt(s.byPhase[of].Front()) }
 
 func (s *stock) newest(of phase) *slot { return slotAt(s.byPhase[of].Back()) }
@@ -80,7 +96,9 @@ func (i *Inventory) stockOf(environment int) *stock {
 }
 
 func (i *Inventory) ensureStock(environment int) *stock {
-	i.stocks[environment] = i.stockOf(environment)
+	if i.stocks[environment] == nil {
+		i.stocks[environment] = &stock{bySandbox: map[link.Sandbox]int{}, setbacks: map[string]setback{}}
+	}
 	return i.stocks[environment]
 }
 
@@ -101,7 +119,7 @@ func (i *Inventory) reviewSlot(id string) {
 		i.slots[id] = s
 	}
 	found := i.surveyOf(s)
-	if s.gone && found.Occupant == nobody {
+	if s.gone && found.Occupant == nobody && !found.Open {
 		i.dropSlot(s)
 		return
 	}
@@ -126,6 +144,14 @@ func (i *Inventory) reviewSlot(id string) {
 func (i *Inventory) setSurvey(s *slot, next survey) {
 	i.blindSpots.replace(&s.survey, &next)
 	s.stock.blindSpots.replace(&s.survey, &next)
+	s.stock.bySandbox[s.survey.sandbox]--
+	s.stock.bySandbox[next.sandbox]++
+	if s.survey.Vacant {
+		s.survey.open[0].driver.vacant--
+	}
+	if next.Vacant {
+		next.open[0].driver.vacant++
+	}
 	s.survey = next
 }
 
@@ -145,7 +171,7 @@ func (i *Inventory) enter(s *slot, next phase) {
 	if s.phase != leaving {
 		s.stock.byPhase[s.phase].Remove(s.element)
 	}
-	if s.phase, s.element = next, nil; next != leaving {
+	if s.phase, s.element, s.entered = next, nil, i.now; next != leaving {
 		s.element = s.stock.byPhase[next].PushBack(s)
 	}
 	i.agenda.add(poolSubject(s.environment.id))
@@ -158,6 +184,13 @@ func (i *Inventory) dismiss(s *slot, reason verdict.Reason, fact string) {
 		i.enter(s, leaving)
 		i.agenda.add(slotSubject(s.id))
 	}
+}
+
+// retireSurplus takes an idle runner out of its pool, and leaves its slot there.
+func (i *Inventory) retireSurplus(s *slot) {
+	s.surplus = s.survey.occupant
+	i.enter(s, leaving)
+	i.agenda.add(slotSubject(s.id))
 }
 
 // maxLinkPatience is how long runners on an unlinked node still count toward their pool. Longer spares a restart more

@@ -2,17 +2,22 @@ package fleet
 
 import "nereus/shared/verdict"
 
-// phase is what a slot is to its pool. A slot usually goes from pending by starting and idle to used, and then leaves.
+// phase is what a slot is to its pool. A slot usually goes from pending by starting and idle to used. Then it leaves, or
+// if it is open, goes round by vacant and refilling to idle.
 type phase int
 
 const (
-	leaving  phase = iota // it adds nothing to the pool
-	pending               // dispatched, without an allocation
-	blocked               // pending, and the scheduler has said that it finds no room
-	starting              // placed, without a ready runner
-	idle                  // its runner can be offered
-	standby               // it should soon be of use again, as when its node's link has just broken
-	used                  // its runner is claimed
+	leaving   phase = iota // it adds nothing to the pool
+	pending                // dispatched, without an allocation
+	blocked                // pending, and the scheduler has said that it finds no room
+	starting               // placed, and its first runner is not ready
+	refilling              // a further runner starts in it
+	idle                   // its runner can be offered
+	standby                // it should soon be of use again, as when its node's link has just broken
+	reserved               // a claim for its runner is on its way to the driver
+	used                   // its runner is claimed
+	vacant                 // it can be filled
+	resting                // vacant, and not to be filled just now
 	phases
 )
 
@@ -23,7 +28,7 @@ const (
 	nobody occupant = iota
 	startingRunner
 	idleRunner
-	reservedRunner // a claim for it is on its way to the driver
+	reservedRunner
 	claimedRunner
 )
 
@@ -44,12 +49,20 @@ type slotFacts struct {
 	MayHideRunner bool
 	// VerdictUnstored says that an ending in it is not yet stored for good, and needs the slot's records in Nomad.
 	VerdictUnstored bool
-	// Verified says that Nomad has shown the job, and the occupant's allocation on the occupant's node.
+	// Verified says that Nomad has shown the job, and the allocation on the node of the driver that reports it.
 	Verified bool
 	Placed   bool
 	Blocked  bool
-	// Paused says that the occupant cannot take a claim just now.
+	// Open says that its driver would start further runners in it, and Vacant that it is ready for the next.
+	Open, Vacant bool
+	// Refill says that the occupant is not its first runner.
+	Refill bool
+	// Paused says that the occupant cannot take a claim just now, or a vacant slot a Fill.
 	Paused bool
+	// Unfit says that it is vacant on a node whose driver reports that it can start no runner, or grant no claim.
+	Unfit bool
+	// Needless says that it has been vacant for too long, or is so on a node that is to get no new work.
+	Needless bool
 	// Overdue says that it has been without a runner for longer than the placement timeout.
 	Overdue bool
 	// Ending says that Nomad is stopping it, or has.
@@ -64,19 +77,27 @@ type slotFacts struct {
 
 // useless reports whether the slot will give its pool no runner, or none soon.
 func (s slotFacts) useless() bool {
-	return s.Ending || s.Deleted || s.Unwanted != "" || s.Overdue || s.Reach == away
+	return s.Ending || s.Deleted || s.Unwanted != "" || s.Overdue || s.Needless || s.Reach == away
 }
 
 func phaseOf(s slotFacts) phase {
 	switch {
 	case s.Occupant == claimedRunner && !s.Deleted:
 		return used
-	case s.useless(), s.Occupant == reservedRunner, s.Occupant == nobody && s.VerdictUnstored:
+	case s.useless(), s.Unfit, s.Occupant == nobody && s.VerdictUnstored:
 		return leaving
+	case s.Occupant == reservedRunner:
+		return reserved
+	case s.Vacant && (s.Reach == brieflyAway || s.Paused || !s.Verified):
+		return resting
+	case s.Vacant:
+		return vacant
 	case s.Reach == brieflyAway || s.Paused:
 		return standby
 	case s.Occupant == idleRunner && s.Verified:
 		return idle
+	case s.Occupant == startingRunner && s.Refill:
+		return refilling
 	case s.Occupant != nobody || s.Placed:
 		return starting
 	case s.Blocked:

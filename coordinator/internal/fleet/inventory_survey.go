@@ -1,10 +1,12 @@
 package fleet
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"nereus/coordinator/internal/cause"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -19,17 +21,25 @@ type survey struct {
 
 	live     []*task
 	occupant *task
-	// spent says that a runner has ended in it for good.
+	// lastEnded is the latest of its runners that have ended.
+	lastEnded *task
+	// sandbox is that of its latest runner.
+	sandbox link.Sandbox
+	// open has more than one only if Nomad has added an allocation.
+	open []*openSlot
+	// spent says that a runner has ended in it, and that no other is to follow.
 	spent bool
 	// unwanted is the whole verdict whose reason is Unwanted.
 	unwanted *verdict.Verdict
-	// failure is how its runner failed before anyone could claim it, and nodeFault says that another node would not have.
-	failure   *verdict.Verdict
-	nodeFault bool
+	// failure is how its first runner failed before anyone could claim it, and nodeFault says that another node would not
+	// have. FailedRefill is a later runner that did so.
+	failure      *verdict.Verdict
+	nodeFault    bool
+	failedRefill *task
 
 	// unlinked and uncounted are described at blindSpots.
 	unlinked, uncounted bool
-	// unreported are the allocations whose runner only Nomad has named, because their node did not link within its grace.
+	// unreported are the allocations whose runner no driver has named, because their node did not link within its grace.
 	unreported []cause.Allocation
 	// allocationMissing says that a driver reports a task whose allocation Nomad has not shown.
 	allocationMissing bool
@@ -40,6 +50,17 @@ type survey struct {
 // startFailures are the reasons that, in a runner that was never claimed, count as a failed start.
 var startFailures = []verdict.Reason{verdict.StartFailed, verdict.Failed, verdict.OOMKilled, verdict.Completed}
 
+// failedUnused reports whether a runner's ending counts as a failed start. So does a kill right after the start, which
+// would otherwise be repeated as fast as runners can be made.
+func failedUnused(t *task, ending *verdict.Verdict) bool {
+	killedAtOnce := ending.Reason == verdict.KilledExternally && ending.Time.Sub(t.Started) < retryDelay
+	return t.Lease == nil && (killedAtOnce || slices.Contains(startFailures, ending.Reason))
+}
+
+func startFailure(ending verdict.Verdict) string {
+	return "a runner failed to start: " + ending.String()
+}
+
 // reached reports whether a time has come, and else limits the survey's validity to it.
 func (v *survey) reached(now, at time.Time) bool {
 	if now.Before(at) && (v.validUntil.IsZero() || at.Before(v.validUntil)) {
@@ -49,8 +70,14 @@ func (v *survey) reached(now, at time.Time) bool {
 }
 
 func (i *Inventory) surveyOf(s *slot) survey {
-	v := survey{vacantSince: s.survey.vacantSince}
+	v := survey{vacantSince: s.survey.vacantSince, sandbox: s.survey.sandbox}
 	v.Placed, v.Blocked = len(s.allocs) > 0, s.unplaced != ""
+	for _, o := range i.runners.openByJob[s.id] {
+		if placement := i.runners.placementIn(o.JobID, o.AllocID, o.driver); placement != contradicted {
+			v.open, v.Open, v.Verified = append(v.open, o), true, placement == verified
+			v.allocationMissing = v.allocationMissing || placement == unverified
+		}
+	}
 	for _, id := range i.runners.tasksByJob.ids(s.id) {
 		i.surveyTask(&v, i.runners.tasks[id])
 	}
@@ -61,19 +88,22 @@ func (i *Inventory) surveyOf(s *slot) survey {
 	if !v.Placed && s.origin != dispatchedHere && s.lastRead == 0 {
 		v.MayHideRunner = true
 	}
-	if v.occupant != nil || s.survey.occupant != nil {
+	if v.occupant != nil || s.survey.occupant != nil || v.Open != s.survey.Open {
 		v.vacantSince = i.now
+	}
+	if t := cmp.Or(v.occupant, v.lastEnded); t != nil {
+		v.sandbox = cmp.Or(t.Sandbox, link.Docker)
 	}
 	if v.occupant != nil {
 		i.surveyOccupant(&v, s)
 	} else {
-		v.Overdue = v.reached(i.now, v.vacantSince.Add(i.settings.PlacementTimeout))
-		v.Ending = v.Placed && !slices.ContainsFunc(s.allocs, allocationRecord.Live)
+		i.surveyVacancy(&v, s)
 	}
+	v.Verified = v.Verified && s.job != nil
 	v.Ending = (v.Ending || s.gone || s.job != nil && s.job.Over) && s.dismissed == nil
 	v.Draining = i.drainingNode(s) != nil
 	surveyEnvironment(&v, s)
-	if v.unwanted = i.whyUnwanted(s, v.spent); v.unwanted != nil {
+	if v.unwanted = i.whyUnwanted(s, &v); v.unwanted != nil {
 		v.Unwanted = v.unwanted.Reason
 	}
 	return v
@@ -97,10 +127,39 @@ func (i *Inventory) surveyTask(v *survey, t *task) {
 	if placement != verified {
 		return
 	}
-	ending := i.runners.merged(t).Verdict
-	v.spent = v.spent || final && ending.Reason != verdict.Restarted
-	if t.Lease == nil && slices.Contains(startFailures, ending.Reason) {
-		v.failure, v.nodeFault = ending, t.NodeFault
+	if v.lastEnded == nil || !t.Created.Before(v.lastEnded.Created) {
+		v.lastEnded = t
+	}
+	ended := i.runners.merged(t)
+	v.spent = v.spent || final && (endsSlotForGood(ended) || !v.Open && ended.Verdict.Reason != verdict.Restarted)
+	switch {
+	case !failedUnused(t, ended.Verdict):
+	case t.refill:
+		v.failedRefill = t
+	default:
+		v.failure, v.nodeFault = ended.Verdict, t.NodeFault
+	}
+}
+
+// surveyVacancy is for a slot in which no runner is known to live.
+func (i *Inventory) surveyVacancy(v *survey, s *slot) {
+	v.Ending = v.Placed && !slices.ContainsFunc(s.allocs, allocationRecord.Live)
+	if v.Open && !v.open[0].driver.linked {
+		v.Reach = i.reachAfter(v, v.open[0].driver.since)
+	}
+	switch {
+	case !v.Open || !v.open[0].hadRunner:
+		v.Overdue = v.reached(i.now, v.vacantSince.Add(i.settings.PlacementTimeout))
+	case v.open[0].filling:
+		v.Occupant, v.Refill = startingRunner, true
+	default:
+		o := v.open[0]
+		// An ending that closes the slot is reported before the closing is.
+		v.Vacant = v.lastEnded == nil || lifecycle.Vacant(o.Slot, v.lastEnded.Task)
+		v.Paused = o.busy || !v.reached(i.now, latest(o.notBefore, s.stock.setbacks[o.driver.id].until))
+		v.Unfit = o.driver.report.Problem != "" || o.driver.report.ClaimProblem != ""
+		n := i.nodeOf(s)
+		v.Needless = v.reached(i.now, v.vacantSince.Add(i.settings.ShrinkAfter)) || n != nil && n.Ineligible()
 	}
 }
 
@@ -134,7 +193,7 @@ func (i *Inventory) surveyAllocation(v *survey, s *slot, alloc allocationRecord)
 	if !v.reached(i.now, i.runners.graceEnd(host)) {
 		v.unlinked, v.MayHideRunner = true, v.MayHideRunner || neverReported
 		v.uncounted = v.uncounted || neverReported && !i.runners.lostRunnerIn(alloc.ID)
-	} else if id := alloc.RunnerID(TaskName); neverReported && id != "" && i.runners.tasks[id] == nil {
+	} else if id := presumedRunner(s.environment.id, alloc.Allocation); neverReported && id != "" && i.runners.tasks[id] == nil && !i.runners.lostRunnerIn(alloc.ID) {
 		v.unreported, v.VerdictUnstored = append(v.unreported, alloc.Allocation), true
 	}
 	if v.occupant == nil {
@@ -147,7 +206,7 @@ func (i *Inventory) surveyOccupant(v *survey, s *slot) {
 	if !t.linked() {
 		v.unlinked, v.Reach = true, i.reachAfter(v, t.driver.since)
 	}
-	v.Verified = v.Verified && s.job != nil
+	v.Refill = t.refill
 	v.Paused = t.driver.report.ClaimProblem != "" || t.busy || !v.reached(i.now, t.notBefore)
 	if alloc := s.allocation(t.AllocID); alloc != nil {
 		v.Ending = !alloc.Live()
@@ -177,13 +236,13 @@ func surveyEnvironment(v *survey, s *slot) {
 }
 
 // whyUnwanted returns the verdict for a runner that must not be offered, now or later.
-func (i *Inventory) whyUnwanted(s *slot, spent bool) *verdict.Verdict {
+func (i *Inventory) whyUnwanted(s *slot, v *survey) *verdict.Verdict {
 	switch definition, draining := s.environment.definition, i.drainingNode(s); {
 	case s.dismissed != nil:
 		return s.dismissed
 	case s.origin == foreign:
 		return new(i.because(verdict.Surplus, "its slot was not dispatched by the coordinator"))
-	case spent || len(s.allocs) > 1:
+	case v.spent || len(s.allocs) > 1:
 		return new(i.because(verdict.Surplus, "Nomad started it in a slot that has had its runner"))
 	case definition != nil && definition.Halted != "":
 		return new(i.because(verdict.Surplus, definition.Halted))
@@ -191,17 +250,27 @@ func (i *Inventory) whyUnwanted(s *slot, spent bool) *verdict.Verdict {
 		return new(i.because(verdict.Outdated, "the environment has changed"))
 	case draining != nil:
 		return new(i.because(verdict.Drained, "it was idle on a draining node").With(draining.DrainEvidence()))
+	case s.surplus != nil && s.surplus == v.occupant:
+		return new(i.because(verdict.Surplus, surplusFact))
 	default:
 		return nil
 	}
 }
 
-// drainingNode returns the node on which the slot was placed, if that drains.
+const surplusFact = "the pool had more idle runners than its size"
+
+// nodeOf returns the node on which the slot was placed, if that is known.
+func (i *Inventory) nodeOf(s *slot) *nodeRecord {
+	if len(s.allocs) == 0 {
+		return nil
+	}
+	return i.nomad.nodes[s.allocs[0].NodeID]
+}
+
+// drainingNode returns the slot's node if that drains.
 func (i *Inventory) drainingNode(s *slot) *nodeRecord {
-	if len(s.allocs) > 0 {
-		if n := i.nomad.nodes[s.allocs[0].NodeID]; n != nil && n.Draining() {
-			return n
-		}
+	if n := i.nodeOf(s); n != nil && n.Draining() {
+		return n
 	}
 	return nil
 }

@@ -44,6 +44,20 @@ func (i *Inventory) ClaimedRunners(environment int) (claimed []Entry) {
 	return claimed
 }
 
+// refillFailure returns the failure for which some of a pool's slots rest, if any.
+func (i *Inventory) refillFailure(stock *stock) string {
+	for e := stock.byPhase[resting].Front(); e != nil; e = e.Next() {
+		if s := slotAt(e); s.survey.Paused {
+			o := s.survey.open[0]
+			if setback := stock.setbacks[o.driver.id]; i.now.Before(setback.until) {
+				return setback.failure
+			}
+			return o.refusal
+		}
+	}
+	return ""
+}
+
 // problem says why an environment's pool is not filling, or why its counts are too low.
 func (i *Inventory) problem(e *environmentRecord) string {
 	switch stock := i.stockOf(e.id); {
@@ -53,6 +67,8 @@ func (i *Inventory) problem(e *environmentRecord) string {
 		return i.runners.LinkProblem()
 	case stock.obstacle != "":
 		return stock.obstacle
+	case i.refillFailure(stock) != "":
+		return i.refillFailure(stock)
 	case stock.blindSpots.uncounted > 0:
 		return uncountedFact(stock.blindSpots.uncounted)
 	case stock.count(standby) > 0:

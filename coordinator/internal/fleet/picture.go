@@ -92,8 +92,9 @@ type slotRecord struct {
 	gone   bool
 	origin origin
 	allocs []allocationRecord
-	// unplaced is why the scheduler found no room for it.
-	unplaced string
+	// unplaced is why the scheduler found no node for it, and lacksRoom says that some would do if they were not full.
+	unplaced  string
+	lacksRoom bool
 
 	firstLearnt, learnt Mark
 	firstSeen           time.Time

@@ -58,8 +58,9 @@ type SlotReading struct {
 	Job         *Job // nil if there is none
 	Allocations []cause.Allocation
 	Nodes       []cause.Node
-	// Unplaced is why the scheduler gave it no allocation.
-	Unplaced string
+	// Unplaced is why the scheduler gave it no allocation, and LacksRoom says that other work is in its way.
+	Unplaced  string
+	LacksRoom bool
 }
 
 // SlotRead takes the outcome of ReadSlot.
@@ -72,7 +73,7 @@ func (p *Picture) SlotRead(action ReadSlot, reading SlotReading, err error) {
 		return
 	}
 	read := source{at: action.Began}
-	s.lastRead, s.readAt, s.unplaced = action.Began, p.now, reading.Unplaced
+	s.lastRead, s.readAt, s.unplaced, s.lacksRoom = action.Began, p.now, reading.Unplaced, reading.LacksRoom
 	s.reads++
 	if reading.Job != nil {
 		p.takeJob(read, *reading.Job)

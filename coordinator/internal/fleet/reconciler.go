@@ -1,24 +1,24 @@
 package fleet
 
-// Reconciler keeps each pool at its size, removes the slots that have served, and completes the verdicts that a driver
+// Reconciler gives each pool the slots that it needs, removes those that have served, and completes the verdicts that a driver
 // cannot give alone. It is the only part that writes to Nomad, and no other part depends on it.
 type Reconciler struct {
 	*loop
 	nomad     *Picture
 	runners   *Directory
 	inventory *Inventory
-	claims    *Claims
+	refills   *Refills
 
 	pools map[int]*pool
 	slots map[string]*slotProgress
-	// starving holds the pools whose claims wait for room in the cluster.
-	starving map[int]bool
+	// hardships has only the pools that have one.
+	hardships map[int]hardship
 }
 
-func newReconciler(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, claims *Claims) *Reconciler {
+func newReconciler(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, refills *Refills) *Reconciler {
 	return &Reconciler{
-		loop: l, nomad: nomad, runners: runners, inventory: inventory, claims: claims,
-		pools: map[int]*pool{}, slots: map[string]*slotProgress{}, starving: map[int]bool{},
+		loop: l, nomad: nomad, runners: runners, inventory: inventory, refills: refills,
+		pools: map[int]*pool{}, slots: map[string]*slotProgress{}, hardships: map[int]hardship{},
 	}
 }
 

@@ -52,10 +52,10 @@ func (r *Reconciler) lose(t *task, host *driver, mayBeClaimed bool) {
 	r.runners.taskChanged(t)
 }
 
-// loseUnreported declares a runner lost that only Nomad has named, because its node never linked to this instance.
+// loseUnreported declares a runner lost that no driver has named, because its node never linked to this instance.
 func (r *Reconciler) loseUnreported(s *slot, alloc cause.Allocation) {
 	t := r.runners.addTask(link.Task{
-		ID: alloc.RunnerID(TaskName), Name: TaskName, Runner: true, Environment: s.environment.id, JobID: s.id,
+		ID: presumedRunner(s.environment.id, alloc), Name: TaskName, Runner: true, Environment: s.environment.id, JobID: s.id,
 		AllocID: alloc.ID, Namespace: alloc.Namespace, NodeID: alloc.NodeID, NodeName: alloc.NodeName,
 	})
 	r.lose(t, r.runners.hostOf(alloc.NodeID), true)

@@ -13,40 +13,31 @@ import (
 const (
 	// troubleMemory is how long a pool of size 0 keeps its trouble after its last claim.
 	troubleMemory = 30 * time.Second
-	// refillDelay lets a short run finish before its replacement's start competes for the CPU. It is a tenth of that
-	// start, and does not apply to a pool's last runner.
-	refillDelay = 25 * time.Millisecond
-	// startsPerNode is how many starts for waiting claims keep a node busy. Starts share its CPU, so with more of them
-	// each would finish later, and many after their claims have given up.
-	startsPerNode = 8
+	// turnover is how long a claim counts as short. The slot of a short one is vacant about as soon as a new one could be ready.
+	turnover = 2 * time.Second
+	// lowPatience is how long a pool may be less than half full while it waits for the slots of short claims.
+	lowPatience = 250 * time.Millisecond
 )
 
 // pool is what the reconciler remembers of an environment's pool between reviews.
 type pool struct {
 	id int
-	// definition is the one that growth and trouble refer to. It is nil if Nomad has no such environment.
+	// definition is the one that trouble refers to. It is nil if Nomad has no such environment.
 	definition *Definition
-	growth     growth
 	trouble    trouble
 
 	// dispatching holds the tickets of dispatches whose slot has not been seen. Those in unanswered failed, perhaps
 	// after Nomad applied them, and are used again so that no second slot comes of it.
 	dispatching map[string]bool
 	unanswered  []string
-	// refillAt is when to replace the runners claimed since the last dispatch, and zero if there are none.
-	refillAt time.Time
+	// lowSince is when it fell below half of what it wants, and zero while it is not.
+	lowSince time.Time
+	// sharedAt is when it last gave a slot to a pool that has fewer.
+	sharedAt time.Time
 	// startTook is how long the latest start took that finished while claims waited, and 0 once none waits.
 	startTook time.Duration
 	// recoveries is the picture's count of them at the last review.
 	recoveries int
-}
-
-// growth is how far a pool has grown past its size to follow demand.
-type growth struct {
-	extra int
-	// needed is the size that would just have served the claims since the period began.
-	needed int
-	since  time.Time
 }
 
 // trouble is what keeps a pool from filling.
@@ -76,7 +67,7 @@ func (t *trouble) noteFailure(now time.Time, failure string, nodeFault bool) {
 	t.failures++
 }
 
-// ensurePool returns a pool with the present definition. A changed environment starts without growth or trouble.
+// ensurePool returns a pool with the present definition. A changed environment starts without trouble.
 func (r *Reconciler) ensurePool(id int) *pool {
 	p := r.pools[id]
 	if p == nil {
@@ -85,20 +76,20 @@ func (r *Reconciler) ensurePool(id int) *pool {
 	}
 	before := p.definition
 	if p.definition = r.nomad.definition(id); before == nil || p.definition == nil || before.JobModifyIndex != p.definition.JobModifyIndex {
-		p.trouble, p.growth = trouble{}, growth{}
+		p.trouble = trouble{}
 	}
 	return p
 }
 
 func (p *pool) subject() subject { return poolSubject(p.id) }
 
-func (p *pool) target() int { return p.definition.PoolSize + p.growth.extra }
-
 func (r *Reconciler) reconcilePool(id int) {
-	p, claims := r.ensurePool(id), r.claims.takeDemand(id)
+	p, n := r.ensurePool(id), r.refills.needs[id]
 	// Once a slot has shown a ticket, the slot counts in the place of its dispatch.
 	maps.DeleteFunc(p.dispatching, func(ticket string, _ bool) bool { return !r.nomad.tickets.open[ticket] })
-	r.setStarving(id, claims.waiting > 0 && p.trouble.unplaced != "")
+	if n == nil {
+		r.setHardship(id, hardship{})
+	}
 	if p.definition == nil {
 		if r.nomad.environments[id] == nil && len(p.dispatching) == 0 {
 			delete(r.pools, id)
@@ -106,10 +97,13 @@ func (r *Reconciler) reconcilePool(id int) {
 		return
 	}
 	stock := r.inventory.ensureStock(id)
-	if r.nomad.listed && p.definition.Halted == "" {
+	if n != nil {
 		r.retryBlocked(p, stock)
-		r.followDemand(p, claims)
-		r.resize(p, stock, claims)
+		r.resize(p, n, stock)
+		r.setHardship(id, hardship{
+			cramped:  stock.count(blocked) > 0 && stock.oldest(blocked).lacksRoom,
+			starving: n.claims.waiting > 0 && p.trouble.unplaced != "",
+		})
 	}
 	stock.obstacle = p.trouble.describe(stock)
 }
@@ -122,37 +116,15 @@ func (r *Reconciler) retryBlocked(p *pool, stock *stock) {
 	p.recoveries = r.nomad.recoveries
 }
 
-// followDemand grows the pool by one for each claim that took its last runner or found none. After a period without such
-// a claim, it shrinks the pool to what that period needed.
-func (r *Reconciler) followDemand(p *pool, claims demand) {
-	if !p.definition.followsDemand() {
-		return
-	}
-	size := p.definition.PoolSize
-	if claims.shortfalls > 0 {
-		p.growth = growth{extra: min(p.growth.extra+claims.shortfalls, p.definition.MaxPoolSize-size), since: r.now}
-	}
-	if claims.fewestLeft > 0 {
-		p.growth.needed = max(p.growth.needed, p.target()-claims.fewestLeft+1)
-	}
-	if p.growth.extra > 0 && r.due(p.subject(), p.growth.since.Add(r.settings.ShrinkAfter)) {
-		p.growth = growth{extra: max(0, min(p.growth.extra, p.growth.needed-size)), since: r.now}
-		r.agenda.add(p.subject())
-	}
-}
-
-func (r *Reconciler) resize(p *pool, stock *stock, claims demand) {
-	if claims.waiting == 0 {
+func (r *Reconciler) resize(p *pool, n *need, stock *stock) {
+	if n.claims.waiting == 0 {
 		p.startTook = 0
 	}
-	if claims.tookRunner && p.refillAt.IsZero() {
-		p.refillAt = r.now.Add(refillDelay)
-	}
-	facts := r.factsOf(p, stock, claims)
+	facts := r.factsOf(p, n, stock)
 	r.forgetTrouble(p, facts)
+	r.giveUpSpareSlots(p, stock, facts)
 	plan := planPool(facts)
-	if plan.Dispatch > 0 && r.due(p.subject(), p.trouble.notBefore) && (facts.Idle == 0 || r.due(p.subject(), p.refillAt)) {
-		p.refillAt = time.Time{}
+	if plan.Dispatch > 0 && r.due(p.subject(), p.trouble.notBefore) && n.refillAt.IsZero() {
 		for range plan.Dispatch {
 			r.dispatch(p)
 		}
@@ -163,32 +135,60 @@ func (r *Reconciler) resize(p *pool, stock *stock, claims demand) {
 		}
 	}
 	for range plan.Retire {
-		r.inventory.dismiss(stock.oldest(idle), verdict.Surplus, "the pool had more idle runners than its size")
+		if s := stock.oldest(idle); facts.TurningOver && s.survey.Open {
+			r.inventory.retireSurplus(s)
+		} else {
+			r.inventory.dismiss(s, verdict.Surplus, surplusFact)
+		}
 	}
 }
 
-func (r *Reconciler) factsOf(p *pool, stock *stock, claims demand) poolFacts {
-	facts := poolFacts{
-		Target: p.target(), Waiting: min(claims.waiting, startsPerNode*max(1, r.runners.linkedDrivers)),
-		Idle: stock.count(idle), Standby: stock.count(standby), Starting: stock.count(starting),
-		Blocked: stock.count(blocked), Pending: stock.count(pending) + len(p.dispatching),
-		Probing:  p.trouble.failures > 0 || p.trouble.dispatch != nil,
-		Yielding: len(r.starving) > 0 && claims.waiting == 0 && p.trouble.unplaced != "",
-	}
-	// If even the newest claim would give up before a start is over, one start at a time shows whether they get faster.
-	if claims.waiting > 0 && r.now.Add(p.startTook).After(claims.lastDeadline) {
+func (r *Reconciler) factsOf(p *pool, n *need, stock *stock) poolFacts {
+	facts := r.refills.factsOf(n, stock)
+	facts.Pending += len(p.dispatching)
+	facts.Probing = p.trouble.failures > 0 || p.trouble.dispatch != nil
+	facts.Yielding = n.claims.waiting == 0 && p.trouble.unplaced != "" && r.anotherPool(p.id, func(_ int, h hardship) bool { return h.starving })
+	// If even the last claim would give up before a start is over, one start at a time shows whether they get faster.
+	if n.claims.waiting > 0 && r.now.Add(p.startTook).After(n.claims.lastDeadline) {
 		facts.Waiting = 1
 	}
-	if p.definition.followsDemand() {
-		facts.Limit = p.definition.MaxPoolSize
-	}
+	facts.TurningOver = !r.due(p.subject(), n.lastFill.Add(turnover))
+	facts.Returning = r.returning(p, stock, facts)
 	return facts
+}
+
+// returning counts the slots of short claims, as far as the pool needs them.
+//
+// Under load the number of claimed runners swings from one millisecond to the next. A pool that dispatched at each peak
+// would give those slots up a minute later, and dispatch them again. So while slots turn over, it waits for those that
+// were just claimed, unless that leaves it low for long: then its claims are too slow for the slots that it has.
+func (r *Reconciler) returning(p *pool, stock *stock, facts poolFacts) int {
+	switch low := 2*(facts.usable()+facts.Vacant) < facts.wanted(); {
+	case !low:
+		p.lowSince = time.Time{}
+	case p.lowSince.IsZero():
+		p.lowSince = r.now
+	}
+	if !facts.TurningOver || !p.lowSince.IsZero() && r.due(p.subject(), p.lowSince.Add(lowPatience)) {
+		return 0
+	}
+	count, lacking := stock.count(reserved), facts.lacking()
+	for e := stock.byPhase[used].Back(); e != nil && count < lacking; e = e.Prev() {
+		s := slotAt(e)
+		if r.due(p.subject(), s.entered.Add(turnover)) {
+			break
+		}
+		count += oneIf(s.survey.Open && s.survey.Unwanted == "")
+	}
+	return count
 }
 
 // forgetTrouble clears the trouble of a pool that lacks nothing. One of size 0 has no runner to prove that the trouble
 // is over, so it keeps it for a while, for the user whose claim failed and for the back-off of the next.
 func (r *Reconciler) forgetTrouble(p *pool, facts poolFacts) {
 	switch {
+	case facts.TurningOver && facts.Pending+facts.Blocked+facts.Starting+facts.lacking() == 0:
+		p.trouble = trouble{notBefore: p.trouble.notBefore} // a busy pool is never full, but this one has slots enough
 	case facts.Idle < facts.Target || facts.Waiting > 0:
 		p.trouble.contentSince = time.Time{}
 	case facts.Target > 0 || p.trouble == trouble{}:
@@ -213,21 +213,6 @@ func (t *trouble) describe(stock *stock) string {
 		return unplacedFact(stock.oldest(blocked))
 	default:
 		return t.unplaced
-	}
-}
-
-// setStarving has all pools reviewed when the first begins to starve and when the last ends, since they yield meanwhile.
-func (r *Reconciler) setStarving(id int, starving bool) {
-	before := len(r.starving) > 0
-	if starving {
-		r.starving[id] = true
-	} else {
-		delete(r.starving, id)
-	}
-	if before != (len(r.starving) > 0) {
-		for _, id := range sortedKeys(r.pools) {
-			r.agenda.add(poolSubject(id))
-		}
 	}
 }
 

@@ -42,6 +42,7 @@ func (r *Reconciler) reconcileSlot(id string) {
 	}
 	r.judgeStart(s, progress)
 	progress.phase = s.phase
+	r.shareRoom(s)
 
 	plan := planSlot(s.survey.slotFacts)
 	for _, t := range s.survey.live {
@@ -53,8 +54,15 @@ func (r *Reconciler) reconcileSlot(id string) {
 			r.runners.ask(t, link.Retire{RunnerID: t.ID, Verdict: *s.survey.unwanted})
 		}
 	}
-	if plan.Purge {
+	if plan.Close || plan.Purge {
 		r.inventory.dismiss(s, verdict.Surplus, "its slot was given up before it was ready")
+	}
+	for _, o := range s.survey.open {
+		if plan.Close && o.driver.linked {
+			r.runners.askSlot(o, link.CloseSlot{AllocID: o.AllocID})
+		}
+	}
+	if plan.Purge {
 		r.attempt(slotSubject(id), &progress.purging, Purge{id})
 		s.purgeUnderWay = progress.purging.busy
 	}
@@ -75,7 +83,7 @@ func (r *Reconciler) dismissIfForgotten(s *slot, progress *slotProgress) {
 	}
 }
 
-// judgeStart tells the pool how the start of a runner went, which steers its back-off and what it shows as its problem.
+// judgeStart tells the pool how the start of a slot's first runner went, which steers its back-off and what it shows as its problem.
 func (r *Reconciler) judgeStart(s *slot, progress *slotProgress) {
 	definition, found := s.environment.definition, &s.survey
 	if definition == nil || s.job == nil || s.job.Revision != definition.Revision || s.dismissed != nil {
@@ -84,8 +92,8 @@ func (r *Reconciler) judgeStart(s *slot, progress *slotProgress) {
 	switch p := r.ensurePool(s.environment.id); {
 	case found.failure != nil && !progress.failureCounted:
 		progress.failureCounted = true
-		p.trouble.noteFailure(r.now, "a runner failed to start: "+found.failure.String(), found.nodeFault)
-	case s.phase == idle && progress.phase == starting:
+		p.trouble.noteFailure(r.now, startFailure(*found.failure), found.nodeFault)
+	case s.phase == idle && progress.phase == starting && !found.Refill:
 		p.trouble.failure, p.trouble.failures = "", 0
 		p.startTook = r.now.Sub(s.firstSeen)
 	case s.phase == blocked:

@@ -14,7 +14,7 @@ import (
 func (s *scene) ending(id string, revision int) link.Task {
 	return link.Task{
 		ID: id, Revision: uint64(revision), State: link.Ended, Settled: true, JobID: id,
-		Verdict: &verdict.Verdict{Reason: verdict.Completed, Time: s.now},
+		Verdict: new(s.because(verdict.Completed, "it was done")),
 	}
 }
 
@@ -63,12 +63,12 @@ func TestExecutionsAreAnnouncedLateAndOnce(t *testing.T) {
 func TestALinkOfADriverThatCannotResumeMarksAGap(t *testing.T) {
 	s := newScene(t, Environment{ID: 1, PoolSize: 1})
 	runner, released := s.fill(s.Step())[0], link.Peer{DriverID: "driver-a", Version: 1}
-	s.Linked(released, link.Node{}, []link.Task{runner})
+	s.Linked(released, link.Snapshot{Tasks: []link.Task{runner}})
 	require.Empty(t, only[Gap](s.Step()), "nothing can have run in an idle runner")
 
 	runner.State, runner.Lease = link.Claimed, &link.Lease{Confirmed: true}
 	s.link("a", runner)
 	require.Empty(t, only[Gap](s.Step()))
-	s.Linked(released, link.Node{}, []link.Task{runner})
+	s.Linked(released, link.Snapshot{Tasks: []link.Task{runner}})
 	one[Gap](s, s.Step())
 }

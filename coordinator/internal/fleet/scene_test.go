@@ -44,7 +44,7 @@ func (s *scene) restart(instance string) {
 }
 
 func (s *scene) link(node string, snapshot ...link.Task) {
-	s.Linked(link.Peer{DriverID: "driver-" + node, Version: link.Version}, link.Node{}, snapshot)
+	s.Linked(link.Peer{DriverID: "driver-" + node, Version: link.Version}, link.Snapshot{Tasks: snapshot})
 }
 
 func (s *scene) list() { s.Listed(s.Mark(), s.nomad, func() {}) }

@@ -1,5 +1,7 @@
 package fleet
 
+import "nereus/shared/link"
+
 // Pool is an environment with its present counts.
 type Pool struct {
 	Definition
@@ -26,10 +28,13 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 	view := Pool{
 		Definition: *e.definition, Target: e.definition.PoolSize, Problem: f.problem(e),
 		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.waitingFor(environment),
-		Starting: stock.count(starting) + stock.count(pending) + stock.count(blocked), Uncounted: stock.blindSpots.uncounted,
+		Starting: stock.count(starting) + stock.count(refilling) + stock.count(pending) + stock.count(blocked), Uncounted: stock.blindSpots.uncounted,
+		Vacant: stock.count(vacant) + stock.count(resting), Direct: stock.bySandbox[link.Direct], Docker: stock.bySandbox[link.Docker],
+	}
+	if n := f.needs[environment]; n != nil {
+		view.Target += n.growth.extra
 	}
 	if p := f.pools[environment]; p != nil {
-		view.Target += p.growth.extra
 		view.Starting += len(p.dispatching)
 	}
 	return view, true

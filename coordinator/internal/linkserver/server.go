@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxSnapshot is far more tasks than a node can hold.
+	// maxSnapshot is far more tasks and slots than a node can hold.
 	maxSnapshot = 100_000
 	acceptPause = 100 * time.Millisecond
 )
@@ -33,7 +33,7 @@ type Server struct {
 	Welcome link.Welcome
 	Log     hclog.Logger
 
-	Linked   func(l *Link, node link.Node, snapshot []link.Task)
+	Linked   func(l *Link, snapshot link.Snapshot)
 	Reported func(l *Link, report link.Report)
 	Unlinked func(l *Link)
 	// Resume says which of a driver's endings the coordinator already has. It may be nil.
@@ -115,14 +115,14 @@ func (s *Server) serve(ctx context.Context, conn net.Conn, place *handshake) {
 	l := &Link{Peer: peer, session: session}
 	defer l.Close()
 	log := s.Log.With("driver_id", peer.DriverID, "from", conn.RemoteAddr().String())
-	node, snapshot, err := l.readSnapshot()
+	snapshot, err := l.readSnapshot()
 	if err != nil {
 		log.Warn("a link broke during its snapshot", "error", err)
 		return
 	}
-	log = log.With("node", node.Hostname)
-	log.Info("driver linked", "release", peer.Release, "tasks", len(snapshot))
-	s.Linked(l, node, snapshot)
+	log = log.With("node", snapshot.Node.Hostname)
+	log.Info("driver linked", "release", peer.Release, "tasks", len(snapshot.Tasks), "open_slots", len(snapshot.Slots))
+	s.Linked(l, snapshot)
 	defer s.Unlinked(l)
 	for {
 		report, err := l.nextReport()
@@ -136,20 +136,22 @@ func (s *Server) serve(ctx context.Context, conn net.Conn, place *handshake) {
 	}
 }
 
-func (l *Link) readSnapshot() (node link.Node, tasks []link.Task, err error) {
-	for len(tasks) < maxSnapshot {
+func (l *Link) readSnapshot() (snapshot link.Snapshot, err error) {
+	for range maxSnapshot {
 		switch report, err := l.nextReport(); {
 		case err != nil:
-			return node, nil, err
+			return snapshot, err
 		case report.Synced:
-			return node, tasks, nil
+			return snapshot, nil
 		case report.Node != nil:
-			node = *report.Node
+			snapshot.Node = *report.Node
+		case report.Slot != nil:
+			snapshot.Slots = append(snapshot.Slots, *report.Slot)
 		case report.Task != nil:
-			tasks = append(tasks, *report.Task)
+			snapshot.Tasks = append(snapshot.Tasks, *report.Task)
 		}
 	}
-	return node, nil, fmt.Errorf("%w: a snapshot of more than %d tasks", wire.ErrProtocol, maxSnapshot)
+	return snapshot, fmt.Errorf("%w: a snapshot of more than %d reports", wire.ErrProtocol, maxSnapshot)
 }
 
 // nextReport fails on a gap in the numbers. That ends the link, and the next one opens with a snapshot.

@@ -44,7 +44,7 @@ func startServer(t *testing.T) testServer { return startServerOn(t, listen(t)) }
 func startServerOn(t *testing.T, listener net.Listener) testServer {
 	server := &Server{
 		Secret: secret, Log: hclog.NewNullLogger(),
-		Linked: func(*Link, link.Node, []link.Task) {}, Reported: func(*Link, link.Report) {}, Unlinked: func(*Link) {},
+		Linked: func(*Link, link.Snapshot) {}, Reported: func(*Link, link.Report) {}, Unlinked: func(*Link) {},
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error)

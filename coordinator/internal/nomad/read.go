@@ -86,7 +86,7 @@ func (c *Client) Slot(ctx context.Context, id string) (reading fleet.SlotReading
 			return nil
 		}
 		evaluations, err := Read[[]cause.Evaluation](ctx, c, "", jobPath(id)+"/evaluations")
-		reading.Unplaced = cause.Unplaced(evaluations)
+		reading.Unplaced, reading.LacksRoom = cause.Unplaced(evaluations), cause.Newest(evaluations).LacksRoom()
 		return err
 	})
 	return reading, err

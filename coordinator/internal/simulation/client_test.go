@@ -82,7 +82,8 @@ func (cl *client) answered(c *coordinator, granted link.Task, err error) {
 			r.node.confirm(r)
 		}
 	})
-	w.after(w.upTo(25*time.Second), func() { cl.release(r) })
+	hold, _ := pick(w, []time.Duration{100 * time.Millisecond, 25 * time.Second})
+	w.after(w.upTo(hold), func() { cl.release(r) })
 }
 
 func (cl *client) release(r *runner) {

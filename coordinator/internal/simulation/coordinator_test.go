@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"nereus/coordinator/internal/cause"
@@ -21,10 +22,12 @@ type coordinator struct {
 	stopped map[string]bool
 	// knowsLoss holds the lost runners that a list has named.
 	knowsLoss map[string]bool
+	// heardOpen says of each allocation whether it was last reported as an open slot.
+	heardOpen map[string]bool
 }
 
 func (w *world) startCoordinator() {
-	c := &coordinator{w: w, clients: map[string]*client{}, stopped: map[string]bool{}, knowsLoss: map[string]bool{}}
+	c := &coordinator{w: w, clients: map[string]*client{}, stopped: map[string]bool{}, knowsLoss: map[string]bool{}, heardOpen: map[string]bool{}}
 	c.fleet = fleet.New(fleet.Settings{
 		Instance: w.name("instance"), Secret: "secret", ClaimWait: 5 * time.Second, NodeGrace: grace,
 		PlacementTimeout: 15 * time.Second, Retention: time.Hour, ShrinkAfter: 10 * time.Second,
@@ -104,10 +107,11 @@ func (c *coordinator) start(action fleet.Action) {
 		c.w.logf("verdict of %s: %s", action.Task.ID, action.Task.Verdict)
 		c.w.checkAnnouncement(action.Task)
 	case fleet.Ask:
-		c.w.logf("ask %s about %s: %T", action.DriverID, action.TaskID, action.Request)
+		c.w.logf("ask %s: %T %+v", action.DriverID, action.Request, action.Request)
 		c.ask(action)
 	case fleet.RecordLoss:
 		c.w.logf("record the loss of %s", action.Runner.ID)
+		c.w.checkRecordedLoss(action.Runner)
 		c.startWrite(action)
 	default:
 		c.w.logf("%T %+v", action, action)
@@ -126,7 +130,7 @@ func (c *coordinator) startWrite(action fleet.Action) {
 		}, func(f *fleet.Fleet, err error) { f.Dispatched(action, slot, err) })
 	case fleet.Purge:
 		c.stopped[action.Slot] = true
-		c.w.checkPurge(action.Slot)
+		c.w.checkPurge(c, action.Slot)
 		c.call(func(n *nomad) error {
 			n.deregister(action.Slot, true)
 			return nil
@@ -170,10 +174,11 @@ func (c *coordinator) startRead(action fleet.Action) {
 	}
 }
 
-// ask loses the request or its answer if the link breaks on the way.
+// ask loses the request or its answer if the link breaks on the way. An operation on a slot may also be carried out long
+// after it has timed out, even when its coordinator is gone.
 func (c *coordinator) ask(action fleet.Ask) {
 	w := c.w
-	n := w.history.runners[action.TaskID].node
+	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.driverID == action.DriverID })]
 	l := n.link
 	w.require(l != nil, "link", "an operation on %s went to an unlinked node", action.TaskID)
 	if _, isClaim := action.Request.(link.Claim); isClaim {
@@ -181,7 +186,11 @@ func (c *coordinator) ask(action fleet.Ask) {
 	}
 	w.soon(func() {
 		answer, err := link.Task{}, errLinkBroke
-		if n.link == l {
+		switch {
+		case n.link != l:
+		case action.TaskID == "" && w.unlucky(0.1):
+			w.after(w.upTo(15*time.Second), func() { _, _ = n.serve("", action.Request) })
+		default:
 			answer, err = n.serve(action.TaskID, action.Request)
 		}
 		w.soon(func() {

@@ -29,6 +29,9 @@ var faults = []fault{
 		}
 	}},
 	{"starts fail", false, func(w *world, n *node) { w.during(w.upTo(10*time.Second), &n.failingStarts, func() {}) }},
+	{"idle runners die at once", false, func(w *world, n *node) { w.during(w.upTo(10*time.Second), &n.dyingRunners, func() {}) }},
+	{"an image's name moves", false, (*world).moveImage},
+	{"node is made ineligible", true, (*world).makeIneligible},
 	{"container dies", false, onRunner(func(w *world, r *runner) {
 		reason, _ := pick(w, []verdict.Reason{verdict.OOMKilled, verdict.KilledExternally, verdict.Inactive})
 		r.node.end(r, verdict.New(reason, verdict.FromDriver, w.now, "it died"))
@@ -120,26 +123,24 @@ func (w *world) restartAgent(n *node) {
 	length := w.outage()
 	w.cutLink(n, length)
 	w.cutClient(n, length)
+	n.forgetRefills()
 }
 
 func (w *world) drain(n *node) {
-	if n.ineligible {
+	if n.record.Ineligible() {
 		return
 	}
 	for _, a := range w.nomad.allocs {
 		a.ambiguous = a.ambiguous || a.node == n && a.truth == verdict.Drained // the new record replaces the old
 	}
-	n.ineligible = true
+	n.record.SchedulingEligibility = "ineligible"
 	w.nomad.setDrain(n, "draining")
 	w.after(w.upTo(10*time.Second), func() {
 		for _, a := range n.allocs {
 			w.nomad.stopAllocation(a, verdict.Drained, true)
 		}
 		w.nomad.setDrain(n, "complete")
-		w.after(2*time.Second+w.upTo(10*time.Second), func() {
-			n.ineligible = false
-			w.nomad.nodeChanged(n)
-		})
+		w.after(2*time.Second+w.upTo(10*time.Second), func() { w.nomad.setEligibility(n, "eligible") })
 	})
 }
 

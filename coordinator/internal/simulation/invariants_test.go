@@ -13,6 +13,8 @@ const (
 	claimedIsKept  = "a claimed runner is never taken away"
 	oneTrueVerdict = "every ending has one true verdict"
 	notKnowing     = "not knowing is not gone"
+	purgeIsSafe    = "no purge can end a runner in an open slot"
+	noVacantLeak   = "no vacant slot is left over"
 	converges      = "the fleet converges"
 )
 
@@ -24,12 +26,16 @@ type history struct {
 	announced          map[string]verdict.Reason
 	// Sets of slots.
 	orphans, strangers, purgedByOperator map[string]bool
+	// lostAllocations were given up as a whole, by a coordinator that could not name their runners.
+	lostAllocations map[string]bool
+	refills         int
 }
 
 func newHistory() history {
 	return history{
 		runners: map[string]*runner{}, held: map[string]*runner{}, delivered: map[string]bool{}, announced: map[string]verdict.Reason{},
 		givenUp: map[string]bool{}, orphans: map[string]bool{}, strangers: map[string]bool{}, purgedByOperator: map[string]bool{},
+		lostAllocations: map[string]bool{},
 	}
 }
 
@@ -37,7 +43,7 @@ func newHistory() history {
 func (w *world) pastGrace(n *node) bool { return n.link == nil && w.now.Sub(n.unlinked) >= grace }
 
 func (w *world) lost(r *runner) bool {
-	return w.history.givenUp[r.ID] || w.pastGrace(r.node)
+	return w.history.givenUp[r.ID] || w.history.lostAllocations[r.AllocID] || w.pastGrace(r.node)
 }
 
 func (w *world) checkDelivery(r *runner) {
@@ -56,9 +62,20 @@ func (w *world) checkEnd(r *runner, ending verdict.Verdict) {
 	w.require(w.history.held[r.ID] == nil || excused, claimedIsKept, "held runner %s was ended as %s", r.ID, ending)
 }
 
-func (w *world) checkPurge(slot string) {
+func (w *world) checkRecordedLoss(lost link.Task) {
+	if w.history.runners[lost.ID] == nil && !w.history.lostAllocations[lost.AllocID] {
+		w.require(w.pastGrace(w.nomad.allocs[lost.AllocID].node), oneTrueVerdict, "slot %s was given up within its grace", lost.JobID)
+		w.history.lostAllocations[lost.AllocID] = true
+	}
+}
+
+// checkPurge holds an open slot against the coordinator, since a late Fill may start a runner in it at any time.
+func (w *world) checkPurge(c *coordinator, slot string) {
 	if w.nomad.jobs[slot] == nil {
 		return
+	}
+	for _, a := range w.nomad.jobs[slot].allocs {
+		w.require(!c.heardOpen[a.ID] || w.pastGrace(a.node), purgeIsSafe, "slot %s was purged while it was open", slot)
 	}
 	for _, r := range w.history.runners {
 		if r.JobID == slot && r.Lease != nil && !w.lost(r) {
@@ -118,6 +135,11 @@ func (w *world) checkStep() {
 }
 
 func (w *world) checkConvergence() {
+	for _, n := range w.nodes {
+		for _, r := range inOrder(n.running) {
+			w.require(r.State != link.Ended || !r.alloc.slot.Open, noVacantLeak, "slot %s is still vacant", r.JobID)
+		}
+	}
 	idle, want := map[int]int{}, 0
 	for _, r := range inOrder(w.history.runners) {
 		if r.State == link.Ended {
@@ -133,7 +155,7 @@ func (w *world) checkConvergence() {
 		size := definition.PoolSize * count(definition.Halted == "")
 		pool, _ := w.coordinator.fleet.Pool(definition.ID)
 		w.require(idle[definition.ID] == size, converges, "pool %d has %d runners, want %d", definition.ID, idle[definition.ID], size)
-		w.require(pool.Idle == size && pool.Used+pool.Starting+pool.Waiting == 0, converges, "pool %d is counted as %+v", definition.ID, pool)
+		w.require(pool.Idle == size && pool.Used+pool.Starting+pool.Waiting+pool.Vacant == 0 && pool.Docker == size, converges, "pool %d is counted as %+v", definition.ID, pool)
 		w.require(pool.Problem == definition.Halted, converges, "pool %d shows the problem %q", definition.ID, pool.Problem)
 		want += size
 	}
@@ -146,7 +168,7 @@ func (w *world) checkConvergence() {
 	}
 	w.require(live == want, converges, "the fleet holds dead runners as live")
 	for node := range w.coordinator.fleet.Nodes() {
-		onNodes += node.Idle + node.Used
+		onNodes += node.Idle + node.Used + node.Vacant
 	}
 	w.require(onNodes == want, converges, "the nodes are counted as having %d runners, want %d", onNodes, want)
 }

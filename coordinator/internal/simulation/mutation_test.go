@@ -35,7 +35,13 @@ func TestBugsAreCaught(t *testing.T) {
 			{"../fleet/inventory_view.go", "case i.blindSpots.unlinked > 0:", "case i.blindSpots.unlinked < 0:"},
 		}},
 		{"dispatches under way are not counted", converges, []edit{
-			{"../fleet/reconciler_pool.go", "Pending: stock.count(pending) + len(p.dispatching)", "Pending: -stock.count(starting)"},
+			{"../fleet/reconciler_pool.go", "facts.Pending += len(p.dispatching)", "facts.Pending = -facts.Starting"},
+		}},
+		{"a slot is purged as soon as it is asked to close", purgeIsSafe, []edit{
+			{"../fleet/reconciler_plan.go", "Close: s.useless() && s.Reach == inReach", "Close: s.useless() && s.Reach == inReach, Purge: s.Needless"},
+		}},
+		{"a vacant slot is kept for ever", noVacantLeak, []edit{
+			{"../fleet/inventory_survey.go", "v.vacantSince.Add(i.settings.ShrinkAfter)", "i.now.Add(i.settings.ShrinkAfter)"},
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {

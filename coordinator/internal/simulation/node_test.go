@@ -18,12 +18,13 @@ type node struct {
 	w        *world
 	driverID string
 	record   cause.Node
+	// released says that its driver is from before slots could stay open.
+	released bool
 	// Each counts the faults under way.
-	nomadCut, linkCut, failingStarts int
-	ineligible                       bool
+	nomadCut, linkCut, failingStarts, dyingRunners int
 
-	allocs  []*allocation // that the client has not finished with
-	running map[string]*runner
+	allocs  []*allocation      // that the client has not finished with
+	running map[string]*runner // the latest of each allocation
 	journal map[string]*runner
 	link    *connection // nil while unlinked
 	// unlinked is when the link last broke.
@@ -36,6 +37,8 @@ type runner struct {
 	link.Task
 	node  *node
 	alloc *allocation
+	// predecessor is the runner before it in an open slot.
+	predecessor *runner
 	// truth is why Nomad stopped it, if it did.
 	truth verdict.Reason
 }
@@ -47,7 +50,7 @@ type connection struct {
 }
 
 func newNode(w *world, number int) *node {
-	n := &node{w: w, driverID: fmt.Sprint("driver", number), running: map[string]*runner{}, journal: map[string]*runner{}}
+	n := &node{w: w, driverID: fmt.Sprint("driver", number), released: w.unlucky(0.3), running: map[string]*runner{}, journal: map[string]*runner{}}
 	n.record = cause.Node{ID: fmt.Sprint("node", number), Name: fmt.Sprint("node", number), Status: "ready", ModifyIndex: w.nomad.write()}
 	n.record.Drivers.Nereus.Attributes = map[string]string{link.DriverIDAttribute: n.driverID}
 	return n
@@ -58,7 +61,7 @@ func (n *node) hasRoom() bool {
 	for _, a := range n.allocs {
 		live += count(a.Live())
 	}
-	return live < nodeCapacity && !n.ineligible && n.record.Ready()
+	return live < nodeCapacity && !n.record.Ineligible() && n.record.Ready()
 }
 
 // sync is the client acting on what the servers want, and telling them what became of it.
@@ -69,17 +72,18 @@ func (n *node) sync() {
 	for _, a := range n.allocs {
 		switch r := n.running[a.ID]; {
 		case r == nil && a.Live():
-			n.start(a)
+			n.startSlot(a)
 		case r != nil && r.State != link.Ended && a.Stopping():
 			r.truth = a.truth
 			n.end(r, verdict.New(verdict.Stopped, verdict.FromDriver, n.w.now, "Nomad stopped it"))
-		case r == nil || r.State == link.Ended:
+		case a.slot.Open && a.Stopping():
+			_ = n.closeSlot(a) // it is open
+		case r == nil || r.State == link.Ended && !a.slot.Open:
 			a.ClientStatus = "complete"
 			delete(n.running, a.ID)
 			n.w.nomad.changed(a)
-		case r.State != link.Starting && a.RunnerID(fleet.TaskName) != r.ID:
-			a.ClientStatus = "running"
-			n.addEvent(a, cause.TaskEvent{Type: "Driver", Details: cause.EventDetails{RunnerID: r.ID}})
+		case r.State != link.Starting:
+			n.announce(r)
 		}
 	}
 	n.allocs = slices.DeleteFunc(n.allocs, func(a *allocation) bool { return a.Finished() })
@@ -92,7 +96,7 @@ func (n *node) addEvent(a *allocation, event cause.TaskEvent) {
 	n.w.nomad.changed(a)
 }
 
-func (n *node) start(a *allocation) {
+func (n *node) startRunner(a *allocation) {
 	w := n.w
 	environment, _, _ := fleet.ParseJobID(a.JobID)
 	r := &runner{node: n, alloc: a, Task: link.Task{
@@ -109,6 +113,9 @@ func (n *node) start(a *allocation) {
 			n.end(r, verdict.New(verdict.StartFailed, verdict.FromDocker, w.now, "no space left"))
 		default:
 			n.changedIf(r, lifecycle.Ready(&r.Task))
+			if n.dyingRunners > 0 {
+				n.end(r, verdict.New(verdict.Failed, verdict.FromDriver, w.now, "its supervisor died"))
+			}
 		}
 	})
 }
@@ -118,7 +125,8 @@ func (n *node) restart(r *runner) {
 	n.addEvent(r.alloc, cause.TaskEvent{Type: "Restart Signaled"})
 	r.truth = verdict.Restarted
 	n.end(r, verdict.New(verdict.Stopped, verdict.FromDriver, n.w.now, "Nomad stopped it"))
-	n.start(r.alloc)
+	n.addEvent(r.alloc, cause.TaskEvent{Type: "Restarting"})
+	n.startSlot(r.alloc)
 }
 
 func (n *node) end(r *runner, ending verdict.Verdict) {
@@ -139,6 +147,9 @@ func (n *node) changed(r *runner) {
 	n.w.logf("%s: runner %s in %s is %s %v", n.driverID, r.ID, r.JobID, r.State, r.Verdict)
 	report := r.Task
 	n.send(func(f *fleet.Fleet) { f.Reported(n.driverID, link.Report{Task: &report}) })
+	if n.running[r.AllocID] == r && lifecycle.EndsSlot(report) {
+		_ = n.closeSlot(r.alloc) // it may be closed already
+	}
 	n.w.soon(n.sync)
 }
 
@@ -163,14 +174,22 @@ func (n *node) dial() {
 		return
 	}
 	n.link = &connection{to: c}
-	var snapshot []link.Task
+	var snapshot link.Snapshot
+	for _, a := range inOrder(n.w.nomad.allocs) {
+		if a.node != n {
+			continue
+		}
+		if c.heardOpen[a.ID] = a.slot.Open; a.slot.Open {
+			snapshot.Slots = append(snapshot.Slots, a.slot)
+		}
+	}
 	for _, r := range inOrder(n.journal) {
 		if !r.Settled || n.w.now.Sub(r.Verdict.Time) < 30*time.Second {
-			snapshot = append(snapshot, r.Task)
+			snapshot.Tasks = append(snapshot.Tasks, r.Task)
 		}
 	}
 	n.w.logf("%s links", n.driverID)
-	c.update(func(f *fleet.Fleet) { f.Linked(link.Peer{DriverID: n.driverID}, link.Node{}, snapshot) })
+	c.update(func(f *fleet.Fleet) { f.Linked(link.Peer{DriverID: n.driverID}, snapshot) })
 }
 
 func (n *node) hangUp() {
@@ -182,6 +201,12 @@ func (n *node) hangUp() {
 
 // serve carries out an operation by the driver's own rules, and checks what the coordinator has brought about by it.
 func (n *node) serve(id string, request wire.Message) (link.Task, error) {
+	switch request := request.(type) {
+	case link.Fill:
+		return n.serveSlot(request.AllocID, request)
+	case link.CloseSlot:
+		return n.serveSlot(request.AllocID, request)
+	}
 	r := n.journal[id]
 	if r == nil {
 		return link.Task{}, wire.Failf(wire.Gone, "unknown")

@@ -40,6 +40,9 @@ type job struct {
 type allocation struct {
 	cause.Allocation
 	node *node
+	// slot and announced are its driver's: whether it is open, and what Nomad was last told of it.
+	slot      link.Slot
+	announced cause.EventDetails
 	// truth is why the servers stopped it.
 	truth verdict.Reason
 	// ambiguous says that Nomad's records no longer prove the truth.
@@ -171,6 +174,11 @@ func (n *nomad) nodeChanged(host *node) {
 	n.w.soon(n.schedule)
 }
 
+func (n *nomad) setEligibility(host *node, eligibility string) {
+	host.record.SchedulingEligibility = eligibility
+	n.nodeChanged(host)
+}
+
 func (n *nomad) setDrain(host *node, status string) {
 	drain := cause.Drain{StartedAt: n.w.now.Truncate(time.Second), UpdatedAt: n.w.now.Truncate(time.Second), Status: status}
 	if status != "draining" {
@@ -206,7 +214,7 @@ func (n *nomad) readSlot(id string) (reading fleet.SlotReading) {
 		reading.Allocations, reading.Nodes = append(reading.Allocations, a.Allocation), append(reading.Nodes, a.node.record)
 	}
 	if j.blocked && len(j.allocs) == 0 {
-		reading.Unplaced = "memory exhausted"
+		reading.Unplaced, reading.LacksRoom = "memory exhausted", true
 	}
 	return reading
 }

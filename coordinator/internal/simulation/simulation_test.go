@@ -24,7 +24,7 @@ func TestSeeds(t *testing.T) {
 		require.NoError(t, err)
 		return
 	}
-	reasons, claims := map[verdict.Reason]int{}, 0
+	reasons, claims, refills := map[verdict.Reason]int{}, 0, 0
 	var mu sync.Mutex
 	runs, ctx := errgroup.WithContext(t.Context())
 	runs.SetLimit(runtime.GOMAXPROCS(0))
@@ -36,7 +36,7 @@ func TestSeeds(t *testing.T) {
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			claims += len(history.delivered)
+			claims, refills = claims+len(history.delivered), refills+history.refills
 			for _, reason := range history.announced {
 				reasons[reason]++
 			}
@@ -44,7 +44,8 @@ func TestSeeds(t *testing.T) {
 		})
 	}
 	require.NoError(t, runs.Wait())
-	t.Logf("%d seeds, %d claims, verdicts %v", *seeds, claims, reasons)
+	t.Logf("%d seeds, %d claims, %d refills, verdicts %v", *seeds, claims, refills, reasons)
+	require.Positive(t, refills)
 	for _, reason := range []verdict.Reason{
 		verdict.Released, verdict.Surplus, verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained,
 		verdict.Preempted, verdict.NodeLost, verdict.StartFailed,

@@ -1,0 +1,51 @@
+package fleet
+
+import (
+	"fmt"
+
+	"nereus/coordinator/internal/cause"
+	"nereus/shared/verdict"
+)
+
+// Nomad does not hear of each runner in an open slot. So if a node stays away from a coordinator's start until the end of
+// its grace, nobody can name the runners that are lost with it. For each of its slots, the loss of a stand-in is stored.
+// Users never see a stand-in. It lends its verdict to the true runner when the node returns, and until then to unknown ids.
+
+func standInID(environment int, allocID string) string { return fmt.Sprint(environment, "-", allocID) }
+
+func (t *task) isStandIn() bool {
+	return t.driver == nil && t.ID == standInID(t.Environment, t.AllocID)
+}
+
+// presumedRunner returns the id of the runner that Nomad names in an allocation, or of an open slot's stand-in. It is
+// empty if Nomad has heard of no start.
+func presumedRunner(environment int, alloc cause.Allocation) string {
+	if alloc.OpenSlot() {
+		return standInID(environment, alloc.ID)
+	}
+	return alloc.RunnerID(TaskName)
+}
+
+// inheritLoss gives a runner the verdict of its stand-in, unless it has ended by itself.
+func (d *Directory) inheritLoss(t *task) {
+	if !t.Runner || t.Settled || t.loss != nil || len(d.standIns) == 0 {
+		return
+	}
+	if standIn := d.tasks[standInID(t.Environment, t.AllocID)]; standIn != nil && standIn.hasOpenLoss() {
+		t.loss = &loss{verdict: standIn.loss.verdict, mustLast: t.Lease != nil}
+		d.agenda.add(slotSubject(t.JobID))
+	}
+}
+
+// PresumedLoss is a view of the likely verdict of an environment's runner that no linked driver knows, or nil.
+func (d *Directory) PresumedLoss(environment int) *verdict.Verdict {
+	for _, id := range d.standIns.ids(JobID(environment)) {
+		if t := d.tasks[id]; t.hasOpenLoss() && !t.loss.journalled {
+			fact := fmt.Sprintf("no linked node knows the runner, and the lost node %s had slots of its environment", t.NodeName)
+			presumed := t.loss.verdict.With(verdict.Evidence{Source: verdict.FromCoordinator, Time: t.loss.verdict.Time, Fact: fact})
+			presumed.Inferred = true
+			return &presumed
+		}
+	}
+	return nil
+}

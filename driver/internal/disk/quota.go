@@ -6,7 +6,7 @@ import "math"
 type Quota interface {
 	// Usage costs two system calls, however many files there are.
 	Usage() (Usage, error)
-	// SetCeiling says how many bytes the runner's files may take from now on.
+	// SetCeiling says how many bytes the runner's files may take from now on. It does nothing once the sandbox is removed.
 	SetCeiling(bytes int64) error
 	// Stored returns how many bytes of the node's disk it takes. That lags behind Usage for bytes that are still in
 	// memory, or were only set aside with fallocate.

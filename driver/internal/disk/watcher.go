@@ -1,12 +1,13 @@
-// Package disk holds claimed runners to their disk limit, on engines that have no quota.
+// Package disk holds claimed runners to their disk limit. One policy, judge, says what becomes of a runner that is over it.
 //
-// Measuring a runner means walking its files. So the watcher polls only the free space of the engine's disk, and
-// measures a runner once as much has been written there as could have taken it past its limit.
+// In Docker nothing refuses a write, and measuring a runner means walking its files. So the watcher polls only the free
+// space of the engine's disk, and measures a runner once as much has been written there as could have taken it past its
+// limit. A runner with a Quota is stopped by the kernel just past the limit, and its Gauge tells the watcher when.
 package disk
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,13 +33,14 @@ type Runner interface {
 	SetOverLimit(bool)
 	// OverLimit returns that result, unless the runner has since found by itself that it has room.
 	OverLimit() bool
-	// CancelPrograms returns once they have ended.
-	CancelPrograms(ctx context.Context, cause string)
+	// CancelPrograms cancels those that started before that time, and returns once they have ended.
+	CancelPrograms(ctx context.Context, cause string, startedBefore time.Time)
 	End(cause string)
 }
 
 type watched struct {
 	runner Runner
+	gauge  *Gauge // nil without a quota
 	life   context.Context
 	busy   atomic.Bool // while set, usage belongs to the measurement
 	usage  usage
@@ -69,7 +71,8 @@ func NewWatcher(dir func() string, interval time.Duration, log hclog.Logger) *Wa
 }
 
 // Watch adds a runner for as long as life lasts. A fresh one has written nothing yet; any other is measured at once.
-func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh bool) {
+// The gauge is nil if it has no quota, and only with one may the limit be 0.
+func (w *Watcher) Watch(life context.Context, runner Runner, gauge *Gauge, limit int64, fresh bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.runners) == 0 {
@@ -79,11 +82,17 @@ func (w *Watcher) Watch(life context.Context, runner Runner, limit int64, fresh 
 		default:
 		}
 	}
-	entry := &watched{runner: runner, life: life, usage: usage{limit: limit, threshold: limit}, measured: time.Now(), written: w.written}
+	entry := &watched{
+		runner: runner, gauge: gauge, life: life, usage: usage{limit: limit, threshold: limit}, measured: time.Now(), written: w.written,
+	}
 	if !fresh {
 		entry.usage.size = limit
 	}
 	w.runners = append(w.runners, entry)
+	if gauge != nil {
+		gauge.measure()
+		w.share()
+	}
 }
 
 // Run watches until ctx ends. It sleeps while there is no runner.
@@ -93,7 +102,13 @@ func (w *Watcher) Run(ctx context.Context) {
 	for {
 		runners, written := w.poll()
 		for _, entry := range runners {
-			w.measureIfDue(ctx, entry, written)
+			switch {
+			case entry.busy.Load():
+			case entry.gauge != nil:
+				w.followGauge(ctx, entry)
+			default:
+				w.measureIfDue(ctx, entry, written)
+			}
 		}
 		var tick <-chan time.Time
 		if len(runners) > 0 {
@@ -109,41 +124,77 @@ func (w *Watcher) Run(ctx context.Context) {
 }
 
 func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int64) {
-	if entry.busy.Load() {
-		return
-	}
 	if u := entry.usage; u.size > u.limit && !entry.runner.OverLimit() {
 		// Files were deleted, and as many may have been written since. That passes the limit anew, so start over.
 		entry.usage = usage{limit: u.limit, size: u.limit, threshold: u.limit}
 	}
 	stale := time.Since(entry.measured) > staleAfter && time.Since(w.lastStale) > stalePause
 	mayBeOver := entry.usage.size+written-entry.written >= entry.usage.threshold
-	if !stale && !mayBeOver {
+	if (stale || mayBeOver) && w.begin(entry, func() { w.enforce(ctx, entry, time.Time{}) }) {
+		entry.measured, entry.written = time.Now(), written
+		if stale {
+			w.lastStale = entry.measured
+		}
+	}
+}
+
+// followGauge acts on a runner that has been stuck for too long, and takes back the tolerance of one that has deleted files.
+func (w *Watcher) followGauge(ctx context.Context, entry *watched) {
+	at, cause, since := entry.gauge.overdue()
+	wasOver := entry.usage.threshold > entry.usage.limit
+	if at == unbound && (!wasOver || entry.gauge.isStuck()) {
 		return
 	}
+	w.begin(entry, func() {
+		if at == byFiles || at == byNode {
+			entry.runner.CancelPrograms(ctx, cause, since)
+		} else {
+			w.enforce(ctx, entry, since)
+		}
+		entry.gauge.settle(entry.usage.threshold)
+	})
+}
+
+// begin starts work on a runner, unless too much is under way.
+func (w *Watcher) begin(entry *watched, work func()) bool {
 	entry.busy.Store(true)
 	begun := w.measuring.TryGo(func() error {
 		defer entry.busy.Store(false)
-		w.enforce(ctx, entry)
+		work()
 		return nil
 	})
 	if !begun {
 		entry.busy.Store(false)
-		return
 	}
-	entry.measured, entry.written = time.Now(), written
-	if stale {
-		w.lastStale = entry.measured
-	}
+	return begun
 }
 
-// poll returns the living runners, the longest unmeasured first, and the count of bytes written.
+// poll looks at the disks. It returns the living runners, the longest unmeasured first, and the count of bytes written.
 func (w *Watcher) poll() ([]*watched, int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.runners = slices.DeleteFunc(w.runners, func(entry *watched) bool { return entry.life.Err() != nil })
 	w.sample()
+	for _, entry := range w.runners {
+		if entry.gauge != nil {
+			entry.gauge.measure()
+		}
+	}
+	w.share()
 	return slices.SortedFunc(slices.Values(w.runners), func(a, b *watched) int { return a.measured.Compare(b.measured) }), w.written
+}
+
+// share needs mu.
+func (w *Watcher) share() {
+	var gauges []*Gauge
+	for _, entry := range w.runners {
+		if entry.gauge != nil && entry.life.Err() == nil {
+			gauges = append(gauges, entry.gauge)
+		}
+	}
+	if err := shareNode(gauges); err != nil {
+		w.log.Warn("cannot hold runners to the room on the node's disk", "error", err)
+	}
 }
 
 // sample adds a drop in free space to the count of bytes written. It needs mu.
@@ -157,7 +208,8 @@ func (w *Watcher) sample() {
 	w.free = free
 }
 
-func (w *Watcher) enforce(ctx context.Context, entry *watched) {
+// enforce measures a runner and acts on that. It spares programs that started after overSince, unless that is zero.
+func (w *Watcher) enforce(ctx context.Context, entry *watched, overSince time.Time) {
 	size, err := entry.runner.Measure(ctx)
 	if err != nil {
 		if entry.life.Err() == nil && ctx.Err() == nil {
@@ -168,13 +220,13 @@ func (w *Watcher) enforce(ctx context.Context, entry *watched) {
 	var action action
 	entry.usage, action = judge(entry.usage, size)
 	entry.runner.SetOverLimit(size > entry.usage.limit)
-	cause := fmt.Sprintf("the runner has written %d MB, over its disk limit of %d MB", size>>20, entry.usage.limit>>20)
+	cause := describeExcess(size, entry.usage.limit)
 	switch action {
 	case leave:
 	case endRunner:
 		entry.runner.End(cause)
 	case cancelPrograms:
-		entry.runner.CancelPrograms(ctx, cause)
+		entry.runner.CancelPrograms(ctx, cause, cmp.Or(overSince, time.Now()))
 		// The programs wrote on until they died. That must not count as writing again.
 		if size, err := entry.runner.Measure(ctx); err == nil {
 			entry.usage.size, entry.usage.threshold = size, max(entry.usage.limit, size+tolerance)

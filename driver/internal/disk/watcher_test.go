@@ -17,18 +17,18 @@ type fullRunner struct {
 	cancelled chan struct{}
 }
 
-func (*fullRunner) Measure(context.Context) (int64, error)   { return 50 << 20, nil }
-func (r *fullRunner) SetOverLimit(over bool)                 { r.over.Store(over) }
-func (r *fullRunner) OverLimit() bool                        { return r.over.Load() }
-func (r *fullRunner) CancelPrograms(context.Context, string) { r.cancelled <- struct{}{} }
-func (*fullRunner) End(string)                               {}
+func (*fullRunner) Measure(context.Context) (int64, error)              { return 50 << 20, nil }
+func (r *fullRunner) SetOverLimit(over bool)                            { r.over.Store(over) }
+func (r *fullRunner) OverLimit() bool                                   { return r.over.Load() }
+func (r *fullRunner) CancelPrograms(context.Context, string, time.Time) { r.cancelled <- struct{}{} }
+func (*fullRunner) End(string)                                          {}
 
 func TestARunnerThatWasClearedIsHeldToItsLimitAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const interval = time.Second
 		watcher := NewWatcher(func() string { return "" }, interval, hclog.NewNullLogger())
 		runner := &fullRunner{cancelled: make(chan struct{}, 1)}
-		watcher.Watch(t.Context(), runner, 40<<20, false)
+		watcher.Watch(t.Context(), runner, nil, 40<<20, false)
 		go watcher.Run(t.Context())
 		cancelledSoon := func() bool {
 			select {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/journal"
 	"nereus/shared/signals"
 	"nereus/shared/verdict"
@@ -23,6 +24,8 @@ type Execution struct {
 	// SentKill and Cancel are as in journal.Execution.
 	SentKill bool
 	Cancel   *journal.Cancel
+	// Shortage is a sign that the disk refused writes while it ran.
+	Shortage *disk.Shortage
 }
 
 // OfExecution returns the verdict of an execution.
@@ -44,13 +47,23 @@ func OfExecution(e Execution) verdict.Verdict {
 	if e.kills() > 0 && v.Reason != verdict.OOMKilled {
 		v = v.With(survivedKills(e.kills(), status.Ended))
 	}
+	if e.diskMatters() {
+		v = v.With(fact(verdict.FromKernel, e.Shortage.Time, "%s", e.Shortage.Fact))
+	}
 	return v
+}
+
+// diskMatters says whether the verdict names a shortage of disk space. One that is only suspected is of no use to a
+// program that has succeeded, and a cancellation for it already has it as its cause.
+func (e Execution) diskMatters() bool {
+	failed := e.Status.ExitCode != 0 || e.Status.Signal != 0
+	return e.Shortage != nil && (e.Shortage.Seen || failed) && e.Status.Kill != wire.KilledOnRequest
 }
 
 // StatusSuffices reports whether any driver would give the same verdict later, from the status alone.
 func (e Execution) StatusSuffices() bool {
 	looksKilled := e.Status.Kill == "" && (e.Status.Signal == sigKILL || e.Status.ExitCode == signals.KilledCode)
-	return !looksKilled && e.kills() == 0 && e.Cancel == nil
+	return !looksKilled && e.kills() == 0 && e.Cancel == nil && !e.diskMatters()
 }
 
 func (e Execution) ofProgram() verdict.Verdict {

@@ -110,7 +110,10 @@ func (r *Root) Usage() (usage disk.Usage, err error) {
 
 // SetCeiling is for disk.Quota.
 func (r *Root) SetCeiling(bytes int64) error {
-	return r.withDisk(func(d *slotDisk) error { return d.setCeiling(bytes) })
+	if err := r.withDisk(func(d *slotDisk) error { return d.setCeiling(bytes) }); !errors.Is(err, errNoDisk) {
+		return err
+	}
+	return nil
 }
 
 // Stored is for disk.Quota.

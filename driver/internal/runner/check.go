@@ -120,11 +120,6 @@ func (o *outputCheck) check(frame wire.Frame, sent int64) error {
 // An answerCheck is given each frame of an answer, and says which is the last.
 type answerCheck func(wire.Frame) (last bool, err error)
 
-func checkUpdated(frame wire.Frame) (bool, error) {
-	_, err := wire.Decode[wire.Updated](frame)
-	return true, err
-}
-
 func checkListing() answerCheck {
 	count := 0
 	return func(frame wire.Frame) (bool, error) {

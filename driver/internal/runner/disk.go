@@ -3,10 +3,13 @@ package runner
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
 	"nereus/shared/retry"
@@ -20,12 +23,35 @@ const deletionWait = 2 * time.Second
 // diskUse holds a runner to its disk limit. It is the runner as package disk sees it.
 type diskUse struct {
 	runner *Runner
-	limit  int64 // bytes; 0 is none
+	limit  int64       // bytes; 0 is none
+	gauge  *disk.Gauge // nil if the sandbox has no quota
 	over   atomic.Bool
 	// uploaded counts the bytes of all copies into the runner, and finished those of the updates that have ended.
 	uploaded, finished atomic.Int64
 	// rechecking makes refused copies take turns to measure.
 	rechecking sync.Mutex
+}
+
+func (d *diskUse) init(r *Runner, limit int64) {
+	d.runner, d.limit = r, limit
+	if r.Quota != nil {
+		d.gauge = disk.NewGauge(r.Quota, limit)
+	}
+}
+
+// watch has the node's watcher look after the runner for the rest of its life.
+func (d *diskUse) watch() {
+	if r := d.runner; d.limit > 0 || d.gauge != nil {
+		r.Disk.Watch(r.ctx, d, d.gauge, d.limit, !r.claimedBefore)
+	}
+}
+
+// shortageSince returns a sign that writes were refused from that time on, if there is one.
+func (d *diskUse) shortageSince(since time.Time) *disk.Shortage {
+	if d.gauge == nil {
+		return nil
+	}
+	return d.gauge.ShortageSince(since)
 }
 
 // Measure returns the size of the runner's files. A copy is written beside the file that it replaces, so both take room
@@ -46,10 +72,14 @@ func (d *diskUse) SetOverLimit(over bool) { d.over.Store(over) }
 // OverLimit reports whether the latest measurement, the watcher's or a copy's, was over the limit.
 func (d *diskUse) OverLimit() bool { return d.over.Load() }
 
-// CancelPrograms kills every running program for that cause. It waits for their end, though not for long.
-func (d *diskUse) CancelPrograms(ctx context.Context, cause string) {
+// CancelPrograms kills the running programs that started before that time. It waits for their end, though not for long.
+func (d *diskUse) CancelPrograms(ctx context.Context, cause string, startedBefore time.Time) {
 	r := d.runner
-	r.changeRunning(func(record *journal.Execution) { record.Cancel = &journal.Cancel{Cause: cause} })
+	r.changeRunning(func(record *journal.Execution) {
+		if !record.Started.After(startedBefore) {
+			record.Cancel = &journal.Cancel{Cause: cause}
+		}
+	})
 	ctx, cancel := context.WithTimeout(ctx, endingWait)
 	defer cancel()
 	dying := func(record *journal.Execution) bool { return record.Cancel != nil && record.Phase != wire.Ended }
@@ -85,10 +115,11 @@ func (d *diskUse) hasRoom(patience time.Duration) bool {
 type update struct {
 	disk *diskUse
 
-	mu      sync.Mutex // the client's frames may still arrive when the update has ended
-	size    int64
-	deletes bool
-	ended   bool
+	mu       sync.Mutex // the client's frames may still arrive when the update has ended
+	size     int64
+	borrowed int64 // the size of the largest file that it replaces; the supervisor copies one at a time
+	deletes  bool
+	ended    bool
 }
 
 // allow lets through the frames of an Update. Deleting always works, so that a full runner can be cleared.
@@ -101,7 +132,10 @@ func (u *update) allow(frame wire.Frame) error {
 	case wire.KindDelete:
 		u.deletes = true
 		return nil
-	case wire.KindCopy, wire.KindDone:
+	case wire.KindCopy:
+		u.borrowFor(frame)
+		return nil
+	case wire.KindDone:
 		return nil
 	default:
 		return allowNothing(frame)
@@ -117,11 +151,40 @@ func (u *update) allowContent(size int64) error {
 		patience = deletionWait
 	}
 	if u.size+size > u.disk.limit || !u.disk.hasRoom(patience) {
-		return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", u.disk.limit>>20)
+		return u.disk.errOverLimit()
 	}
 	u.size += size
 	u.disk.uploaded.Add(size)
 	return nil
+}
+
+func (d *diskUse) errOverLimit() error {
+	return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", d.limit>>20)
+}
+
+// borrowFor makes room on a quota for a copy beside the file that it replaces.
+func (u *update) borrowFor(frame wire.Frame) {
+	if u.disk.gauge == nil || u.ended {
+		return
+	}
+	change, _ := wire.Decode[wire.Copy](frame) // the supervisor refuses a bad one
+	if more := u.disk.gauge.RoomToReplace(change.Path) - u.borrowed; more > 0 {
+		u.borrowed += more
+		u.disk.gauge.Lend(more)
+	}
+}
+
+// checkAnswer turns copies that a quota has refused into the error that a runner over its limit gets.
+func (u *update) checkAnswer(frame wire.Frame) (bool, error) {
+	updated, err := wire.Decode[wire.Updated](frame)
+	noSpace := func(failure string) bool { return strings.HasSuffix(failure, syscall.ENOSPC.Error()) }
+	if err != nil || u.disk.gauge == nil || !slices.ContainsFunc(updated.Failures, noSpace) {
+		return true, err
+	}
+	if cause := u.disk.gauge.WhyRefused(); cause != "" {
+		return true, wire.Failf(wire.TooLarge, "%s", cause)
+	}
+	return true, u.disk.errOverLimit()
 }
 
 func (u *update) end() {
@@ -129,11 +192,17 @@ func (u *update) end() {
 	defer u.mu.Unlock()
 	u.ended = true
 	u.disk.finished.Add(u.size)
+	if u.borrowed > 0 {
+		u.disk.gauge.Lend(-u.borrowed)
+	}
 }
 
 func (r *Runner) updateFiles(client *wire.Conn, request wire.Update) error {
 	u := &update{disk: &r.disk}
-	err := r.transfer(client, request, u.allow, checkUpdated)
+	if r.disk.gauge != nil && r.disk.gauge.OverLimit() {
+		r.disk.SetOverLimit(true) // the watcher says so only after a while
+	}
+	err := r.transfer(client, request, u.allow, u.checkAnswer)
 	if err == nil {
 		u.end()
 	} else {

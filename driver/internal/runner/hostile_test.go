@@ -131,7 +131,7 @@ func FuzzAnswerChecks(f *testing.F) {
 	f.Fuzz(func(t *testing.T, firstKind byte, first []byte, secondKind byte, second []byte) {
 		var output outputCheck
 		attachment := func(frame wire.Frame) (bool, error) { return false, output.check(frame, 0) }
-		for _, check := range []answerCheck{checkUpdated, checkListing(), checkDownload(), attachment} {
+		for _, check := range []answerCheck{(&update{disk: &diskUse{}}).checkAnswer, checkListing(), checkDownload(), attachment} {
 			for _, frame := range []wire.Frame{{Kind: wire.Kind(firstKind), Payload: first}, {Kind: wire.Kind(secondKind), Payload: second}} {
 				if _, err := check(frame); err != nil {
 					break

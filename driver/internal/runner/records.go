@@ -57,7 +57,7 @@ func (r *Runner) judge(record journal.Execution, status wire.Status) (journal.Ex
 	task := r.Entry.Task()
 	facts := ending.Execution{
 		Status: status, Memory: r.Memory(), MemoryLimit: task.MemoryLimit, Sightings: task.KillSightings,
-		SentKill: record.SentKill, Cancel: record.Cancel,
+		SentKill: record.SentKill, Cancel: record.Cancel, Shortage: r.disk.shortageSince(status.Started),
 		OthersRun: slices.ContainsFunc(r.Entry.Executions(), func(other *journal.Execution) bool {
 			return other.Phase == wire.Running && other.ID != record.ID
 		}),

@@ -47,7 +47,9 @@ type Config struct {
 	// Disk watches the runner once it is claimed. MeasureDisk returns the bytes that its container has written.
 	Disk        *disk.Watcher
 	MeasureDisk func(context.Context) (int64, error)
-	Log         hclog.Logger
+	// Quota is nil if nothing refuses the runner's writes.
+	Quota disk.Quota
+	Log   hclog.Logger
 }
 
 // Runner serves one runner until it ends. An idle one costs a listener, a connection and a goroutine that waits.
@@ -86,7 +88,7 @@ func Listen(config Config) (*Runner, error) {
 		Config: config, nextConn: make(chan *wire.Conn), keptConn: make(chan *wire.Conn, 1), greeted: make(chan struct{}),
 		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{},
 	}
-	r.disk.runner, r.disk.limit = r, task.DiskLimit
+	r.disk.init(r, task.DiskLimit)
 	r.watchBudget.Store(initialWatchBudget)
 	r.ctx, r.stop = context.WithCancel(config.Entry.Life())
 	context.AfterFunc(r.ctx, func() { r.cleanUp(listener) })
@@ -135,9 +137,7 @@ func (r *Runner) Reachable() bool {
 func (r *Runner) Leased() {
 	r.startWatching.Do(func() {
 		go r.watch()
-		if r.disk.limit > 0 {
-			r.Disk.Watch(r.ctx, &r.disk, r.disk.limit, !r.claimedBefore)
-		}
+		r.disk.watch()
 	})
 	r.armInactivity()
 }

@@ -21,13 +21,13 @@ type Limits struct {
 	CPUShares int64 // as Docker counts them; 0 is the default
 }
 
-// Group is the parent cgroup of one task's container.
+// Group is the cgroup of one task.
 type Group struct {
 	tree Tree
 	key  string
 }
 
-// Parent is the group's name as Docker's cgroup parent.
+// Parent is the group's name as Docker's cgroup parent, and as an OCI runtime's cgroup path.
 func (g *Group) Parent() string {
 	if g.tree.systemd {
 		return g.name()

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,9 @@ import (
 // A task that reaches its limit once may lose several processes in a row. Kills within limitAftermath of that are put
 // down to the limit, and later ones to a shortage on the node.
 const limitAftermath = time.Second
+
+// killDelay lets the kernel choose and kill a process after it has raised the alarm.
+const killDelay = 100 * time.Millisecond
 
 // Memory is what the kernel has done about a task's memory.
 type Memory struct {
@@ -30,15 +34,16 @@ type Memory struct {
 
 // Meter reads a task's Memory, also after its container has gone.
 //
-// In v2 the group's counter includes the container's. In v1 it does not, so the meter reads the container's for as long
-// as it exists, and learns of a last kill from the alarm that the kernel raises when the group runs out of memory.
+// A direct sandbox has no counter but the group's, and in v2 the group's includes that of Docker's container. In v1 it
+// does not, so the meter reads the container's for as long as it exists, and learns of a last kill from the alarm that the
+// kernel raises when the group runs out of memory.
 type Meter struct {
 	group *Group
 
 	mu          sync.Mutex
 	counterPath string
 	counter     *os.File // stays open, so that a reading is one system call
-	alarm       *os.File // v1
+	alarm       *os.File // v1, or a direct sandbox
 	process     *os.File // v1
 	closed      bool
 	last        Memory
@@ -46,7 +51,8 @@ type Meter struct {
 	limitHitAt  time.Time
 }
 
-// Meter starts to measure. To miss nothing, call it before the container starts. kills is the count already known.
+// Meter starts to measure. To miss nothing of a container of Docker's, call it before that starts. kills is the count
+// already known.
 func (g *Group) Meter(kills uint64) *Meter {
 	meter := &Meter{group: g, last: Memory{Kills: kills}}
 	if g.tree.unified {
@@ -54,7 +60,35 @@ func (g *Group) Meter(kills uint64) *Meter {
 	} else {
 		meter.alarm, _ = g.openAlarm() // without it, readings are not Complete
 	}
+	if g.tree.direct {
+		meter.followGroup()
+	}
 	return meter
+}
+
+// followGroup reads the counter whenever the group runs out of memory, because a kill is dated by the first reading that
+// shows it. For Docker's containers, Docker's events prompt that reading.
+func (m *Meter) followGroup() {
+	var news *os.File
+	if m.group.tree.unified {
+		news, _ = os.Open(m.counterPath) // it wakes its readers at each change
+		m.alarm = news
+	} else {
+		news, m.counterPath = m.alarm, m.group.file("memory", "memory.oom_control")
+	}
+	raw, err := news.SyscallConn()
+	if err != nil {
+		return
+	}
+	go func() {
+		var due atomic.Bool
+		_ = raw.Read(func(uintptr) bool { // until Close
+			if !due.Swap(true) {
+				time.AfterFunc(killDelay, func() { due.Store(false); m.Read() })
+			}
+			return false
+		})
+	}()
 }
 
 func (g *Group) openAlarm() (*os.File, error) {
@@ -121,14 +155,12 @@ func (m *Meter) Read() Memory {
 	var buffer [256]byte
 	text := m.readCounter(buffer[:])
 	kills, counted := field(text, "oom_kill")
-	if m.group.tree.unified {
+	if m.group.tree.unified || m.group.tree.direct {
 		m.last.Complete = counted
-	}
-	if counted && kills <= m.last.Kills {
-		return m.last
-	}
-	if alarmed := m.takeAlarm(); !counted && alarmed {
+	} else if !counted && m.takeAlarm() {
 		kills = m.last.Kills + 1
+	} else if kills > m.last.Kills {
+		m.takeAlarm() // it is for a kill that was counted
 	}
 	if kills > m.last.Kills {
 		m.noteKills(kills, text)

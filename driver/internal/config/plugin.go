@@ -65,6 +65,8 @@ type RegistryAuth struct {
 type Runners struct {
 	// Sandbox is what runners get where the node and their environment allow it.
 	Sandbox string `hcl:"sandbox"`
+	// OCIRuntime is the name or path of the program that runs direct sandboxes. By default it is crun, or else runc.
+	OCIRuntime string `hcl:"oci_runtime"`
 	// AllowRanges are exceptions from the firewall, which keeps runners out of private and special addresses.
 	AllowRanges []netip.Prefix `hcl:"allow_ranges"`
 	// DNSServers take the place of the node's resolvers.
@@ -129,6 +131,8 @@ func (r Runners) validate() error {
 	}
 	return errors.Join(
 		oneOf("runners.sandbox", r.Sandbox, string(link.Direct), string(link.Docker)),
+		rule(filepath.IsAbs(r.OCIRuntime) || !strings.Contains(r.OCIRuntime, "/"),
+			"runners.oci_runtime: %q must be a program's name, or an absolute path", r.OCIRuntime),
 		atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids),
 	)
 }

@@ -25,9 +25,14 @@ type Task struct {
 	Now    time.Time
 	Runner bool
 	Exit   *Exit // nil if nobody saw it
+	// Direct says that it ran in a direct sandbox. Exit is then the kernel's word, which only a parent is sure to get.
+	Direct bool
+	// Lost is what the driver killed a direct sandbox for: something that it needs was taken from it.
+	Lost error
 	// Removed says that Docker no longer has the container.
 	Removed bool
-	// Kills are the signals that Docker was asked to send, by anyone, oldest first.
+	// Kills are the signals that Docker was asked to send, by anyone, or that a direct sandbox was sent by the driver. The
+	// oldest is first.
 	Kills []Kill
 
 	// These are what Nomad asked of the driver. A stop explains an exit between StopAsked and StopLapses.
@@ -44,14 +49,14 @@ type Task struct {
 	JudgedKills uint64 // the count when an execution was last judged, which the runner outlived
 }
 
-// Exit is what Docker says of a container's end.
+// Exit is what Docker or the kernel says of a container's end.
 type Exit struct {
 	Code    int
 	Time    time.Time
 	OOMFlag bool
 }
 
-// Kill is one of Docker's kill events.
+// Kill is a signal for a container's first process.
 type Kill struct {
 	Signal int
 	Time   time.Time
@@ -60,7 +65,7 @@ type Kill struct {
 // OfTask returns the verdict of a task. The first rule that has a cause wins.
 func OfTask(t Task) verdict.Verdict {
 	rules := []func(Task) (verdict.Verdict, bool){
-		stopped, rebooted, engineRestarted, killed, outOfMemory, engineRestartedLater, removed,
+		stopped, rebooted, lost, engineRestarted, killed, outOfMemory, engineRestartedLater, removed,
 	}
 	for _, rule := range rules {
 		if v, found := rule(t); found {
@@ -81,12 +86,22 @@ func (t Task) exitedWith(codes ...int) bool {
 	return t.Exit != nil && slices.Contains(codes, t.Exit.Code)
 }
 
+// codeMissed says that a direct sandbox has exited with a code that no driver got.
+func (t Task) codeMissed() bool { return t.Direct && t.Exit == nil }
+
 // withCommonFacts adds the exit code, the signal and the kills for memory, which a verdict has whatever its reason.
 func (t Task) withCommonFacts(v verdict.Verdict) verdict.Verdict {
 	v.Time = t.endedAt()
 	if t.Exit != nil {
+		source := verdict.FromDocker
+		if t.Direct {
+			source = verdict.FromKernel
+		}
 		v.ExitCode = new(t.Exit.Code)
-		v = v.With(fact(verdict.FromDocker, v.Time, "the container exited with code %d", t.Exit.Code))
+		v = v.With(fact(source, v.Time, "the container exited with code %d", t.Exit.Code))
+	}
+	if t.codeMissed() {
+		v = v.With(fact(verdict.FromDriver, v.Time, "the container's exit code is unknown, because the driver that started it has ended"))
 	}
 	if kill, found := t.fatalKill(); found && t.exitedWith(signals.ExitBase+kill.Signal) {
 		v.Signal = kill.Signal
@@ -127,6 +142,13 @@ func rebooted(t Task) (verdict.Verdict, bool) {
 	return verdict.New(verdict.NodeRebooted, verdict.FromKernel, t.Now, fact), t.Rebooted
 }
 
+func lost(t Task) (verdict.Verdict, bool) {
+	if t.Lost == nil {
+		return verdict.Verdict{}, false
+	}
+	return ByDriver(verdict.KilledExternally, t.endedAt(), t.Lost.Error()), true
+}
+
 func engineVerdict(t Task) verdict.Verdict {
 	const fact = "the engine shut down or restarted without live-restore"
 	return verdict.New(verdict.EngineRestarted, verdict.FromDocker, t.EngineDown, fact)
@@ -158,11 +180,11 @@ func killed(t Task) (verdict.Verdict, bool) {
 
 func outOfMemory(t Task) (verdict.Verdict, bool) {
 	// Under gVisor the kernel may kill one of the runtime's own processes, and the container may then exit with any code.
-	fatal := t.exitedWith(signals.KilledCode) || t.Runner && t.Exit != nil
+	fatal := t.exitedWith(signals.KilledCode) || t.Runner && t.Exit != nil || t.codeMissed()
 	killedJustNow := t.endedAt().Sub(t.Memory.LastKill) < promptly
 	if t.Memory.Kills > t.JudgedKills {
 		v := oomKilled(t.Memory, t.Memory.Kills-t.JudgedKills, t.MemoryLimit, t.endedAt())
-		if v.Inferred = !killedJustNow; v.Inferred {
+		if v.Inferred = !killedJustNow || t.codeMissed(); !killedJustNow {
 			v = v.With(fact(verdict.FromDriver, t.Memory.LastKill, "the container ran on after the last of those kills"))
 		}
 		return v, fatal
@@ -171,7 +193,8 @@ func outOfMemory(t Task) (verdict.Verdict, bool) {
 	if t.Runner && t.Memory.Kills > 0 && killedJustNow {
 		v := oomKilled(t.Memory, 1, t.MemoryLimit, t.endedAt())
 		v.Inferred = true
-		return v.With(fact(verdict.FromDriver, t.Memory.LastKill, "that kill may have hit an execution instead")), t.exitedWith(signals.KilledCode)
+		v = v.With(fact(verdict.FromDriver, t.Memory.LastKill, "that kill may have hit an execution instead"))
+		return v, t.exitedWith(signals.KilledCode) || t.codeMissed()
 	}
 	const fact = "the engine flagged the container as out of memory; the kernel's counter went with its cgroup"
 	v := verdict.New(verdict.OOMKilled, verdict.FromDocker, t.endedAt(), fact)
@@ -193,9 +216,13 @@ func ownExit(t Task) verdict.Verdict {
 		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.endedAt(), unasked)
 		v.Signal, v.Inferred, v.Cause = sigKILL, true, "the supervisor was killed from outside its container"
 		return v
+	case t.codeMissed() && len(t.Signalled) == 0: // a supervisor does not exit unless it is signalled, or crashes
+		v := verdict.New(verdict.KilledExternally, verdict.FromDriver, t.endedAt(), unasked)
+		v.Inferred, v.Cause = true, "the supervisor has ended, most likely by a signal from outside its container"
+		return v
 	case t.Runner:
 		v := verdict.New(verdict.Failed, verdict.FromDriver, t.endedAt(), unasked)
-		v.Cause = "the supervisor exited"
+		v.Inferred, v.Cause = t.codeMissed(), "the supervisor exited"
 		return v
 	case t.exitedWith(0):
 		return verdict.New(verdict.Completed, verdict.FromDriver, t.endedAt(), unasked)

@@ -36,6 +36,7 @@ func (n *node) EngineAsked(err error) {
 	n.changeCondition(func(c *condition) {
 		if err != nil && c.engine == nil {
 			n.log.Warn("Docker does not answer", "error", err)
+			n.SweepNeeded() // direct sandboxes need not wait for it
 		} else if err == nil && c.engine != nil {
 			n.log.Info("Docker answers again")
 			c.breaker = breaker{} // its absence explains the starts that failed meanwhile
@@ -43,7 +44,7 @@ func (n *node) EngineAsked(err error) {
 		c.engine = err
 	})
 	if err != nil {
-		n.markSwept() // no sweep can succeed, so nobody should wait for one
+		n.markSwept() // no sweep can tell of Docker's containers, so nobody should wait for one
 	}
 }
 
@@ -87,7 +88,7 @@ func (n *node) problems() (starts, claims string) {
 func (n *node) report() {
 	n.condition.reporting.Lock()
 	defer n.condition.reporting.Unlock()
-	report := n.docker.Describe()
+	report := n.describe()
 	report.Hostname, _ = os.Hostname() // only for display
 	report.Problem, report.ClaimProblem = n.problems()
 	n.roster.SetNode(report)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"nereus/shared/link"
 	"nereus/shared/retry"
 )
 
@@ -24,6 +25,10 @@ type Health struct {
 	DriverID string // empty if the data folder could not be opened
 	Docker   string // the engine's version; empty if it has never answered
 	Cgroups  string
+
+	// Sandbox and OCIRuntime are as in link.Node. SandboxCause is why runners get Docker against the operator's wish.
+	Sandbox                  link.Sandbox
+	OCIRuntime, SandboxCause string
 
 	// Link is "none", "up" or "down", and LinkProblem why it is down.
 	Link, LinkProblem string
@@ -64,11 +69,15 @@ func (m *Manager) Health(ctx context.Context) <-chan Health {
 }
 
 func (n *node) health() Health {
-	host := n.docker.Describe()
+	host := n.describe()
 	health := Health{DriverID: n.id, Docker: host.Docker, Cgroups: host.Cgroups, Link: "none", Unlinked: true}
+	health.Sandbox, health.OCIRuntime = host.Sandbox, host.OCIRuntime
 	health.Problem, _ = n.problems()
 	if damage := n.journal.Damage(); damage != nil {
 		health.Notice = fmt.Sprintf("started with an empty journal: %v", damage)
+	}
+	if host.Sandbox == link.Docker && !host.SandboxChosen {
+		health.SandboxCause = host.SandboxCause
 	}
 	if n.uplink != nil {
 		state := n.uplink.State()

@@ -17,6 +17,7 @@ import (
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/payload"
 	"nereus/driver/internal/roster"
+	"nereus/driver/internal/sandbox/direct"
 	"nereus/driver/internal/sandbox/docker"
 	"nereus/driver/internal/slot"
 	"nereus/driver/internal/task"
@@ -45,6 +46,7 @@ type node struct {
 	loops  sync.WaitGroup
 
 	docker  *docker.Host
+	direct  *direct.Host
 	journal *journal.Journal
 	roster  *roster.Roster
 	slots   *slot.Table
@@ -96,6 +98,10 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 	if n.docker, err = docker.NewHost(n.ctx, n.config, n.id, n.log); err != nil {
 		return err
 	}
+	n.direct = direct.NewHost(n.ctx, direct.Config{
+		Plugin: n.config, DriverID: n.id, Docker: n.docker, Supervisor: n.Supervisor, Log: n.log,
+		Mounted: []string{string(n.sockets), filepath.Join(n.config.DataDir, supervisorDir)},
+	})
 	n.disk = disk.NewWatcher(n.docker.RootDir, n.config.DiskCheckInterval, n.log)
 	var contents journal.Contents
 	n.journal, contents = journal.Open(n.config.DataDir, n.log)
@@ -117,6 +123,7 @@ func (n *node) run() {
 	n.journal.Start(n)
 	n.slots.Restore()
 	n.loops.Go(func() { n.docker.Follow(n.ctx, n) })
+	n.loops.Go(n.direct.Run)
 	n.loops.Go(n.sweepRegularly)
 	n.loops.Go(n.watchImages)
 	n.loops.Go(func() { n.disk.Run(n.ctx) })
@@ -146,9 +153,10 @@ func (n *node) close() {
 	n.journal.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
+	n.direct.Close(ctx)
 	n.docker.Close(ctx)
 	if len(slots) == 0 {
-		_ = n.docker.RemoveCgroup(ctx) // an empty cgroup does no harm
+		_, _ = n.docker.RemoveCgroup(ctx), n.direct.RemoveCgroup(ctx) // an empty cgroup does no harm
 	}
 	_ = n.lock.Close()
 }

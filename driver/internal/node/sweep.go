@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"nereus/driver/internal/sandbox/docker"
+	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/task"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
@@ -41,32 +41,45 @@ func (n *node) sweepRegularly() {
 	}
 }
 
-// sweep compares Docker's containers with the tasks, and mends what differs. A thorough one also checks the tasks whose
-// container runs. Whatever fails is tried again by the next sweep.
-func (n *node) sweep(thorough bool) {
-	containers, err := n.docker.List(n.ctx)
-	if n.EngineAsked(err); err != nil {
-		return
-	}
-	running := map[string]bool{}
-	var strays []docker.Listed
-	for _, container := range containers {
-		if t := n.slots.Task(container.SandboxID); t != nil && docker.IsOwn(t.Entry().Task().ContainerID, container.ContainerID) {
-			running[t.ID()] = container.Running
-		} else {
-			strays = append(strays, container)
-		}
-	}
-	n.checkTasks(running, thorough)
-	n.markSwept()
-	n.removeOrphans(strays)
+// leftover is something on the node that no task had when it was listed.
+type leftover struct {
+	host sandbox.Host
+	sandbox.Listed
 }
 
-func (n *node) checkTasks(running map[string]bool, thorough bool) {
+// sweep compares the node's sandboxes with the tasks, and mends what differs. A thorough one also checks the tasks whose
+// sandbox runs. Whatever fails is tried again by the next sweep.
+func (n *node) sweep(thorough bool) {
+	leftovers, _ := n.compare(link.Direct, thorough) // listing those cannot fail
+	inDocker, err := n.compare(link.Docker, thorough)
+	n.EngineAsked(err)
+	n.markSwept()
+	n.removeOrphans(slices.Concat(leftovers, inDocker))
+	if err == nil {
+		_ = n.direct.SweepNetworks(n.ctx)
+	}
+}
+
+// compare checks the tasks that have a sandbox of that kind, and returns what belongs to none.
+func (n *node) compare(kind link.Sandbox, thorough bool) (leftovers []leftover, _ error) {
+	host := n.hosts()[kind]
+	list, err := host.List(n.ctx)
+	if err != nil {
+		return nil, err
+	}
+	running := map[string]bool{}
+	for _, found := range list {
+		if t := n.slots.Task(found.ID); t == nil || !found.IsOwn(t.Entry().Task().ContainerID) {
+			leftovers = append(leftovers, leftover{host, found})
+		} else if found.Running {
+			running[found.ID] = true
+		}
+	}
 	var checks errgroup.Group
 	checks.SetLimit(concurrentChecks)
 	for _, t := range n.slots.Tasks() {
 		switch {
+		case kindOf(t.Entry().Task().Sandbox) != kind:
 		case t.Ended() && running[t.ID()]: // the kill that followed its verdict failed, or is under way
 			checks.Go(t.KillAgain)
 		case thorough || !running[t.ID()]:
@@ -74,29 +87,39 @@ func (n *node) checkTasks(running map[string]bool, thorough bool) {
 		}
 	}
 	_ = checks.Wait()
+	return leftovers, nil
 }
 
-// removeOrphans removes the slots that Nomad does not know, and the containers, cgroups and sockets that belong to no
-// slot. Until Nomad has named all its tasks, it may still ask for any of those, so only the surely useless go.
-func (n *node) removeOrphans(strays []docker.Listed) {
+// removeOrphans removes the slots that Nomad does not know, and the sandboxes, sockets and disks that belong to no slot.
+// Until Nomad has named all its tasks, it may still ask for any of those, so only the surely useless go.
+func (n *node) removeOrphans(leftovers []leftover) {
 	namedAll := n.agent.namedAllTasks()
+	unwanted := func(id string) bool { return namedAll || n.uselessToNomad(id) }
+	orphaned := func(id string) bool { return task.ValidID(id) && n.slots.Task(id) == nil && unwanted(id) }
 	var removing sync.WaitGroup
 	if namedAll {
 		removing.Go(n.slots.RemoveOrphans)
 	}
-	for _, container := range strays {
-		if namedAll || n.uselessToNomad(container.SandboxID) {
-			removing.Go(func() { _ = n.docker.RemoveContainer(n.ctx, container.ContainerID) })
+	for _, found := range leftovers {
+		if found.ContainerID != "" && unwanted(found.ID) {
+			removing.Go(func() { _ = found.host.RemoveListed(n.ctx, found.Listed) })
 		}
 	}
-	removing.Wait()
+	removing.Wait() // a container must go before its cgroup
 
-	ids := slices.Concat(n.docker.WithCgroup(), n.sockets.IDs())
-	slices.Sort(ids)
-	for _, id := range slices.Compact(ids) {
-		orphaned := task.ValidID(id) && n.slots.Task(id) == nil && (namedAll || n.uselessToNomad(id))
-		if orphaned && n.docker.RemoveSandbox(n.ctx, id) == nil {
+	for _, found := range leftovers {
+		if found.ContainerID == "" && orphaned(found.ID) {
+			_ = found.host.RemoveListed(n.ctx, found.Listed)
+		}
+	}
+	for _, id := range n.sockets.IDs() {
+		if orphaned(id) {
 			_ = n.sockets.Remove(id)
+		}
+	}
+	for _, id := range n.direct.Slots() {
+		if namedAll && !n.slots.Holds(id) {
+			n.direct.ReleaseSlot(id)
 		}
 	}
 }

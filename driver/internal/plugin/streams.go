@@ -52,6 +52,8 @@ func fingerprintOf(h node.Health) *pb.FingerprintResponse {
 		prefix + ".version":        version.Number,
 		prefix + ".docker_version": h.Docker,
 		prefix + ".cgroups":        h.Cgroups,
+		prefix + ".sandbox":        string(h.Sandbox),
+		prefix + ".oci_runtime":    h.OCIRuntime,
 		prefix + ".link":           h.Link,
 	} {
 		if text != "" {
@@ -64,6 +66,9 @@ func fingerprintOf(h node.Health) *pb.FingerprintResponse {
 	}
 	if h.Notice != "" {
 		remarks = append(remarks, h.Notice)
+	}
+	if h.SandboxCause != "" {
+		remarks = append(remarks, "runners get Docker's sandbox: "+h.SandboxCause)
 	}
 	if h.LinkProblem != "" {
 		remarks = append(remarks, "no link to the coordinator: "+h.LinkProblem)

@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
+	"strconv"
 	"time"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/spec"
@@ -59,12 +62,41 @@ type Sandbox interface {
 	Probe
 }
 
+// Host has the node's sandboxes of one kind.
+type Host interface {
+	// NewSandbox returns a sandbox, and touches nothing on the node. Close it.
+	NewSandbox(Config) Sandbox
+	// List returns all that the node has of this driver's sandboxes, and of what is left of them.
+	List(context.Context) ([]Listed, error)
+	// RemoveListed removes something that no task has any longer. It is safe to repeat.
+	RemoveListed(context.Context, Listed) error
+	// Lacks says whether the node is sure to have no sandbox with that id.
+	Lacks(ctx context.Context, id string) bool
+}
+
+// Listed is a sandbox that is on the node, wholly or in part.
+type Listed struct {
+	// ID is the sandbox's, as far as labels and names tell; see IsOwn.
+	ID string
+	// ContainerID is set for a container of Docker's.
+	ContainerID string
+	Running     bool
+}
+
+// IsOwn says whether it belongs to the sandbox with its ID, whose container is ownID. Labels do not prove that, because
+// an image from `docker commit` passes them on. Until the own container's id is known, they must do.
+func (l Listed) IsOwn(ownID string) bool {
+	return ownID == "" || l.ContainerID == "" || l.ContainerID == ownID
+}
+
 // Probe reaches into a sandbox, and has no bearing on its state.
 type Probe interface {
 	// Memory returns what the kernel has done about its memory, also after its exit.
 	Memory() cgroup.Memory
 	// WrittenBytes returns the size of the files that it has written.
 	WrittenBytes(context.Context) (int64, error)
+	// Quota returns its disk, or nil if the kernel sets no limit on what it writes.
+	Quota() disk.Quota
 	Sample(context.Context) (engine.Sample, error)
 	// Address returns its IP address, or nothing if it has none of its own.
 	Address(context.Context) (string, error)
@@ -123,6 +155,14 @@ type Started struct {
 	SocketHint string
 }
 
+// HostPorts returns the ports of Started.
+func HostPorts(published []engine.Port) (ports []link.Port) {
+	for _, port := range published {
+		ports = append(ports, link.Port{Exposed: port.Container, HostAddress: net.JoinHostPort(port.HostIP, strconv.Itoa(port.HostPort))})
+	}
+	return ports
+}
+
 // StartError is a failed start.
 type StartError struct {
 	Err error
@@ -132,6 +172,13 @@ type StartError struct {
 	NodeFault bool
 	// Stalled says that the runtime did not answer. The start may yet take effect, and Remove would stall as well.
 	Stalled bool
+}
+
+// AsStartError classifies a failure by what package engine knows of it.
+func AsStartError(err error) *StartError {
+	return &StartError{
+		Err: err, Retryable: engine.Retryable(err), NodeFault: engine.NodeFault(err), Stalled: errors.Is(err, engine.ErrUnavailable),
+	}
 }
 
 func (e *StartError) Error() string { return e.Err.Error() }

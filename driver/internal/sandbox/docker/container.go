@@ -27,7 +27,7 @@ type container struct {
 	seen    observations
 }
 
-// NewSandbox returns a sandbox, and touches nothing on the node. Close it.
+// NewSandbox is for sandbox.Host.
 func (h *Host) NewSandbox(config sandbox.Config) sandbox.Sandbox {
 	c := &container{host: h, config: config, started: config.Started}
 	h.mu.Lock()

@@ -51,7 +51,7 @@ func (h *Host) downSince(ctx context.Context, kills []ending.Kill, lastRunning t
 	if askedToStop && !h.engine.Accepting(ctx) && !h.info().LiveRestore {
 		return kills[len(kills)-1].Time
 	}
-	info, err := h.requireInfo(ctx)
+	info, err := h.Info(ctx)
 	if restarted := info.Started(); err == nil && restarted.After(lastRunning) {
 		if info, _ := h.refreshInfo(ctx); !info.LiveRestore {
 			return restarted

@@ -20,6 +20,7 @@ import (
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/image"
 	"nereus/driver/internal/prepare"
+	"nereus/driver/internal/sandbox"
 	"nereus/shared/link"
 )
 
@@ -71,6 +72,12 @@ func (h *Host) RemoveCgroup(ctx context.Context) error {
 	}
 	return h.tree(h.UsesSlices()).RemoveIfEmpty(ctx)
 }
+
+// Engine returns the client of Docker.
+func (h *Host) Engine() *engine.Client { return h.engine }
+
+// Preparer returns what prepares the node's containers.
+func (h *Host) Preparer() *prepare.Preparer { return h.preparer }
 
 // Answered says whether Docker has ever described itself.
 func (h *Host) Answered() bool { return h.lastInfo.Load() != nil }
@@ -127,8 +134,8 @@ func (h *Host) refreshInfo(ctx context.Context) (engine.Info, error) {
 	return h.info(), err
 }
 
-// requireInfo asks Docker only if it has never answered.
-func (h *Host) requireInfo(ctx context.Context) (engine.Info, error) {
+// Info returns what Docker last said of itself. It asks only if Docker has never answered.
+func (h *Host) Info(ctx context.Context) (engine.Info, error) {
 	if h.Answered() {
 		return h.info(), nil
 	}
@@ -142,7 +149,7 @@ func (h *Host) find(labels map[string]string, containerID string) *container {
 	h.mu.Lock()
 	c := h.open[labels[taskLabel]]
 	h.mu.Unlock()
-	if c == nil || !IsOwn(c.record().ContainerID, containerID) {
+	if c == nil || !(sandbox.Listed{ContainerID: containerID}).IsOwn(c.record().ContainerID) {
 		return nil
 	}
 	return c

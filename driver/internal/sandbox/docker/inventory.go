@@ -6,21 +6,15 @@ import (
 	"time"
 
 	"nereus/driver/internal/engine"
+	"nereus/driver/internal/sandbox"
 )
 
 // pingTimeout is short even beside engine_timeout: a busy engine still answers a ping at once.
 const pingTimeout = 10 * time.Second
 
-// Listed is a container with this driver's label.
-type Listed struct {
-	// SandboxID is what its labels say; see IsOwn.
-	SandboxID   string
-	ContainerID string
-	Running     bool
-}
-
-// List returns the driver's containers. The sandboxes whose container runs take note of that.
-func (h *Host) List(ctx context.Context) ([]Listed, error) {
+// List is for sandbox.Host. It returns the driver's containers, and then the cgroups. The sandboxes whose container runs
+// take note of that.
+func (h *Host) List(ctx context.Context) ([]sandbox.Listed, error) {
 	ping, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	if err := h.engine.Ping(ping); err != nil {
@@ -28,33 +22,31 @@ func (h *Host) List(ctx context.Context) ([]Listed, error) {
 	}
 	asked := time.Now()
 	containers, err := h.engine.List(ctx, nodeLabel, h.driverID)
-	var list []Listed
+	var list []sandbox.Listed
 	for _, found := range containers {
 		if c := h.find(found.Labels, found.ID); c != nil && found.Running {
 			c.noteRunning(asked)
 		}
-		list = append(list, Listed{found.Labels[taskLabel], found.ID, found.Running})
+		list = append(list, sandbox.Listed{ID: found.Labels[taskLabel], ContainerID: found.ID, Running: found.Running})
+	}
+	for _, id := range h.tree(h.UsesSlices()).Tasks() {
+		list = append(list, sandbox.Listed{ID: id})
 	}
 	return list, err
 }
 
-// Lacks says whether Docker is sure to have no container for the sandbox with that id.
+// Lacks is for sandbox.Host.
 func (h *Host) Lacks(ctx context.Context, id string) bool {
 	_, err := h.engine.Inspect(ctx, containerName(id))
 	return errors.Is(err, engine.ErrNotFound)
 }
 
-// WithCgroup returns the ids of all sandboxes that have a cgroup.
-func (h *Host) WithCgroup() []string { return h.tree(h.UsesSlices()).Tasks() }
-
-// RemoveSandbox removes what is left of a sandbox that no task has any longer.
-func (h *Host) RemoveSandbox(ctx context.Context, id string) error {
-	return h.remove(ctx, containerName(id), h.tree(h.UsesSlices()).Group(id).Remove)
-}
-
-// RemoveContainer removes a container that belongs to no sandbox.
-func (h *Host) RemoveContainer(ctx context.Context, containerID string) error {
-	return h.remove(ctx, containerID, func(context.Context) error { return nil })
+// RemoveListed is for sandbox.Host.
+func (h *Host) RemoveListed(ctx context.Context, listed sandbox.Listed) error {
+	if listed.ContainerID != "" {
+		return h.remove(ctx, listed.ContainerID, func(context.Context) error { return nil })
+	}
+	return h.remove(ctx, containerName(listed.ID), h.tree(h.UsesSlices()).Group(listed.ID).Remove)
 }
 
 // remove removes a container and then its cgroup. It logs a failure, since callers leave the next attempt to the sweep.

@@ -21,7 +21,3 @@ func containerName(id string) string { return "nereus_" + strings.ReplaceAll(id,
 func containerLabels(driverID, id string, task spec.Task) map[string]string {
 	return map[string]string{nodeLabel: driverID, taskLabel: id, allocLabel: task.AllocID, jobLabel: task.JobID, nameLabel: task.Name}
 }
-
-// IsOwn says whether a container that has a sandbox's labels is that sandbox's own. Labels do not prove it, because an
-// image from `docker commit` passes them on. Until the own container's id is known, they must do.
-func IsOwn(ownID, containerID string) bool { return ownID == "" || ownID == containerID }

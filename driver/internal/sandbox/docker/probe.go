@@ -26,6 +26,8 @@ func (c *container) WrittenBytes(ctx context.Context) (int64, error) {
 	return c.host.engine.WrittenBytes(ctx, c.reference())
 }
 
+func (c *container) Quota() disk.Quota { return nil }
+
 func (c *container) Sample(ctx context.Context) (engine.Sample, error) {
 	return c.host.engine.Sample(ctx, c.reference())
 }

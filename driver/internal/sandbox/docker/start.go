@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"nereus/driver/internal/cgroup"
@@ -13,7 +11,6 @@ import (
 	"nereus/driver/internal/prepare"
 	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/spec"
-	"nereus/shared/link"
 	"nereus/shared/retry"
 )
 
@@ -22,15 +19,13 @@ const creationPoll = 50 * time.Millisecond
 
 func (c *container) Start(ctx context.Context, request sandbox.Request) (sandbox.Started, error) {
 	if err := c.start(ctx, request); err != nil {
-		return sandbox.Started{}, &sandbox.StartError{
-			Err: err, Retryable: engine.Retryable(err), NodeFault: engine.NodeFault(err), Stalled: errors.Is(err, engine.ErrUnavailable),
-		}
+		return sandbox.Started{}, sandbox.AsStartError(err)
 	}
 	return c.record(), nil
 }
 
 func (c *container) start(ctx context.Context, request sandbox.Request) error {
-	info, err := c.host.requireInfo(ctx)
+	info, err := c.host.Info(ctx)
 	if err != nil {
 		return err
 	}
@@ -38,7 +33,7 @@ func (c *container) start(ctx context.Context, request sandbox.Request) error {
 	place := spec.Placement{
 		Name: containerName(c.config.ID), Labels: containerLabels(c.host.driverID, c.config.ID, request.Task),
 		CgroupParent: c.createCgroup(ctx, request.Task.Resources), Runtime: info.Runtime(request.Task.Config.Runtime),
-		Supervisor: request.Supervisor, SocketDir: request.SocketDir,
+		Supervisor: request.Supervisor, SocketDir: request.SocketDir, ImageID: request.ImageID,
 	}
 	meter := c.startMeter()
 	wanted, err := c.host.preparer.Prepare(ctx, request.Task, place, request.Progress)
@@ -50,7 +45,7 @@ func (c *container) start(ctx context.Context, request sandbox.Request) error {
 		return err
 	}
 	c.setRecord(sandbox.Started{
-		ContainerID: found.ID, ImageID: found.ImageID, Time: found.Started, Ports: hostPorts(wanted.Network.Ports),
+		ContainerID: found.ID, ImageID: found.ImageID, Time: found.Started, Ports: sandbox.HostPorts(wanted.Network.Ports),
 		Slice: info.UsesSlices(), SocketHint: socketHint(place.Runtime),
 	})
 	meter.Follow(found.ID, found.Pid)
@@ -111,11 +106,4 @@ func socketHint(runtime engine.Runtime) string {
 		return fmt.Sprintf("if the runtime %q is gVisor, it needs the flag %s", runtime.Name, engine.HostSocketFlag)
 	}
 	return ""
-}
-
-func hostPorts(published []engine.Port) (ports []link.Port) {
-	for _, port := range published {
-		ports = append(ports, link.Port{Exposed: port.Container, HostAddress: net.JoinHostPort(port.HostIP, strconv.Itoa(port.HostPort))})
-	}
-	return ports
 }

@@ -1,0 +1,149 @@
+package direct
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/process"
+)
+
+// launcher starts the runtime in a mount namespace that has only what a runtime needs.
+//
+// A container begins with a copy of all its runtime's mounts and then drops them. On the host there are several for each
+// task, so there each start would cost more than the one before, and would briefly keep the disks of others in use.
+type launcher struct {
+	bundles     bundles
+	program     string // empty if the node has no runtime
+	mounted     []string
+	hybridMount string
+
+	mu        sync.RWMutex
+	namespace *os.File
+}
+
+// open makes the namespace, unless that was done.
+func (l *launcher) open() error {
+	l.mu.RLock()
+	isOpen := l.namespace != nil
+	l.mu.RUnlock()
+	if isOpen {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.namespace != nil {
+		return nil
+	}
+	if err := errors.Join(process.CheckKernel(), l.bundles.mount()); err != nil {
+		return err
+	}
+	if err := onSpareThread(l.makeNamespace); err != nil {
+		return fmt.Errorf("make a mount namespace for the runtime: %w", err)
+	}
+	return nil
+}
+
+func (l *launcher) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.namespace.Close()
+	l.namespace = nil
+}
+
+func (l *launcher) makeNamespace() (err error) {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := dropMountsBut(slices.Concat(neededFolders, l.mounted, []string{l.program, string(l.bundles)})); err != nil {
+		return err
+	}
+	// crun refuses a host whose v2 tree has controllers beside those of v1.
+	if l.hybridMount != "" {
+		if err := hideHierarchy(l.hybridMount); err != nil {
+			return fmt.Errorf("hide %s: %w", l.hybridMount, err)
+		}
+	}
+	// So that no container can overwrite it, a runtime first makes a read-only copy of itself, unless it is read-only.
+	if l.program != "" {
+		if err := bindReadOnly(l.program); err != nil {
+			return fmt.Errorf("mount %s read-only: %w", l.program, err)
+		}
+	}
+	l.namespace, err = os.Open("/proc/thread-self/ns/mnt")
+	return err
+}
+
+// launch starts the runtime for a sandbox. It shares no session, variable or descriptor with the driver.
+func (l *launcher) launch(args []string, what call, b bundle, group *cgroup.Group) (*process.Process, error) {
+	if err := errors.Join(l.open(), process.ReapOrphans()); err != nil {
+		return nil, err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	mark, err := b.markRuntime()
+	if err != nil {
+		return nil, err
+	}
+	defer mark.Close()
+	files := []uintptr{null.Fd(), null.Fd(), null.Fd(), markDescriptor: mark.Fd()}
+	for i, file := range what.stdio {
+		if file != nil {
+			files[i] = file.Fd()
+		}
+	}
+	system := &syscall.SysProcAttr{Setsid: true}
+	if l.hybridMount != "" { // which the runtime does not see, and in which systemd would count the runner as the agent's
+		dir, err := group.OpenHybrid()
+		if err != nil {
+			return nil, err
+		}
+		defer dir.Close()
+		system.UseCgroupFD, system.CgroupFD = true, int(dir.Fd())
+	}
+	began, pid := time.Now(), 0
+	err = onSpareThread(func() (err error) {
+		if err := l.enter(what.mounts); err != nil {
+			return err
+		}
+		pid, err = syscall.ForkExec(args[0], args, &syscall.ProcAttr{
+			Dir: what.dir, Env: []string{"PATH=" + os.Getenv("PATH")}, Files: files, Sys: system,
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return process.Descendant(pid, began)
+}
+
+// enter moves the thread into the namespace, or into a copy with those mounts added. They then end with the container,
+// whenever that exits and whatever becomes of the driver.
+func (l *launcher) enter(mounts map[string]*os.File) error {
+	l.mu.RLock()
+	err := unix.Setns(int(l.namespace.Fd()), unix.CLONE_NEWNS)
+	l.mu.RUnlock()
+	if err == nil && len(mounts) > 0 {
+		err = unix.Unshare(unix.CLONE_NEWNS)
+	}
+	if err != nil {
+		return fmt.Errorf("enter its mount namespace: %w", err)
+	}
+	for target, mount := range mounts {
+		err = errors.Join(err, attach(mount, target))
+	}
+	return err
+}

@@ -55,6 +55,55 @@ func TestDirectRunnersOutliveTheEngine(t *testing.T) {
 	})
 }
 
+// Docker takes a network's address back when it stops, and may give it to another runner.
+func TestEngineRestartEndsDirectRunnersWithANetwork(t *testing.T) {
+	playIn(t, link.Direct, cluster.Options{}, func(s scene) {
+		spec := scenes.Environment(1)
+		spec.NetworkAccess = true
+		s.Put(1, spec)
+		for _, tc := range engineRestarts {
+			s.then(tc.name, func(s scene) {
+				runner := s.Claim(1)
+				s.Rest(runner)
+				conversation := s.Talk(runner)
+				tc.restart(s)
+				s.CutOff(conversation, verdict.EngineRestarted)
+				s.Ends(runner, verdict.EngineRestarted)
+				s.Rest()
+			})
+		}
+		s.then("a later removal of the network's holder is not taken for one", func(s scene) {
+			runner := s.Claim(1)
+			s.docker("rm", "--force", s.containers(s.T, "nereus.runner-network-of="+runner.ID)[0])
+			s.Ends(runner, verdict.KilledExternally)
+			s.Rest()
+		})
+	})
+}
+
+// A refill calls neither Docker nor Nomad.
+func TestSlotsAreRefilledWhileEngineAndServersAreFrozen(t *testing.T) {
+	playIn(t, link.Direct, cluster.Options{CoordinatorEnv: []string{"NEREUS_POOL_SHRINK_AFTER=1h"}}, func(s scene) {
+		s.Put(1, scenes.Environment(0))
+		first := s.Claim(1)
+		frozen := []*cluster.Process{s.Engine, s.Containerd, s.Servers[0].Process}
+		for _, process := range frozen {
+			s.Must(process.Signal(syscall.SIGSTOP))
+		}
+		s.Release(first)
+		for range 10 {
+			next := s.Claim(1)
+			assert.Equal(t, first.AllocationID, next.AllocationID)
+			s.Works(next)
+			s.Release(next)
+		}
+		for _, process := range frozen {
+			s.Must(process.Signal(syscall.SIGCONT))
+		}
+		s.Rest()
+	})
+}
+
 func TestEngineRestartEndsTasks(t *testing.T) {
 	playIn(t, link.Docker, cluster.Options{}, func(s scene) {
 		s.Put(1, scenes.Environment(1))

@@ -14,6 +14,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/shared/link"
 	"nereus/shared/retry"
 	"nereus/shared/verdict"
 )
@@ -123,14 +124,19 @@ func (i injection) engineOutage(signal syscall.Signal) error {
 	return i.outage(signal, i.Engine)
 }
 
-// removeHolders may end no runner, since the image keeps its layers.
+// removeHolders takes the files of their image from the runners of a node.
 func (i injection) removeHolders() error {
-	holders, err := i.Docker("ps", "--quiet", "--filter", "label=nereus.image-on")
+	i.record.Ends, i.record.NodeID = verdict.KilledExternally, i.node.ID
+	node, _, err := i.API.Nodes().Info(i.node.ID, nil)
+	if err != nil {
+		return err
+	}
+	holders, err := i.Docker("ps", "--quiet", "--filter", "label=nereus.image-on="+node.Attributes[link.DriverIDAttribute])
 	if err != nil {
 		return err
 	}
 	if _, err := i.Docker(append([]string{"rm", "--force"}, strings.Fields(holders)...)...); err != nil {
-		i.record.Name += " (in vain)" // a driver removed one first
+		i.record.Name += " (in vain)" // the node has no slot
 	}
 	return nil
 }

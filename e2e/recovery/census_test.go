@@ -68,20 +68,25 @@ var leaks = []leak{
 }
 
 func TestCensusSeesEachKindOfLeak(t *testing.T) {
-	playIn(t, link.Direct, cluster.Options{CoordinatorEnv: []string{"NEREUS_POOL_SHRINK_AFTER=1h"}}, func(s scene) {
+	options := cluster.Options{ServerHCL: `server { heartbeat_grace = "5m" }`, CoordinatorEnv: []string{"NEREUS_POOL_SHRINK_AFTER=1h", "NEREUS_NODE_GRACE=1h"}}
+	playIn(t, link.Direct, options, func(s scene) {
 		s.Put(1, scenes.Environment(0))
 		runner, earlier := s.Claim(1), s.Claim(1)
 		s.Release(earlier)
 		s.Rest(runner)
-		s.Must(syscall.Kill(s.driverPID(), syscall.SIGSTOP)) // or its sweep would race with the census
+		s.Must(s.node.Agent.Stop(syscall.SIGTERM)) // or the driver's sweep would race with the census
 		for _, leak := range leaks {
 			s.then(leak.name, func(s scene) {
+				s.Eventually(func(t *assert.CollectT) {
+					found, err := census.TakeOnNodes(s.Cluster, runner)
+					require.NoError(t, err)
+					require.Empty(t, found)
+				})
 				undo := leak.make(s)
-				found, err := census.Take(s.Ctx, s.Cluster, runner.ID)
+				found, err := census.TakeOnNodes(s.Cluster, runner)
 				s.Must(err)
 				assert.Equal(s.T, leak.want, slices.Sorted(maps.Keys(found)), found)
 				s.Must(undo())
-				s.Rest(runner)
 			})
 		}
 

@@ -104,7 +104,17 @@ func Take(ctx context.Context, c *cluster.Cluster, held ...string) (Census, erro
 	return census, nil
 }
 
-// TakeOfEmptyNodes finds what is left on nodes that should have neither a task nor a slot. It needs no coordinator.
+// TakeOnNodes counts only what is left on the nodes, beside these runners and Nomad's slots. It needs no coordinator and
+// no driver.
+func TakeOnNodes(c *cluster.Cluster, runners ...client.Runner) (Census, error) {
+	allocations, err := liveAllocations(c)
+	if err != nil {
+		return nil, err
+	}
+	return takeOnNodes(c, runners, allocations)
+}
+
+// TakeOfEmptyNodes is TakeOnNodes for nodes that should have neither a task nor a slot.
 func TakeOfEmptyNodes(c *cluster.Cluster) (Census, error) { return takeOnNodes(c, nil, nil) }
 
 // livingRunners asks by state, since a busy cluster remembers very many that have ended.

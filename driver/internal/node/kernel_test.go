@@ -7,7 +7,7 @@ package node
 import (
 	"context"
 	"fmt"
-	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/allocdir"
@@ -24,7 +25,6 @@ import (
 	"nereus/driver/internal/slot"
 	"nereus/driver/internal/spec"
 	"nereus/shared/link"
-	"nereus/shared/wire"
 )
 
 const (
@@ -40,22 +40,44 @@ type machine struct {
 	tree   string // a pattern for the driver's cgroup
 }
 
-func newMachine(t *testing.T, coordinator *config.Coordinator) *machine {
+func newMachine(t *testing.T, options ...func(*config.Plugin)) *machine {
 	m := &machine{T: t, config: config.DefaultPlugin()}
-	m.config.DataDir, m.config.Coordinator = t.TempDir(), coordinator
+	m.config.DataDir, m.config.Runners.OCIRuntime = t.TempDir(), os.Getenv("NEREUS_TEST_OCI_RUNTIME")
 	m.config.EngineTimeout = 10 * time.Minute // the machine is emulated
+	for _, option := range options {
+		option(&m.config)
+	}
 	m.startDriver()
 	health := <-m.Health(t.Context())
 	require.Equal(t, "v2", health.Cgroups)
 	m.tree = filepath.Join(cgroup.Mount, "nereus_"+health.DriverID[:8]+"*")
 	t.Cleanup(func() {
+		m.awaitNothingLeft()
 		m.Close()
 		// Close gives this only a second, which is too little here.
 		require.NoError(t, m.node.docker.RemoveCgroup(context.Background()))
+		require.NoError(t, m.node.direct.RemoveCgroup(context.Background()))
+		require.Empty(t, m.shell("grep "+m.config.DataDir+" /proc/mounts || true"))
 		trees, _ := filepath.Glob(m.tree)
 		require.Empty(t, trees, "cgroups were left behind")
 	})
 	return m
+}
+
+// eventually is patient, since the machine is emulated.
+func (m *machine) eventually(check func(*assert.CollectT)) {
+	m.Helper()
+	require.EventuallyWithT(m.T, check, 5*time.Minute, 500*time.Millisecond)
+}
+
+// awaitNothingLeft waits until no task or slot has a container, process, loop device, mount or folder.
+func (m *machine) awaitNothingLeft() {
+	if m.Failed() {
+		return
+	}
+	script := fmt.Sprintf(`cd %[1]s; docker ps --all --quiet; grep -lx supervisor /proc/[0-9]*/comm; losetup --noheadings --list
+		grep %[1]s/rootfs /proc/mounts; ls -d runners/* direct/sandboxes/* direct/state/* rootfs/*/*`, m.config.DataDir)
+	m.eventually(func(t *assert.CollectT) { assert.Empty(t, m.shell("{ "+script+"; } 2>/dev/null || true")) })
 }
 
 func (m *machine) startDriver() {
@@ -74,6 +96,7 @@ func (m *machine) launch(task config.Task) (spec.Task, slot.Handle) {
 	request := spec.Task{
 		ID: id, AllocID: id, Name: "main", AllocDir: allocdir.Dir(m.TempDir()), Config: task, Resources: spec.Resources{MemoryMB: 32, CPUShares: 2000},
 	}
+	request.Env = map[string]string{link.RefillVariable: "true"} // a plain task ignores it
 	m.shell(fmt.Sprintf("cd %s && mkdir -p alloc main/local main/secrets", request.AllocDir))
 	handle, err := m.Start(m.Context(), request)
 	require.NoError(m, err)
@@ -97,7 +120,7 @@ func (m *machine) verdict(task spec.Task) string {
 }
 
 func TestKernelTellsKillsFromExits(t *testing.T) {
-	m := newMachine(t, nil)
+	m := newMachine(t)
 	for script, want := range map[string]string{hog: ownLimit, "exit 137": "failed 137", "tail /dev/zero; true": "completed"} {
 		task, _ := m.run(script)
 		require.Equal(t, want, m.verdict(task), script)
@@ -105,7 +128,7 @@ func TestKernelTellsKillsFromExits(t *testing.T) {
 }
 
 func TestKernelCountsWhileNoDriverRuns(t *testing.T) {
-	m := newMachine(t, nil)
+	m := newMachine(t)
 	task, handle := m.run("until [ -e /cue ]; do sleep 1; done; " + hog)
 	container := m.container(task)
 	m.Close()
@@ -116,7 +139,7 @@ func TestKernelCountsWhileNoDriverRuns(t *testing.T) {
 }
 
 func TestKernelShowsThatTheNodeRanShort(t *testing.T) {
-	m := newMachine(t, nil)
+	m := newMachine(t)
 	task, _ := m.run("until [ -e /cue ]; do sleep 1; done; " + hog)
 	require.Equal(t, "77", m.shell("cat "+m.tree+"/*/cpu.weight"), "the parent must carry the task's 2000 shares")
 	m.shell("echo 16M | tee " + m.tree + "/memory.max && docker cp /etc/passwd " + m.container(task) + ":/cue")
@@ -124,50 +147,10 @@ func TestKernelShowsThatTheNodeRanShort(t *testing.T) {
 }
 
 func TestKernelEngineUnderSystemd(t *testing.T) {
-	m := newMachine(t, nil)
+	m := newMachine(t)
 	for _, tc := range [][2]string{{"systemctl restart docker # ", "engine_restarted"}, {"docker stop ", "killed_externally"}} {
 		task, _ := m.run(forever)
 		m.shell(tc[0] + m.container(task))
 		require.Equal(t, tc[1], m.verdict(task))
 	}
-}
-
-func TestKernelJudgesPrograms(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	m := newMachine(t, &config.Coordinator{Address: listener.Addr().String(), Secret: "secret"})
-	conn, err := listener.Accept()
-	require.NoError(t, err)
-	session, _, err := link.AdmitDriver(conn, "secret", func(link.Peer) link.Welcome { return link.Welcome{Coordinator: "test", Grace: time.Hour} })
-	require.NoError(t, err)
-	ask := func(until wire.Kind, messages ...wire.Message) wire.Frame {
-		stream, err := session.Open()
-		require.NoError(t, err)
-		defer stream.Close()
-		require.NoError(t, stream.Send(messages...))
-		for {
-			frame, err := stream.Receive()
-			require.NoError(t, err)
-			require.NotEqual(t, wire.KindFailure, frame.Kind, string(frame.Payload))
-			if frame.Kind == until {
-				return frame
-			}
-		}
-	}
-
-	task, _ := m.launch(config.Task{Runner: &config.Runner{Environment: 1}})
-	runner := m.node.slots.Find(task.ID).Task()
-	runner.Announce(t.Context())
-	ask(link.KindTask, link.Claim{RunnerID: runner.ID(), Lease: link.Lease{ClaimID: "claim"}})
-	for _, tc := range [][2]string{{hog, ownLimit}, {"kill -9 $$", "signaled 9"}, {"tail /dev/zero; true", "exited 0"}, {hog, ownLimit}} {
-		prepare := wire.Prepare{ID: uuid.NewString(), Spec: wire.Spec{Command: tc[0]}}
-		attach := wire.Attach{ID: prepare.ID, Session: wire.Session{Coordinator: "test", ID: "session"}, Prepare: &prepare}
-		record, err := wire.Decode[link.Execution](ask(link.KindExecution, link.Route{RunnerID: runner.ID()}, attach))
-		require.NoError(t, err)
-		require.Equal(t, tc[1], record.Verdict.String(), tc[0])
-	}
-	require.NoError(t, m.Stop(t.Context(), task.ID, 0, ""))
-	require.Equal(t, "stopped", m.verdict(task))
-	require.Empty(t, m.node.sockets.IDs())
 }

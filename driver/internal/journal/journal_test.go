@@ -3,6 +3,7 @@ package journal
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
+	"nereus/driver/internal/config"
+	"nereus/driver/internal/spec"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -88,6 +91,26 @@ func fixture(t *testing.T) (dir string, content []byte) {
 func TestReadsFormat1(t *testing.T) {
 	dir, _ := fixture(t)
 	require.Equal(t, format1(), reopened(t, dir))
+}
+
+// slot1 is an open slot as nodes have it stored, less its empty fields. The names of spec.Task's fields are part of it.
+const slot1 = `{"id":"7-slot","opened":"2026-01-01T12:00:00Z","refill":{"ID":"alloc/runner/1","Name":"runner","AllocID":"alloc",` +
+	`"JobID":"job","Namespace":"default","NodeID":"node","NodeName":"one","AllocDir":"/alloc","Config":{"Image":"python",` +
+	`"Labels":{"a":"b"},"Runtime":"runsc","PidsLimit":300,"Ulimit":{"nofile":"64"},"CPUHardLimit":true,` +
+	`"Runner":{"Environment":7,"DiskLimitMB":100,"MemoryLimitMB":64}},` +
+	`"Resources":{"MemoryMB":16,"MemoryMaxMB":64,"CPUShares":20,"NodeShare":0.5,"Cpuset":"0"}}}`
+
+func TestReadsAnOpenSlotOfFormat1(t *testing.T) {
+	var got Slot
+	require.NoError(t, json.Unmarshal([]byte(slot1), &got))
+	require.Equal(t, Slot{ID: "7-slot", Opened: time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), Refill: spec.Task{
+		ID: "alloc/runner/1", Name: "runner", AllocID: "alloc", JobID: "job", Namespace: "default", NodeID: "node", NodeName: "one",
+		AllocDir: "/alloc", Resources: spec.Resources{MemoryMB: 16, MemoryMaxMB: 64, CPUShares: 20, NodeShare: 0.5, Cpuset: "0"},
+		Config: config.Task{
+			Image: "python", Labels: map[string]string{"a": "b"}, Runtime: "runsc", PidsLimit: 300, Ulimit: map[string]string{"nofile": "64"},
+			CPUHardLimit: true, Runner: &config.Runner{Environment: 7, DiskLimitMB: 100, MemoryLimitMB: 64},
+		},
+	}}, got)
 }
 
 func TestKeepsWhatWasWritten(t *testing.T) {

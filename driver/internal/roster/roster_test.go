@@ -26,7 +26,7 @@ type owner struct{ *Roster }
 func (owner) JournalChanged() {}
 
 // open returns a roster and the function that stands for the driver's end.
-func open(t *testing.T, dir string, retention Retention) (*Roster, func()) {
+func open(t testing.TB, dir string, retention Retention) (*Roster, func()) {
 	store, contents := journal.Open(dir, hclog.NewNullLogger())
 	r := New(store, contents, retention)
 	store.Start(owner{r})
@@ -43,7 +43,7 @@ func because(reason verdict.Reason) verdict.Verdict {
 	return verdict.New(reason, verdict.FromCoordinator, time.Now(), "a fact")
 }
 
-func put(t *testing.T, entry *Entry, id string, phase wire.Phase) {
+func put(t testing.TB, entry *Entry, id string, phase wire.Phase) {
 	record := link.Execution{ID: id, RunnerID: entry.Task().ID, Phase: phase, Created: time.Now()}
 	if phase == wire.Ended {
 		record.Verdict = new(because(verdict.Exited))

@@ -3,6 +3,7 @@ package slot
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -81,41 +82,63 @@ func (*fakeSandbox) Refresh(context.Context)         {}
 func (*fakeSandbox) Defect() error                   { return nil }
 func (*fakeSandbox) Close()                          {}
 
-// driver is a table on a real journal. Each new sandbox is the one in next.
-type driver struct {
+// machine is the node of a driver, and outlives it. Each new sandbox is the one in next.
+type machine struct {
 	task.Node // the rest is for runners
+	dir       string
+	next      *fakeSandbox
+}
+
+func (m *machine) NewSandbox(sandbox.Config) sandbox.Sandbox { return m.next }
+func (*machine) StartSucceeded(*roster.Entry)                {}
+func (*machine) UsesSlices() bool                            { return false }
+func (*machine) Lacks(context.Context, string) bool          { return false }
+func (*machine) SandboxFor(spec.Task) link.Sandbox           { return link.Docker }
+func (*machine) ReleaseSlot(string)                          {}
+func (*machine) CanBeFilled() bool                           { return true }
+
+type anyMachine interface {
+	task.Node
+	Host
+}
+
+// process is a table on a real journal, which keeps two endings.
+type process struct {
 	*roster.Roster
 	table    *Table
-	dir      string
-	next     *fakeSandbox
+	events   chan Event
 	shutDown func()
 }
 
-func (d *driver) NewSandbox(sandbox.Config) sandbox.Sandbox { return d.next }
-func (*driver) StartSucceeded(*roster.Entry)                {}
-func (*driver) JournalChanged()                             {}
-func (*driver) UsesSlices() bool                            { return false }
-func (*driver) Lacks(context.Context, string) bool          { return false }
-func (*driver) SandboxFor(spec.Task) link.Sandbox           { return link.Docker }
-func (*driver) ReleaseSlot(string)                          {}
-func (*driver) CanBeFilled() bool                           { return true }
+func (*process) JournalChanged() {}
 
-func startDriver(t *testing.T, dir string) *driver {
+func startProcess(t *testing.T, dir, bootID string, node anyMachine) *process {
 	log := hclog.NewNullLogger()
 	store, contents := journal.Open(dir, log)
-	d := &driver{Roster: roster.New(store, contents, roster.Retention{Age: time.Hour, Count: 10}), dir: dir, next: &fakeSandbox{}}
+	p := &process{Roster: roster.New(store, contents, roster.Retention{Age: time.Hour, Count: 2}), events: make(chan Event, 100)}
 	ctx, cancel := context.WithCancel(context.Background())
-	shared := &task.Shared{Node: d, Ctx: ctx, Sockets: task.Sockets(t.TempDir()), Timeout: time.Minute, Log: log}
-	d.table = NewTable(Config{Tasks: shared, Roster: d.Roster, Host: d})
-	d.shutDown = sync.OnceFunc(func() {
+	shared := &task.Shared{Node: node, Ctx: ctx, BootID: bootID, Sockets: task.Sockets(filepath.Join(dir, "runners")), Timeout: time.Minute, Log: log}
+	p.table = NewTable(Config{Tasks: shared, Roster: p.Roster, Host: node, Occupants: Occupants(filepath.Join(dir, "occupants")), Events: p.events})
+	p.shutDown = sync.OnceFunc(func() {
 		cancel()
-		d.table.Close()
+		p.table.Close()
 		store.Close()
 	})
-	t.Cleanup(d.shutDown)
-	store.Start(d)
-	d.table.Restore()
-	return d
+	t.Cleanup(p.shutDown)
+	store.Start(p)
+	p.table.Restore()
+	return p
+}
+
+// driver runs plain tasks.
+type driver struct {
+	*machine
+	*process
+}
+
+func startDriver(t *testing.T, dir string) *driver {
+	m := &machine{dir: dir, next: &fakeSandbox{}}
+	return &driver{m, startProcess(t, dir, "", m)}
 }
 
 func withDriver(t *testing.T, test func(*testing.T, *driver)) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/pem"
+	"io"
 	"net"
 	"net/http/httptest"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/config"
@@ -98,6 +100,29 @@ func TestEachLinkOpensWithASnapshot(t *testing.T) {
 	}
 }
 
+func TestSlotsAreReportedOnlyToACoordinatorThatKnowsThem(t *testing.T) {
+	slot, task := link.Report{Slot: &link.Slot{AllocID: "alloc"}}, link.Report{Task: &link.Task{ID: "a"}}
+	for version, want := range map[int][]link.Report{link.SlotsVersion: {slot, task, slot}, link.SlotsVersion - 1: {task}} {
+		driver, coordinator := net.Pipe()
+		go func() {
+			defer driver.Close()
+			out := reporter{conn: wire.NewConn(driver), version: version}
+			for i, report := range []link.Report{slot, task, slot} {
+				assert.NoError(t, out.send(report, i < 2))
+			}
+		}()
+		in := wire.NewConn(coordinator)
+		for i, report := range want {
+			got, err := wire.Expect[link.Report](in)
+			require.NoError(t, err)
+			report.Number = uint64(i + 1)
+			require.Equal(t, report, got)
+		}
+		_, err := in.Receive()
+		require.ErrorIs(t, err, io.EOF)
+	}
+}
+
 func TestOperations(t *testing.T) {
 	listener := listen(t)
 	start(t, listener, "")
@@ -119,6 +144,8 @@ func TestOperations(t *testing.T) {
 		{link.End{RunnerID: "a", Verdict: released}, "", wire.Gone},
 		{link.Amend{RunnerID: "a"}, link.Ended, ""},
 		{link.Describe{ID: "alloc"}, link.Ended, ""},
+		{link.Fill{AllocID: "alloc"}, "", wire.Gone},
+		{link.CloseSlot{AllocID: "alloc"}, "", wire.Gone},
 		{wire.Watch{}, "", wire.Unsupported},
 	} {
 		task, code := ask(t, session, step.request)

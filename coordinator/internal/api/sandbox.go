@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -16,7 +15,7 @@ func nodeSandbox(report link.Node) (_ client.Sandbox, cause string) {
 	case report.Sandbox == "" && report.Docker != "":
 		return client.SandboxDocker, "the driver is older than the direct sandbox"
 	case report.Sandbox == link.Direct && !strings.HasPrefix(report.OCIRuntime, "crun"):
-		return client.SandboxDirect, cmp.Or(report.SandboxCause, "the driver finds no crun, which starts runners faster")
+		return client.SandboxDirect, "crun would start runners faster"
 	default:
 		return client.Sandbox(report.Sandbox), report.SandboxCause
 	}

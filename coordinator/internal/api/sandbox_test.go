@@ -13,7 +13,7 @@ func TestANodeSaysWhyItLacksTheFastestSandbox(t *testing.T) {
 	for want, report := range map[string]link.Node{
 		": ":       {},
 		"direct: ": {Docker: "26", Sandbox: link.Direct, OCIRuntime: "crun 1.8.1"},
-		"direct: the driver finds no crun, which starts runners faster": {Docker: "26", Sandbox: link.Direct, OCIRuntime: "runc 1.1.5"},
+		"direct: crun would start runners faster":             {Docker: "26", Sandbox: link.Direct, OCIRuntime: "runc 1.1.5"},
 		"docker: no loop device":                              {Docker: "26", Sandbox: link.Docker, SandboxCause: "no loop device"},
 		"docker: the driver is older than the direct sandbox": {Docker: "26"},
 	} {

@@ -15,7 +15,7 @@ const (
 	mendEngine    = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
 	mendLink      = "the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"
 	mendRuntime   = `add "--host-uds=open" to that runtime's runtimeArgs in Docker's daemon.json, and reload Docker`
-	installCrun   = "install crun on that node, and restart its agent with SIGTERM"
+	installCrun   = "install crun on that node, remove any runners.oci_runtime, and restart its agent with SIGTERM"
 	mendSandbox   = `remove that cause and restart the agent with SIGTERM, or accept slower starts with runners { sandbox = "docker" }`
 )
 

@@ -74,7 +74,7 @@ func TestLearnerSeesTheDiskLimit(t *testing.T) {
 	cluster.Run(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m", "NEREUS_DISK_LIMIT_MB=16"}}, func(c *cluster.Cluster) {
 		u := connectTo(t, c)
 		r := u.claim(client.ClaimRequest{EnvironmentID: u.environment(spec(cluster.ImageBusybox, 0))})
-		got := r.run("printf unfinished >&2; head -c 20000000 /dev/zero > large; sleep 600")
+		got := r.run("printf unfinished >&2; head -c 20000000 /dev/zero > large 2>/dev/null; sleep 600")
 		require.Equal(t, "error "+client.FailureGeneral, got.ending())
 		require.Regexp(t, `^unfinished\r\n[^\n]*disk limit of 16 MB\r\n$`, got.stderr.String())
 	})

@@ -87,11 +87,13 @@ func (g *grader) sustain() (perSecond, writesPerRun float64) {
 	clients.Go(func() { rate(runClients, warmUp+length, func(int) { check(g.run(nil)) }) })
 	time.Sleep(warmUp)
 	profile("run", func() int {
-		index, runs := g.raftIndex(), g.served.Load()
+		slots, index, runs := g.slots(), g.raftIndex(), g.served.Load()
 		took := timed(func() { time.Sleep(length) })
 		runs = g.served.Load() - runs
 		expect(runs > 0, "no run was served")
-		perSecond, writesPerRun = float64(runs)/took.Seconds(), float64(g.raftIndex()-index)/float64(runs)
+		writes := g.raftIndex() - index
+		note("%d runs and %d writes to Nomad; %d slots before, %d after", runs, writes, slots, g.slots())
+		perSecond, writesPerRun = float64(runs)/took.Seconds(), float64(writes)/float64(runs)
 		return int(runs)
 	})
 	return perSecond, writesPerRun
@@ -115,13 +117,15 @@ func (b bench) deleteEnvironment() {
 }
 
 func (b bench) awaitNoSlot() {
-	for ; ; time.Sleep(pollPause) {
+	for b.slots() > 0 {
 		check(b.ctx.Err())
-		allocations, _, err := b.API.Allocations().List(nil)
-		if len(must(allocations, err)) == 0 {
-			return
-		}
+		time.Sleep(pollPause)
 	}
+}
+
+func (b bench) slots() int {
+	allocations, _, err := b.API.Allocations().List(nil)
+	return len(must(allocations, err))
 }
 
 // raftIndex rises by one with each write to Nomad's servers, whoever makes it.

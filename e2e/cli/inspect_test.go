@@ -36,7 +36,7 @@ func TestFindOutWhyARunnerDied(t *testing.T) {
 	require.Regexp(t, `^RUNNER.*\n`+runner.ID+` +claimed +node\d .* course=why +-\n$`, o.must("runner", "list", "-l", "course=why"))
 	require.Contains(t, o.awaits(`nomad +Started`, "why", runner.ID), "has not ended")
 
-	o.MustDocker(t, "kill", o.MustDocker(t, "ps", "-q", "--filter", "label=nereus.task="+runner.ID))
+	require.NoError(t, o.KillRunner(runner.ID))
 	events.prints(runner.ID + " +killed_externally")
 	require.Contains(t, events.output(), `signaled 6  $ kill -ABRT $$ # \x1b[2J`)
 	require.NotContains(t, events.output(), "released")

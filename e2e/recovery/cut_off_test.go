@@ -112,7 +112,9 @@ func TestDriverIsKilledAtEachStepOfASlot(t *testing.T) {
 				s.Rest(runner)
 				s.Works(runner)
 
+				s.run("bystander", forever) // a driver sweeps much sooner once Nomad has named any task
 				s.killDriverWhen(trace, false, func() error { return s.Client.DeleteEnvironment(s.Ctx, 1) })
+				s.purge("bystander")
 				s.awaitNothingLeft()
 				s.Rest()
 			})

@@ -60,9 +60,12 @@ func TestEndingsFromTheHost(t *testing.T) {
 			s.CutOff(conversation, verdict.KilledExternally)
 			assert.True(s.T, s.Ends(runner, verdict.KilledExternally).Inferred)
 		})
-		s.then("by a kill that follows a program's kill for memory", func(s scene) {
+		s.then("by a kill that follows a kill for memory in the slot's earlier runner", func(s scene) {
+			earlier := s.Claim(1)
+			require.Equal(s.T, ownMemoryLimit, s.Exec(earlier, hog).Verdict.String())
+			s.Release(earlier)
 			runner := s.Claim(1)
-			require.Equal(s.T, ownMemoryLimit, s.Exec(runner, hog).Verdict.String())
+			require.Equal(s.T, earlier.AllocationID, runner.AllocationID)
 			s.Must(s.KillRunner(runner.ID))
 			s.Ends(runner, verdict.KilledExternally)
 		})

@@ -79,11 +79,11 @@ func serve(args []string) error {
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // programs inherit no descriptor that the runtime leaked
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(gcPercent)
+	slack.Allow() // while there are few threads; later ones inherit it
 	handleSignals()
 	unignoreSignals()
 	launcher := process.NewLauncher()
 	threads.Reserve(reservedThreads)
-	slack.Allow()
 
 	accounts := account.NewDatabase("/etc")
 	server.Server{

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -30,6 +31,29 @@ func TestNamesAndFolders(t *testing.T) {
 		require.Equal(t, tc.parent, tree.Group("1-a-b").Parent())
 		require.Equal(t, []string{"1-a-b"}, tree.Tasks())
 	}
+}
+
+func TestEachKindOfSandboxListsOnlyItsOwnGroups(t *testing.T) {
+	mount := t.TempDir()
+	docker, direct := NewTree(mount, "driver", false), NewDirectTree(mount, "driver")
+	for _, group := range []*Group{docker.Group("1-a"), direct.Group("1-b")} {
+		require.NoError(t, os.MkdirAll(filepath.Join(mount, "memory", group.Parent()), 0o700))
+	}
+	require.Equal(t, []string{"1-a"}, docker.Tasks())
+	require.Equal(t, []string{"1-b"}, direct.Tasks())
+}
+
+func TestUsageUnderV2(t *testing.T) {
+	mount := t.TempDir()
+	dir := filepath.Join(mount, "nereus_driver/direct_task")
+	require.NoError(t, errors.Join(
+		os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(mount, "cgroup.controllers"), nil, 0o600),
+		os.WriteFile(filepath.Join(dir, "cpu.stat"), []byte("usage_usec 5\nuser_usec 3\nsystem_usec 2\nnr_throttled 7\nthrottled_usec 9\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "memory.stat"), []byte("anon 4096\nfile_mapped 1\nfile 8192\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "memory.current"), []byte("16384\n"), 0o600),
+	))
+	want := Usage{CPU: 5000, UserCPU: 3000, SystemCPU: 2000, Throttled: 9000, ThrottledPeriods: 7, Memory: 16384, RSS: 4096, Cache: 8192}
+	require.Equal(t, want, NewDirectTree(mount, "driver").Group("task").Usage())
 }
 
 func TestAMeterWithoutACgroupKnowsThatItIsBlind(t *testing.T) {

@@ -1,6 +1,7 @@
 package ending
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -22,6 +23,8 @@ func TestOfTask(t *testing.T) {
 	flagged := &Exit{Code: 137, Time: noon, OOMFlag: true}
 	const ownLimit = "oom_killed: the memory limit of 30 MB was reached"
 	const inferred = "oom_killed (inferred): the memory limit of 30 MB was reached"
+	const missed = "killed_externally (inferred): the supervisor has ended, most likely by a signal from outside its container"
+	direct := func(facts Task) Task { facts.Runner, facts.Direct = true, true; return facts }
 	for _, tc := range []struct {
 		name  string
 		facts Task
@@ -68,6 +71,13 @@ func TestOfTask(t *testing.T) {
 			"a supervisor killed long after a program", Task{Runner: true, Exit: flagged, Memory: oldKill, JudgedKills: 1},
 			"killed_externally (inferred): the supervisor was killed from outside its container",
 		},
+
+		{"a direct sandbox whose layers were removed", direct(Task{Exit: exit(137), Memory: oneKill, Lost: errors.New("no image")}), "killed_externally: no image"},
+		{"a direct supervisor that crashed", direct(Task{Exit: exit(2)}), "failed 2: the supervisor exited"},
+		{"a missed exit", direct(Task{}), missed},
+		{"a missed exit after a kill for memory", direct(Task{Memory: oneKill}), inferred},
+		{"a missed exit after a kill that an execution explains", direct(Task{Memory: oldKill, JudgedKills: 1}), missed},
+		{"a missed exit after Nomad's signal", direct(Task{Signalled: []int{15}}), "failed (inferred): the supervisor exited"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			tc.facts.Now, tc.facts.MemoryLimit = noon.Add(2*time.Hour), 30<<20

@@ -14,6 +14,9 @@ import (
 	"nereus/driver/internal/spec"
 )
 
+// earlierRuntimeWait is how long a runtime that outlived its driver may still take. It needs a hundredth of that.
+const earlierRuntimeWait = 5 * time.Second
+
 func (c *container) Start(ctx context.Context, request sandbox.Request) (sandbox.Started, error) {
 	stored, err := c.start(ctx, request)
 	if err != nil {
@@ -64,7 +67,7 @@ func (c *container) start(ctx context.Context, request sandbox.Request) (record,
 // carryOn adopts the container if the runtime that an earlier driver called gets as far as running it. Its supervisor may
 // have dialled already, and the runner would take that connection for one of a second container's.
 func (c *container) carryOn(ctx context.Context) (stored record, done bool) {
-	ctx, cancel := context.WithTimeout(ctx, c.host.timeout/2)
+	ctx, cancel := context.WithTimeout(ctx, earlierRuntimeWait)
 	defer cancel()
 	_ = leftovers.Do(ctx, isBusy, func() error { return busyIf(c.bundle.runtimeAtWork()) }) // Remove ends one that is stuck
 	stored, err := c.bundle.record()

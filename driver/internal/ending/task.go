@@ -65,7 +65,7 @@ type Kill struct {
 // OfTask returns the verdict of a task. The first rule that has a cause wins.
 func OfTask(t Task) verdict.Verdict {
 	rules := []func(Task) (verdict.Verdict, bool){
-		stopped, rebooted, lost, engineRestarted, killed, outOfMemory, engineRestartedLater, removed,
+		stopped, rebooted, engineRestarted, lost, killed, outOfMemory, engineRestartedLater, removed,
 	}
 	for _, rule := range rules {
 		if v, found := rule(t); found {

@@ -73,6 +73,7 @@ func TestOfTask(t *testing.T) {
 		},
 
 		{"a direct sandbox whose layers were removed", direct(Task{Exit: exit(137), Memory: oneKill, Lost: errors.New("no image")}), "killed_externally: no image"},
+		{"a network that the engine took down", direct(Task{Exit: exit(137), Lost: errors.New("no network"), EngineDown: noon}), "engine_restarted"},
 		{"a direct supervisor that crashed", direct(Task{Exit: exit(2)}), "failed 2: the supervisor exited"},
 		{"a missed exit", direct(Task{}), missed},
 		{"a missed exit after a kill for memory", direct(Task{Memory: oneKill}), inferred},

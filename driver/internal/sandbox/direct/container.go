@@ -15,6 +15,7 @@ import (
 
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/ending"
+	"nereus/driver/internal/network"
 	"nereus/driver/internal/process"
 	"nereus/driver/internal/rootfs"
 	"nereus/driver/internal/sandbox"
@@ -36,7 +37,9 @@ type container struct {
 	meter  *cgroup.Meter    // nil before Start or Adopt
 	signal []ending.Kill    // the last one that it was sent
 	lost   error
-	defect error
+	// connected is the latest time at which it is known to have had its network, and defect what was wrong with that.
+	connected time.Time
+	defect    error
 }
 
 // NewSandbox is for sandbox.Host.
@@ -49,7 +52,10 @@ func (h *Host) newContainer(config sandbox.Config) *container {
 	}
 }
 
-func (c *container) Adopt(sandbox.Started) {
+func (c *container) Adopt(started sandbox.Started) {
+	c.mu.Lock()
+	c.connected = cmp.Or(started.Time, c.config.Created)
+	c.mu.Unlock()
 	c.startMeter()
 	c.Refresh(c.host.ctx)
 }
@@ -142,7 +148,7 @@ func (c *container) Wait(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (c *container) Explain(_ context.Context, facts ending.Task) ending.Task {
+func (c *container) Explain(ctx context.Context, facts ending.Task) ending.Task {
 	facts.Direct, facts.Memory = true, c.Memory()
 	if first := c.firstProcess(); first != nil && c.State() == sandbox.Exited {
 		if exit := first.Exit(); exit.Known {
@@ -150,8 +156,12 @@ func (c *container) Explain(_ context.Context, facts ending.Task) ending.Task {
 		}
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	facts.Lost, facts.Kills = c.lost, c.signal
+	connected := c.connected
+	c.mu.Unlock()
+	if errors.Is(facts.Lost, network.ErrHolderEnded) {
+		facts.EngineDown = c.host.docker.DownSince(ctx, connected)
+	}
 	return facts
 }
 

@@ -34,6 +34,8 @@ type Docker interface {
 	Preparer() *prepare.Preparer
 	// Info asks the engine only if that has never answered.
 	Info(context.Context) (engine.Info, error)
+	// DownSince returns when the engine took its containers down, if it did after that time. Otherwise it returns zero.
+	DownSince(ctx context.Context, lastRunning time.Time) time.Time
 }
 
 // Config is what a host is made of.

@@ -40,7 +40,7 @@ func (c *container) connect(ctx context.Context, runner *spec.Container, supervi
 
 // inspectNetwork asks Docker about the container that holds the network, and ends the sandbox if that has ended.
 func (c *container) inspectNetwork(ctx context.Context) (engine.Container, error) {
-	runners := c.host.docker.Preparer().Network
+	runners, asked := c.host.docker.Preparer().Network, time.Now()
 	holder, err := runners.Holder(ctx, c.config.ID)
 	if errors.Is(err, network.ErrHolderEnded) {
 		c.endFor(err)
@@ -48,7 +48,7 @@ func (c *container) inspectNetwork(ctx context.Context) (engine.Container, error
 	if err == nil {
 		defect := runners.Check(holder)
 		c.mu.Lock()
-		c.defect = defect
+		c.connected, c.defect = asked, defect
 		c.mu.Unlock()
 	}
 	return holder, err

@@ -43,6 +43,11 @@ func (c *container) Explain(ctx context.Context, facts ending.Task) ending.Task 
 	return facts
 }
 
+// DownSince is downSince for a container that has just been found stopped, and whose events nobody follows.
+func (h *Host) DownSince(ctx context.Context, lastRunning time.Time) time.Time {
+	return h.downSince(ctx, []ending.Kill{{Signal: int(syscall.SIGTERM), Time: time.Now()}}, lastRunning)
+}
+
 // downSince returns when the engine took its containers down, if that was after one of them was last seen to run.
 // Otherwise it returns zero.
 func (h *Host) downSince(ctx context.Context, kills []ending.Kill, lastRunning time.Time) time.Time {

@@ -56,8 +56,8 @@ type driver struct {
 	openSlots map[string]*openSlot // by allocation id
 	// live counts its tasks that have not ended, by state.
 	live map[link.State]int
-	// vacant counts its vacant slots. The Inventory keeps it.
-	vacant int
+	// vacancies counts its vacant slots. The Inventory keeps it.
+	vacancies int
 }
 
 func (d *Directory) ensureDriver(id string) *driver {

@@ -133,6 +133,6 @@ func (d *Directory) Nodes() iter.Seq[Node] {
 
 func (d *driver) describe(n Node) Node {
 	n.DriverID, n.Release, n.Linked, n.Since, n.Report = d.id, d.peer.Release, d.linked, d.since, d.report
-	n.Idle, n.Used, n.Vacant = d.live[link.Idle], d.live[link.Claimed], d.vacant
+	n.Idle, n.Used, n.Vacant = d.live[link.Idle], d.live[link.Claimed], d.vacancies
 	return n
 }

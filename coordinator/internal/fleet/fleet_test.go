@@ -66,25 +66,13 @@ func TestAStalledSlotIsShownAndReplaced(t *testing.T) {
 
 func TestFreedRoomGoesToAWaitingClaim(t *testing.T) {
 	s := newScene(t, Environment{ID: 1, PoolSize: 500}, Environment{ID: 2})
-	block := func() {
-		jobs := map[string]Job{}
-		for _, d := range only[Dispatch](s.Step()) {
-			job := s.accept(d)
-			jobs[job.ID] = job
-		}
-		s.Step()
-		s.wait(eventPatience)
-		for _, read := range only[ReadSlot](s.Step()) {
-			s.SlotRead(read, SlotReading{Job: new(jobs[read.Slot]), Unplaced: "memory exhausted on 2 nodes"}, nil)
-		}
-	}
-	block()
+	s.block(s.Step(), true)
 	require.Empty(t, s.Step())
 	require.Equal(t, maxUnplaced, s.shown(1).Starting)
 	require.Equal(t, "Nomad cannot place a runner: memory exhausted on 2 nodes", s.shown(1).Problem)
 
 	s.Claim(Claim{ID: "c", Environment: 2})
-	block()
+	s.block(s.Step(), true)
 	actions := s.Step()
 	require.Len(t, only[Purge](actions), maxUnplaced)
 	require.Empty(t, only[Dispatch](actions))

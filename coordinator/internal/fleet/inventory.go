@@ -43,6 +43,8 @@ type slot struct {
 type stock struct {
 	byPhase    [phases]list.List // of *slot, oldest first
 	blindSpots blindSpots
+	// vacancies counts those that are vacant and are to be kept, whether or not they can be filled just now.
+	vacancies int
 	// bySandbox counts them by the sandbox of their latest runner.
 	bySandbox map[link.Sandbox]int
 	// setbacks are by driver id. Refills sets them.
@@ -146,13 +148,16 @@ func (i *Inventory) setSurvey(s *slot, next survey) {
 	s.stock.blindSpots.replace(&s.survey, &next)
 	s.stock.bySandbox[s.survey.sandbox]--
 	s.stock.bySandbox[next.sandbox]++
-	if s.survey.Vacant {
-		s.survey.open[0].driver.vacant--
-	}
-	if next.Vacant {
-		next.open[0].driver.vacant++
-	}
+	s.countVacancy(&s.survey, -1)
+	s.countVacancy(&next, 1)
 	s.survey = next
+}
+
+func (s *slot) countVacancy(v *survey, change int) {
+	if v.Vacant && !v.useless() {
+		s.stock.vacancies += change
+		v.open[0].driver.vacancies += change
+	}
 }
 
 func (i *Inventory) dropSlot(s *slot) {

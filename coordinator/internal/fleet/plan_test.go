@@ -28,8 +28,31 @@ func TestPlanPool(t *testing.T) {
 		{"tries one start after failures", poolFacts{Target: 9, Probing: true}, poolPlan{Dispatch: 1}},
 		{"and no second", poolFacts{Target: 9, Starting: 1, Probing: true}, poolPlan{}},
 		{"leaves room to a pool with claims", poolFacts{Target: 500, Blocked: 4, Yielding: true}, poolPlan{Withdraw: 4}},
+		{"needs no slot while it has a vacant one", poolFacts{Target: 20, Refilling: 8, Vacant: 1}, poolPlan{}},
+		{"counts on the slots of short claims", poolFacts{Target: 4, Refilling: 1, Returning: 2}, poolPlan{Dispatch: 1}},
+		{"waits for slots that rest", poolFacts{Target: 2, Resting: 9}, poolPlan{}},
+		{"but a claim does not", poolFacts{Target: 2, Resting: 9, Waiting: 1}, poolPlan{Dispatch: 1}},
+		{"probes beside refills", poolFacts{Target: 9, Refilling: 3, Probing: true}, poolPlan{Dispatch: 1}},
+		{"keeps unplaced slots while it is busy", poolFacts{Target: 2, Idle: 2, Blocked: 1, TurningOver: true}, poolPlan{}},
 	} {
 		t.Run(tc.name, func(t *testing.T) { require.Equal(t, tc.want, planPool(tc.pool)) })
+	}
+}
+
+func TestPlanFills(t *testing.T) {
+	for _, tc := range []struct {
+		name string
+		pool poolFacts
+		want int
+	}{
+		{"fills the pool", poolFacts{Target: 4, Idle: 1, Refilling: 1, Starting: 1, Vacant: 5}, 1},
+		{"has only so many vacant slots", poolFacts{Target: 4, Vacant: 2}, 2},
+		{"does not count on slots without an allocation", poolFacts{Target: 2, Pending: 1, Blocked: 1, Vacant: 5}, 2},
+		{"lets no claim wait for a new slot", poolFacts{Waiting: 1, Starting: 1, Vacant: 5}, 1},
+		{"keeps to its maximum", poolFacts{Target: 2, Limit: 3, Waiting: 8, Starting: 2, Vacant: 5}, 1},
+		{"keeps the nodes busy, and no more", poolFacts{Target: 50, Refilling: 5, Vacant: 40}, 3},
+	} {
+		t.Run(tc.name, func(t *testing.T) { require.Equal(t, tc.want, planFills(tc.pool, 8)) })
 	}
 }
 
@@ -50,6 +73,11 @@ func TestPlanSlot(t *testing.T) {
 		{"leaves a spent slot for the drainer to see", slotFacts{Unwanted: verdict.Surplus, Draining: true}, leaving, slotPlan{}},
 		{"stores the verdict first", slotFacts{Ending: true, VerdictUnstored: true}, leaving, slotPlan{}},
 		{"replaces a stalled slot", slotFacts{Overdue: true}, leaving, slotPlan{Purge: true}},
+		{"keeps a vacant slot", slotFacts{Open: true, Vacant: true, Verified: true}, vacant, slotPlan{}},
+		{"does not fill on a driver's word", slotFacts{Open: true, Vacant: true}, resting, slotPlan{}},
+		{"closes an open slot first", slotFacts{Open: true, Vacant: true, Needless: true}, leaving, slotPlan{Close: true}},
+		{"closes a vacant slot during a drain", slotFacts{Open: true, Vacant: true, Unwanted: verdict.Drained, Draining: true}, leaving, slotPlan{Close: true}},
+		{"keeps an open slot out of reach", slotFacts{Open: true, Vacant: true, Reach: away}, leaving, slotPlan{}},
 		{"spares a slot that it cannot see into", slotFacts{Overdue: true, MayHideRunner: true}, leaving, slotPlan{}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -66,7 +94,7 @@ func TestNoPlanHarmsAClaimedRunner(t *testing.T) {
 		slot.Reach = rapid.SampledFrom([]reach{inReach, brieflyAway, away}).Draw(t, "reach")
 		slot.Unwanted = rapid.SampledFrom([]verdict.Reason{"", verdict.Outdated}).Draw(t, "unwanted")
 		plan := planSlot(slot)
-		require.False(t, plan.Purge && (slot.Occupant != nobody || slot.MayHideRunner || slot.VerdictUnstored), "purged with something in it")
+		require.False(t, plan.Purge && (slot.Occupant != nobody || slot.Open || slot.MayHideRunner || slot.VerdictUnstored), "purged with something in it")
 		require.False(t, plan.End && !slot.Deleted, "ended although its environment exists")
 		if phaseOf(slot) == idle {
 			require.True(t, slot.Verified && slot.Reach == inReach && slot.Unwanted == "" && !slot.Ending && !slot.Deleted)

@@ -29,7 +29,7 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 		Definition: *e.definition, Target: e.definition.PoolSize, Problem: f.problem(e),
 		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.waitingFor(environment),
 		Starting: stock.count(starting) + stock.count(refilling) + stock.count(pending) + stock.count(blocked), Uncounted: stock.blindSpots.uncounted,
-		Vacant: stock.count(vacant) + stock.count(resting), Direct: stock.bySandbox[link.Direct], Docker: stock.bySandbox[link.Docker],
+		Vacant: stock.vacancies, Direct: stock.bySandbox[link.Direct], Docker: stock.bySandbox[link.Docker],
 	}
 	if n := f.needs[environment]; n != nil {
 		view.Target += n.growth.extra

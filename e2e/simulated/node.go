@@ -9,7 +9,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/retry"
 	"nereus/shared/verdict"
@@ -26,13 +25,17 @@ type Node struct {
 	// tellNomad is called, with no lock held, when a job's task has ended.
 	tellNomad func(jobID string)
 
-	// World.mu guards these two.
+	// World.mu guards these three.
+	released   bool
 	index      uint64
 	drainBegan time.Time
 
 	mu         sync.Mutex // guards all below
 	tasks      map[string]link.Task
 	executions map[string][]link.Execution // by runner id
+	latest     map[string]string           // the id of each allocation's latest task
+	open       map[string]link.Slot        // by allocation id
+	busyUntil  time.Time                   // with refills
 	revision   uint64
 	session    *link.Session // the latest, or nil
 	reports    uint64        // sent on that session
@@ -45,6 +48,7 @@ func newNode(name string, tellNomad func(jobID string)) *Node {
 	return &Node{
 		Name: name, id: uuid.NewString(), token: uuid.NewString(), tellNomad: tellNomad, index: 1,
 		tasks: map[string]link.Task{}, executions: map[string][]link.Execution{},
+		latest: map[string]string{}, open: map[string]link.Slot{},
 		asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
 	}
 }
@@ -100,16 +104,6 @@ func (n *Node) ReportExecution(execution link.Execution) {
 	execution.Revision = n.nextRevision()
 	n.executions[execution.RunnerID] = append(n.executions[execution.RunnerID], execution)
 	n.report(link.Report{Execution: &execution})
-}
-
-// start reports a task twice, as a real driver does.
-func (n *Node) start(task link.Task) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.store(task)
-	task.Started = time.Now()
-	lifecycle.Ready(&task)
-	n.store(task)
 }
 
 // store and the two below need mu.
@@ -188,6 +182,9 @@ func (n *Node) sendSnapshot(session *link.Session) bool {
 	}
 	n.session, n.reports = session, 0
 	snapshot := []link.Report{{Node: &link.Node{Hostname: n.Name}}}
+	for _, slot := range n.open {
+		snapshot = append(snapshot, link.Report{Slot: &slot})
+	}
 	for _, task := range n.tasks {
 		snapshot = append(snapshot, link.Report{Task: &task})
 	}

@@ -42,6 +42,10 @@ func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
 		return apply(n, stream, frame, func(r link.End) string { return r.RunnerID })
 	case link.KindSettle:
 		return apply(n, stream, frame, func(r link.Settle) string { return r.TaskID })
+	case link.KindFill:
+		return answerWithTask(stream, frame, n.fill)
+	case link.KindCloseSlot:
+		return answerWithTask(stream, frame, n.closeSlot)
 	case link.KindDescribe:
 		return wire.Handle(frame, func(r link.Describe) error { return stream.Send(n.describe(r)...) })
 	case link.KindRoute: // in place of a supervisor's answer, a runner says Done
@@ -60,8 +64,12 @@ func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
 
 // apply serves a request that changes a task, by the real driver's rules.
 func apply[Request wire.Message](n *Node, stream *wire.Conn, frame wire.Frame, taskID func(Request) string) error {
+	return answerWithTask(stream, frame, func(request Request) (link.Task, error) { return n.change(taskID(request), request) })
+}
+
+func answerWithTask[Request wire.Message](stream *wire.Conn, frame wire.Frame, serve func(Request) (link.Task, error)) error {
 	return wire.Handle(frame, func(request Request) error {
-		task, err := n.change(taskID(request), request)
+		task, err := serve(request)
 		if err != nil {
 			return err
 		}
@@ -81,9 +89,14 @@ func (n *Node) change(id string, request wire.Message) (link.Task, error) {
 	if changed {
 		task = n.store(task)
 	}
+	open := n.open[task.AllocID].Open
 	n.mu.Unlock()
-	if lived && task.State == link.Ended {
+	switch {
+	case !lived || task.State != link.Ended:
+	case !open:
 		n.tellNomad(task.JobID)
+	case lifecycle.EndsSlot(task):
+		_, _ = n.closeSlot(link.CloseSlot{AllocID: task.AllocID}) // the coordinator may have been quicker
 	}
 	return task, err
 }
@@ -93,7 +106,8 @@ func (n *Node) describe(request link.Describe) (answer []wire.Message) {
 	defer n.mu.Unlock()
 	for id, task := range n.tasks {
 		ranIt := slices.ContainsFunc(n.executions[id], func(e link.Execution) bool { return e.ID == request.ID })
-		if !ranIt && !slices.Contains([]string{id, task.AllocID, task.JobID}, request.ID) {
+		isLatest := n.latest[task.AllocID] == id && (request.ID == task.AllocID || request.ID == task.JobID)
+		if !ranIt && !isLatest && request.ID != id {
 			continue
 		}
 		answer = append(answer, task)

@@ -27,14 +27,16 @@ func pendingAllocation(task link.Task) *nomad.AllocationListStub {
 	}
 }
 
-func markRunning(alloc *nomad.AllocationListStub, task link.Task) {
+func markRunning(alloc *nomad.AllocationListStub, task link.Task, open bool) {
 	state := &nomad.TaskState{State: "running", StartedAt: task.Created}
 	add := func(kind, text string, details map[string]string) {
 		state.Events = append(state.Events, &nomad.TaskEvent{Type: kind, Time: task.Created.UnixNano(), DisplayMessage: text, Details: details})
 	}
 	add("Received", "Task received by client", nil)
 	add("Task Setup", "Building Task Directory", map[string]string{"message": "Building Task Directory"})
-	if task.Runner {
+	if open {
+		add("Driver", "The slot is open", map[string]string{link.SlotAnnotation: "open"})
+	} else if task.Runner {
 		add("Driver", "Runner "+task.ID+" is ready", map[string]string{link.RunnerIDAnnotation: task.ID})
 	}
 	add("Started", "Task started by client", nil)

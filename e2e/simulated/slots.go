@@ -7,13 +7,13 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nereus/shared/link"
-	"nereus/shared/verdict"
 )
 
-// slot is a job with its one allocation and that allocation's task.
+// slot is a job with its one allocation and that allocation's tasks.
 type slot struct {
 	node *Node
-	task link.Task // as it starts
+	task link.Task // its first, as that starts
+	open bool
 
 	// World.mu guards the rest.
 	job   *nomad.Job
@@ -30,6 +30,7 @@ func (w *World) place(job *nomad.Job, task link.Task) *slot {
 	task.JobID, task.AllocID, task.Namespace = *job.ID, uuid.NewString(), nomad.DefaultNamespace
 	task.NodeID, task.NodeName = node.id, node.Name
 	s := &slot{node: node, task: task, job: job, alloc: pendingAllocation(task)}
+	s.open = task.Runner && !node.released && job.TaskGroups[0].Tasks[0].Env[link.RefillVariable] == "true"
 	w.slots[*job.ID] = s
 
 	job.CreateIndex = new(w.index + 1)
@@ -37,7 +38,7 @@ func (w *World) place(job *nomad.Job, task link.Task) *slot {
 	s.jobEntry = encode(jobStub(job))
 	s.alloc.CreateIndex = w.index + 1
 	w.allocationChanged(s, "PlanResult")
-	markRunning(s.alloc, task)
+	markRunning(s.alloc, task, s.open)
 	w.allocationChanged(s, "AllocationUpdated")
 	return s
 }
@@ -64,7 +65,7 @@ func (w *World) kill(s *slot, recordReason func(*nomad.AllocationListStub)) {
 		w.allocationChanged(s, "AllocationUpdated")
 	}
 	w.mu.Unlock()
-	s.node.EndTask(s.task.ID, verdict.Stopped)
+	s.node.stop(s.task.AllocID)
 }
 
 // finish notes that a job's task has ended.

@@ -98,6 +98,13 @@ func (w *World) SetOversubscription(on bool) {
 	w.oversubscription = on
 }
 
+// UseReleasedDriver has a node's further slots end with their first runner, as those of a released driver do.
+func (w *World) UseReleasedDriver(node *Node) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	node.released = true
+}
+
 // RunPlainTask runs a job of one plain task, and returns the task's id.
 func (w *World) RunPlainTask(jobID string) string {
 	job := nomad.NewBatchJob(jobID, jobID, "", nomad.JobDefaultPriority)
@@ -105,7 +112,7 @@ func (w *World) RunPlainTask(jobID string) string {
 	w.mu.Lock()
 	s := w.place(job, link.Task{ID: uuid.NewString(), Name: "plain"})
 	w.mu.Unlock()
-	s.node.start(s.task)
+	s.node.start(s.task, false)
 	return s.task.ID
 }
 

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nereus/shared/link"
@@ -64,7 +63,7 @@ func (w *World) dispatch(out http.ResponseWriter, in *http.Request) {
 		job.ID, job.Name, job.ParentID, job.Meta, job.Dispatched = &id, &id, parent.ID, maps.Clone(parent.Meta), true
 		maps.Copy(job.Meta, request.Meta)
 		environment, _ := strconv.Atoi(request.JobID[strings.LastIndexByte(request.JobID, '-')+1:])
-		s = w.place(&job, link.Task{ID: fmt.Sprint(environment, "-", uuid.NewString()), Name: "runner", Runner: true, Environment: environment})
+		s = w.place(&job, link.Task{ID: newRunnerID(environment), Name: "runner", Runner: true, Environment: environment})
 		w.dispatched[token] = s
 		time.AfterFunc(startTime, func() { w.startUnlessStopped(s) })
 	}
@@ -76,7 +75,7 @@ func (w *World) startUnlessStopped(s *slot) {
 	stopped := *s.job.Stop
 	w.mu.Unlock()
 	if !stopped {
-		s.node.start(s.task)
+		s.node.start(s.task, s.open)
 	}
 }
 

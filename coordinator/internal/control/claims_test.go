@@ -72,12 +72,14 @@ func TestAClaimOfAnUnknownEnvironmentFailsAtOnce(t *testing.T) {
 	})
 }
 
-func TestWithoutNomadThePoolServesUntilItIsEmpty(t *testing.T) {
+func TestWithoutNomadThePoolServesUntilAllItsSlotsAreUsed(t *testing.T) {
 	play(t, 1, func(t *testing.T, s *scene) {
 		s.put(python)
 		s.takeNomadDown()
 		first, second := s.claim(), s.claim()
 		require.NoError(t, s.Release(s.request(), first.ID))
+		third := s.claim()
+		require.Equal(t, first.JobID, third.JobID)
 		status := s.Status().Nomad
 		require.Contains(t, status.Problem, "No cluster leader")
 		require.Contains(t, status.StreamProblem, "No cluster leader")
@@ -90,8 +92,7 @@ func TestWithoutNomadThePoolServesUntilItIsEmpty(t *testing.T) {
 
 		s.nomad.mend()
 		s.pass(time.Minute)
-		require.Equal(t, counts{idle: 2, used: 1}, s.counts())
-		require.NotContains(t, s.world.Slots(), first.JobID)
+		require.Equal(t, counts{idle: 2, used: 2}, s.counts())
 		require.Contains(t, s.world.Slots(), second.JobID)
 		require.Empty(t, s.Status().Nomad.Problem+s.Status().Nomad.StreamProblem)
 	})

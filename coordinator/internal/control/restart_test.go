@@ -91,6 +91,7 @@ func TestAWrongSecretLosesNoRunnerAndIsNamed(t *testing.T) {
 
 func TestLossesAreHeldBackForAnHourAtMost(t *testing.T) {
 	play(t, 1, func(t *testing.T, s *scene) {
+		s.world.UseReleasedDriver(s.world.Nodes[0]) // Nomad names its runners
 		runner := s.claimAndCut()
 		s.restart()
 		s.pass(time.Hour - moment)

@@ -53,6 +53,7 @@ func TestAClaimedRunnerWorksUntilItsRelease(t *testing.T) {
 		_, err = s.SetInactivity(s.request(), runner.ID, time.Hour)
 		requireGone(t, err, verdict.Released)
 		require.Equal(t, []string{"released"}, s.announced(runner.ID))
+		s.pass(shrinkAfter)
 		require.NotContains(t, s.world.Slots(), runner.JobID)
 	})
 }

@@ -29,6 +29,7 @@ const (
 	claimWait    = 10 * time.Second
 	grace        = time.Minute
 	listInterval = 30 * time.Second
+	shrinkAfter  = time.Minute
 	retention    = 10 * time.Minute
 	// moment is enough for a link to come up, a failed call to be repeated, or a runner to be replaced.
 	moment = 3 * time.Second
@@ -74,7 +75,7 @@ func (s *scene) start() {
 	coordinator := control.New(control.Options{
 		Nomad: client, LinkSecret: s.secret, Log: hclog.New(&hclog.LoggerOptions{Output: s.t.Output()}), PullOnPut: true,
 		ClaimWait: claimWait, NodeGrace: grace, ListInterval: listInterval, Retention: retention,
-		PlacementTimeout: time.Minute, ShrinkAfter: time.Minute,
+		PlacementTimeout: time.Minute, ShrinkAfter: shrinkAfter,
 	})
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup

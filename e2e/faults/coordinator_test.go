@@ -100,7 +100,8 @@ func TestCoordinatorCrashesInAClaim(t *testing.T) {
 }
 
 func TestCoordinatorCrashesInAWrite(t *testing.T) {
-	play(t, cluster.Options{Crashpoints: true}, func(s scene) {
+	// A released runner's slot is purged once it has been vacant for that long.
+	play(t, cluster.Options{Crashpoints: true, CoordinatorEnv: []string{"NEREUS_POOL_SHRINK_AFTER=1s"}}, func(s scene) {
 		s.fill(1, 1)
 		for _, point := range []string{"before-release", "after-release", "before-purge", "after-purge"} {
 			s.then(point, func(s scene) {
@@ -112,6 +113,7 @@ func TestCoordinatorCrashesInAWrite(t *testing.T) {
 					s.Release(r)
 				}
 				s.Ends(r, verdict.Released)
+				s.awaitVacant(1, 0)
 				s.rest()
 			})
 		}

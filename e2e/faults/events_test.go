@@ -2,6 +2,8 @@ package faults_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -15,7 +17,7 @@ import (
 
 func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 	play(t, cluster.Options{Nodes: 1}, func(s scene) {
-		s.fill(1, 0) // so the claimed runner has the only container
+		s.fill(1, 0)
 		r, node := s.Claim(1), s.Nodes[0]
 		detach := func(command string) string {
 			request := client.Command(command)
@@ -24,8 +26,9 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 			s.Must(err)
 			return prepared.ExecutionID
 		}
-		container := s.MustDocker(s.T, "ps", "--quiet")
-		inRunner := func(command string) { s.MustDocker(s.T, "exec", container, "sh", "-c", command) }
+		root, err := s.RunnerRoot(r.ID)
+		s.Must(err)
+		touch := func(name string) { s.Must(os.WriteFile(filepath.Join(root, "workspace", name), nil, 0o644)) }
 		// Half of the programs end while the link still stands, and half after the driver has given it up.
 		var want []string
 		for range 8 {
@@ -44,11 +47,16 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 			case event.Subject == first:
 				logged := len(node.Agent.Log())
 				s.Must(s.Coordinator.Signal(syscall.SIGSTOP))
-				inRunner("touch early")
+				touch("early")
 				s.Eventually(func(t *assert.CollectT) {
 					assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator")
 				})
-				inRunner("touch late; while pgrep -f 'unti[l]' >/dev/null; do sleep 0.1; done")
+				touch("late")
+				s.Eventually(func(t *assert.CollectT) {
+					for _, pid := range s.TaskProcesses()[r.ID] {
+						assert.NotContains(t, cluster.ProcFile(pid, "cmdline"), "until")
+					}
+				})
 				s.Must(s.Coordinator.Signal(syscall.SIGCONT))
 			case event.Subject == last:
 				assert.ElementsMatch(s.T, want, got)

@@ -19,7 +19,7 @@ import (
 
 func TestServerStopped(t *testing.T) { testServerStopped(t, 0) }
 
-// testServerStopped keeps the server down until the pool is used up, and at least for the outage.
+// testServerStopped keeps the server down until as many runners were claimed as the pool had, and at least for the outage.
 func testServerStopped(t *testing.T, outage time.Duration) {
 	play(t, cluster.Options{}, func(s scene) {
 		s.fill(1, 3)
@@ -71,8 +71,8 @@ func TestSnapshotRestored(t *testing.T) {
 		s.rest(remembered)
 		snapshot := filepath.Join(s.Dir, "snapshot")
 		s.nomad("operator", "snapshot", "save", snapshot)
-		s.Release(s.Claim(1))
-		forgotten := s.Claim(1)
+		inRememberedSlot, forgotten := s.Claim(1), s.Claim(1)
+		s.Release(inRememberedSlot)
 		s.Put(1, scenes.Environment(3))
 		s.rest(remembered, forgotten)
 

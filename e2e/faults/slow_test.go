@@ -48,7 +48,7 @@ func TestLargePoolUnderNomadsDefaults(t *testing.T) {
 }
 
 func TestThreeHundredReleasesAtOnce(t *testing.T) {
-	play(t, cluster.Options{}, func(s scene) {
+	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_POOL_SHRINK_AFTER=1s"}}, func(s scene) {
 		var mu sync.Mutex
 		var open, most int
 		count := func(change int) {
@@ -72,6 +72,7 @@ func TestThreeHundredReleasesAtOnce(t *testing.T) {
 			group.Go(func() error { return s.Client.Release(s.Ctx, r.ID) })
 		}
 		s.Must(group.Wait())
+		s.awaitVacant(1, 0)
 		s.rest()
 		mu.Lock()
 		defer mu.Unlock()

@@ -165,8 +165,9 @@ func TestKernelJudgesPrograms(t *testing.T) {
 
 func TestKernelKeepsTheDiskLimit(t *testing.T) {
 	s := newOpenSlot(t, link.Direct, 20)
-	refused := s.exec("fallocate -l 4G /tmp/big")
-	require.Equal(t, "exited 1", refused.String())
+	refused := s.exec("fallocate -l 4G /tmp/big || { rm /tmp/big; exit 3; }")
+	require.Equal(t, "exited 3", refused.String())
+	require.Contains(t, fmt.Sprint(refused.Evidence), "disk limit")
 
 	s.release()
 	s.refill()
@@ -206,6 +207,16 @@ func TestKernelDirectRunnersOutliveDriverAndEngine(t *testing.T) {
 	require.Equal(t, verdict.KilledExternally, s.awaitEnd().Reason)
 	s.refill()
 	s.gets("exited 0", "true")
+}
+
+func TestKernelEndsARunnerWhoseHolderIsRemoved(t *testing.T) {
+	s := newOpenSlot(t, link.Direct, 20)
+	s.shell("docker rm --force $(docker ps --quiet --filter label=nereus.image-on)")
+	ending := s.awaitEnd()
+	require.Equal(t, verdict.KilledExternally, ending.Reason)
+	require.Contains(t, ending.Cause, "held its image's files was removed")
+	s.refill()
+	s.gets("exited 0", "ls / /etc")
 }
 
 // Systemd does not know of a direct runner's cgroup, and sets the controllers of the root as its own units need them.

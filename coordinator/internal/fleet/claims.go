@@ -122,6 +122,9 @@ func (c *Claims) takeDemand(environment int) (d demand) {
 	if d.waiting = q.waiting.Len(); d.waiting > 0 {
 		d.lastDeadline = latest(q.lastOwnDeadline, c.deadline(q, claimAt(q.waiting.Back())))
 	}
+	if !d.lastDeadline.After(c.now) { // they are about to be refused
+		d.waiting = 0
+	}
 	return d
 }
 

@@ -54,6 +54,16 @@ func (l *loop) due(s subject, at time.Time) bool {
 	return true
 }
 
+// hasLasted reports whether a condition has held for so long. It keeps in since when that began, or zero.
+func (l *loop) hasLasted(s subject, holds bool, since *time.Time, length time.Duration) bool {
+	if !holds {
+		*since = time.Time{}
+	} else if since.IsZero() {
+		*since = l.now
+	}
+	return holds && l.due(s, since.Add(length))
+}
+
 // because returns a verdict of the coordinator's own.
 func (l *loop) because(reason verdict.Reason, fact string) verdict.Verdict {
 	return verdict.New(reason, verdict.FromCoordinator, l.now, fact)

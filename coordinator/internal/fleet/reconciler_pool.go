@@ -10,14 +10,8 @@ import (
 	"nereus/shared/verdict"
 )
 
-const (
-	// troubleMemory is how long a pool of size 0 keeps its trouble after its last claim.
-	troubleMemory = 30 * time.Second
-	// turnover is how long a claim counts as short. The slot of a short one is vacant about as soon as a new one could be ready.
-	turnover = 2 * time.Second
-	// lowPatience is how long a pool may be less than half full while it waits for the slots of short claims.
-	lowPatience = 250 * time.Millisecond
-)
+// troubleMemory is how long a pool of size 0 keeps its trouble after its last claim.
+const troubleMemory = 30 * time.Second
 
 // pool is what the reconciler remembers of an environment's pool between reviews.
 type pool struct {
@@ -30,8 +24,9 @@ type pool struct {
 	// after Nomad applied them, and are used again so that no second slot comes of it.
 	dispatching map[string]bool
 	unanswered  []string
-	// lowSince is when it fell below half of what it wants, and zero while it is not.
-	lowSince time.Time
+	// busySince is when its slots began to turn over, and lowSince when it fell below half of what it wants. Each is zero
+	// while that is not so.
+	busySince, lowSince time.Time
 	// sharedAt is when it last gave a slot to a pool that has fewer.
 	sharedAt time.Time
 	// startTook is how long the latest start took that finished while claims waited, and 0 once none waits.
@@ -157,32 +152,6 @@ func (r *Reconciler) factsOf(p *pool, n *need, stock *stock) poolFacts {
 	return facts
 }
 
-// returning counts the slots of short claims, as far as the pool needs them.
-//
-// Under load the number of claimed runners swings from one millisecond to the next. A pool that dispatched at each peak
-// would give those slots up a minute later, and dispatch them again. So while slots turn over, it waits for those that
-// were just claimed, unless that leaves it low for long: then its claims are too slow for the slots that it has.
-func (r *Reconciler) returning(p *pool, stock *stock, facts poolFacts) int {
-	switch low := 2*(facts.usable()+facts.Vacant) < facts.wanted(); {
-	case !low:
-		p.lowSince = time.Time{}
-	case p.lowSince.IsZero():
-		p.lowSince = r.now
-	}
-	if !facts.TurningOver || !p.lowSince.IsZero() && r.due(p.subject(), p.lowSince.Add(lowPatience)) {
-		return 0
-	}
-	count, lacking := stock.count(reserved), facts.lacking()
-	for e := stock.byPhase[used].Back(); e != nil && count < lacking; e = e.Prev() {
-		s := slotAt(e)
-		if r.due(p.subject(), s.entered.Add(turnover)) {
-			break
-		}
-		count += oneIf(s.survey.Open && s.survey.Unwanted == "")
-	}
-	return count
-}
-
 // forgetTrouble clears the trouble of a pool that lacks nothing. One of size 0 has no runner to prove that the trouble
 // is over, so it keeps it for a while, for the user whose claim failed and for the back-off of the next.
 func (r *Reconciler) forgetTrouble(p *pool, facts poolFacts) {
@@ -193,13 +162,8 @@ func (r *Reconciler) forgetTrouble(p *pool, facts poolFacts) {
 		p.trouble.contentSince = time.Time{}
 	case facts.Target > 0 || p.trouble == trouble{}:
 		p.trouble = trouble{}
-	default:
-		if p.trouble.contentSince.IsZero() {
-			p.trouble.contentSince = r.now
-		}
-		if r.due(p.subject(), p.trouble.contentSince.Add(troubleMemory)) {
-			p.trouble = trouble{}
-		}
+	case r.hasLasted(p.subject(), true, &p.trouble.contentSince, troubleMemory):
+		p.trouble = trouble{}
 	}
 }
 

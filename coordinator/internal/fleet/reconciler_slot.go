@@ -71,14 +71,7 @@ func (r *Reconciler) reconcileSlot(id string) {
 // dismissIfForgotten gives up waiting for Nomad's stop. After a restore a client may never hear of it, because it ignores
 // a server whose indexes are behind its own.
 func (r *Reconciler) dismissIfForgotten(s *slot, progress *slotProgress) {
-	switch {
-	case !s.gone:
-		progress.goneSince = time.Time{}
-		return
-	case progress.goneSince.IsZero():
-		progress.goneSince = r.now
-	}
-	if s.dismissed == nil && r.due(slotSubject(s.id), progress.goneSince.Add(stopPatience)) {
+	if r.hasLasted(slotSubject(s.id), s.gone, &progress.goneSince, stopPatience) {
 		r.inventory.dismiss(s, verdict.Stopped, "Nomad no longer has its slot")
 	}
 }

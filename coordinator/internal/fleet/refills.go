@@ -58,13 +58,13 @@ func (r *Refills) reviewNeed(environment int) {
 		delete(r.needs, environment)
 		return
 	}
-	n := r.needs[environment]
+	n, stock := r.needs[environment], r.inventory.ensureStock(environment)
 	if n == nil || n.definition.JobModifyIndex != definition.JobModifyIndex {
 		n = &need{subject: poolSubject(environment)}
 		r.needs[environment] = n
+		clear(stock.setbacks) // the change may be their cure
 	}
 	n.definition, n.claims = definition, claims
-	stock := r.inventory.ensureStock(environment)
 	r.followDemand(n)
 	if !r.putOff(n, stock) {
 		r.fill(n, stock)
@@ -141,14 +141,14 @@ type setback struct {
 	until  time.Time
 }
 
-// reviewRefill backs off after a refill that failed or died unclaimed. Only a claim shows that this is over, or a long
-// time without a failure: a runner that dies at once has been idle too.
+// reviewRefill backs off after a refill that failed or died unclaimed. Only the claim of a later one shows that this is
+// over, or a long time without a failure: a runner that dies at once has been idle too.
 func (r *Refills) reviewRefill(slotID string) {
 	s := r.inventory.slots[slotID]
 	if s == nil {
 		return
 	}
-	if t := s.survey.occupant; s.phase == used && t.refill && t.handover != notHanded {
+	if t := s.survey.occupant; s.phase == used && t.refill && !t.Created.Before(s.stock.setbacks[t.driver.id].until) {
 		delete(s.stock.setbacks, t.driver.id)
 	}
 	failed := s.survey.failedRefill

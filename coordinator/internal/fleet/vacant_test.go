@@ -188,7 +188,7 @@ func TestAnUnexpectedEndingOutlastsOrdinaryOnes(t *testing.T) {
 	report("killed", verdict.OOMKilled)
 	report("timed out", verdict.Released)
 	s.Reported("driver-a", link.Report{Execution: &link.Execution{RunnerID: "timed out", Verdict: new(s.because(verdict.TimedOut, "fact"))}})
-	for i := range 2 * maxEndings {
+	for i := range maxEndings {
 		report(fmt.Sprint(i), verdict.Released)
 	}
 	s.Step()

@@ -32,6 +32,14 @@ func TestAClaimThatDoesNotWaitGetsAnIdleRunner(t *testing.T) {
 	require.NoError(t, one[Answer](s, s.Step()).Err)
 }
 
+func TestAClaimThatDoesNotWaitStartsNoRunnerInVain(t *testing.T) {
+	s := newScene(t, Environment{ID: 1})
+	s.Claim(Claim{ID: "c", Environment: 1, Wait: new(time.Duration(0))})
+	actions := s.Step()
+	require.ErrorIs(t, one[Answer](s, actions).Err, ErrOverload)
+	require.Len(t, actions, 1)
+}
+
 func TestARefusalSaysHowLongTheQueueWillTake(t *testing.T) {
 	l := newLoad(t, Environment{ID: 1, PoolSize: 8})
 	l.startClients(10*nodeRate, 40*time.Millisecond)

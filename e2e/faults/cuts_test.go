@@ -1,10 +1,12 @@
 package faults_test
 
 import (
+	"net/http"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
@@ -91,4 +93,32 @@ func TestNodeLost(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Nomad does not hear of each runner in an open slot, so the new coordinator has nobody to learn the runner's id from.
+func TestNodeLostWhileTheCoordinatorRestarts(t *testing.T) {
+	options := shortGrace
+	options.Nodes = 2
+	play(t, options, func(s scene) {
+		s.fill(1, 0)
+		released := s.vacate(1, 1)[0]
+		held := s.Claim(1)
+		require.Equal(s.T, released.AllocationID, held.AllocationID)
+		s.awaitOpenSlots()
+		link := s.Node(held.NodeID).Link
+		link.Cut()
+		s.restartCoordinator()
+		s.Eventually(func(t *assert.CollectT) {
+			_, err := s.Client.Execute(s.Ctx, held.ID, client.Command("true"))
+			assert.Equal(t, http.StatusGone, client.StatusOf(err))
+			assert.ErrorContains(t, err, "node_lost (inferred)")
+		})
+
+		link.Heal()
+		s.awaitAllLinked()
+		s.rest()
+		assert.False(s.T, s.Ends(held, verdict.NodeLost).Inferred)
+		s.Ends(released, verdict.Released)
+		s.awaitVariables(false)
+	})
 }

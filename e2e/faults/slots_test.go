@@ -17,6 +17,7 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
@@ -55,8 +56,8 @@ func (s scene) runTrue(id, runs, clients int) {
 	s.Must(group.Wait())
 }
 
-// allocationIndexes returns when each allocation was last written, once Nomad knows that all of them run.
-func (s scene) allocationIndexes() map[string]uint64 {
+// awaitOpenSlots waits until Nomad knows each allocation as an open slot that runs, and returns when each was last written.
+func (s scene) awaitOpenSlots() map[string]uint64 {
 	s.T.Helper()
 	indexes := map[string]uint64{}
 	s.Eventually(func(t *assert.CollectT) {
@@ -66,7 +67,7 @@ func (s scene) allocationIndexes() map[string]uint64 {
 			require.Equal(t, nomad.AllocClientStatusRunning, a.ClientStatus)
 			var events []string
 			for _, event := range a.TaskStates["runner"].Events {
-				events = append(events, event.Type+event.Details["slot"])
+				events = append(events, event.Type+event.Details[link.SlotAnnotation])
 			}
 			require.Subset(t, events, []string{nomad.TaskStarted, "Driveropen"})
 			indexes[a.ID] = a.ModifyIndex
@@ -89,11 +90,11 @@ func TestVacantSlots(t *testing.T) {
 		released := s.vacate(1, clients)
 
 		s.then("runs cost Nomad nothing", func(s scene) {
-			written, calls := s.allocationIndexes(), callsAboutSlots.Load()
+			written, calls := s.awaitOpenSlots(), callsAboutSlots.Load()
 			s.runTrue(1, 100, clients)
 			s.rest()
 			assert.Equal(s.T, calls, callsAboutSlots.Load())
-			assert.Equal(s.T, written, s.allocationIndexes())
+			assert.Equal(s.T, written, s.awaitOpenSlots())
 		})
 		s.then("a restarted coordinator takes them over", func(s scene) {
 			s.restartCoordinator()

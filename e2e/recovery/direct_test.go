@@ -113,15 +113,9 @@ func descriptors(pid int) (targets []string) {
 	return targets
 }
 
-func (s scene) allocationOf(r client.Runner) *nomad.Allocation {
-	allocation, _, err := s.API.Allocations().Info(r.AllocationID, nil)
-	s.Must(err)
-	return allocation
-}
-
 func (s scene) showsStatistics(r client.Runner) {
 	s.Eventually(func(t *assert.CollectT) {
-		usage, err := s.API.Allocations().Stats(s.allocationOf(r), nil)
+		usage, err := s.API.Allocations().Stats(s.allocationOf(t, r), nil)
 		require.NoError(t, err)
 		memory := usage.ResourceUsage.MemoryStats
 		assert.InDelta(t, 8<<20, memory.RSS, 8<<20-100<<10, "about a supervisor's")
@@ -150,7 +144,7 @@ func (s scene) execsOnTerminal(r client.Runner) {
 	sizes := make(chan nomad.TerminalSize, 1)
 	sizes <- nomad.TerminalSize{Height: 50, Width: 132}
 	var screen strings.Builder
-	code, err := s.API.Allocations().Exec(s.Ctx, s.allocationOf(r), "runner", true,
+	code, err := s.API.Allocations().Exec(s.Ctx, s.allocationOf(s.T, r), "runner", true,
 		[]string{"timeout", "--foreground", "120", "sh", "-c", script}, strings.NewReader("typed\n"), &screen, io.Discard, sizes, nil)
 	s.Must(err)
 	assert.Equal(s.T, 4, code)

@@ -52,7 +52,13 @@ func (c *Coordinator) ask(driver *linkserver.Link, action fleet.Ask) {
 	if err != nil {
 		c.log.Debug("a driver did not carry out an operation", "driver_id", action.DriverID, "runner_id", action.TaskID, "kind", action.Request.Kind(), "error", err)
 	}
-	c.update(func(f *fleet.Fleet) { f.Answered(action, answer, err) })
+	c.update(func(f *fleet.Fleet) {
+		// A driver that crashes forgets a refill that was starting, and an answer from before must not bring that back.
+		if _, isFill := action.Request.(link.Fill); isFill && c.links[action.DriverID] != driver {
+			err = fleet.ErrNodeUnreachable
+		}
+		f.Answered(action, answer, err)
+	})
 }
 
 // callNomad carries out an action, and returns how to tell the fleet of its outcome.

@@ -85,16 +85,17 @@ func (a abi) spans(profile *specs.LinuxSeccomp) ([]span, error) {
 			rules[name] = append(rules[name], decision...)
 		}
 	}
-	decisions, newest := map[int]code{0: otherwise, firstPrivate: otherwise}, 0
+	decisions, newest := map[int]code{0: otherwise}, 0
+	unknown := code{bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}}
 	for _, number := range slices.Sorted(maps.Keys(a.SyscallNumbers)) {
 		if decision, named := rules[a.SyscallNumbers[number]]; named {
-			decisions[number], decisions[number+1] = slices.Concat(decision, otherwise), otherwise
+			decisions[number], decisions[number+1] = slices.Concat(decision, otherwise), unknown
 			if number < firstPrivate {
-				newest = number
+				newest, decisions[number+1] = number, otherwise
 			}
 		}
 	}
-	decisions[newest+1] = code{bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}}
+	decisions[newest+1] = unknown
 
 	var spans []span
 	for _, number := range slices.Sorted(maps.Keys(decisions)) {

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/moby/profiles/seccomp"
@@ -15,9 +17,22 @@ import (
 // filterAnnotation gives crun a compiled filter, which takes the place of the configuration's profile.
 const filterAnnotation = "run.oci.seccomp_bpf_data"
 
-// runnerProfile is Docker's default profile, for a runner's capabilities and this kernel.
+// lateAdditions are calls that the profile allows and Docker 20.10 does not. They stay refused, so that no engine's own
+// containers are confined more strictly than direct ones.
+var lateAdditions = strings.Fields(`cachestat fchmodat2 futex_requeue futex_wait futex_wake getxattrat listmount listxattrat
+	map_shadow_stack mseal name_to_handle_at pkey_alloc pkey_free pkey_mprotect process_vm_readv process_vm_writev
+	removexattrat setxattrat statmount`)
+
+// runnerProfile is Docker's default profile for a runner's capabilities and this kernel, without lateAdditions.
 var runnerProfile = sync.OnceValues(func() (*specs.LinuxSeccomp, error) {
-	return seccomp.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: capabilities(payload.Capabilities())}})
+	profile, err := seccomp.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: capabilities(payload.Capabilities())}})
+	if err != nil {
+		return nil, err
+	}
+	for i, rule := range profile.Syscalls {
+		profile.Syscalls[i].Names = slices.DeleteFunc(rule.Names, func(name string) bool { return slices.Contains(lateAdditions, name) })
+	}
+	return profile, nil
 })
 
 // runnerFilter is runnerProfile as the value of filterAnnotation.

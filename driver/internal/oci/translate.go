@@ -65,6 +65,11 @@ func Translate(c engine.Spec, defaults Defaults, at Placement) (*specs.Spec, err
 			MaskedPaths: defaults.MaskedPaths, ReadonlyPaths: defaults.ReadonlyPaths,
 		},
 	}
+	if at.Crun && defaults.CgroupV1 {
+		// crun puts the hierarchies into a tmpfs that everyone may write. Listing it in ReadonlyPaths would be worse:
+		// crun would copy the hierarchies' mounts before it has made them read-only.
+		result.Mounts = append(result.Mounts, mount("/sys/fs/cgroup", "none", "none", "remount,nosuid,noexec,nodev,ro"))
+	}
 	return result, setSeccomp(result, at.Crun)
 }
 
@@ -145,10 +150,11 @@ func sysctls(c engine.Spec) map[string]string {
 	return settings
 }
 
+func mount(target, kind, source, options string) specs.Mount {
+	return specs.Mount{Destination: target, Type: kind, Source: source, Options: strings.Split(options, ",")}
+}
+
 func mounts(c engine.Spec) []specs.Mount {
-	mount := func(target, kind, source, options string) specs.Mount {
-		return specs.Mount{Destination: target, Type: kind, Source: source, Options: strings.Split(options, ",")}
-	}
 	list := []specs.Mount{
 		mount("/proc", "proc", "proc", "nosuid,noexec,nodev"),
 		mount("/dev", "tmpfs", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),

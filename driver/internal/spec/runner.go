@@ -76,6 +76,7 @@ func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	if !task.Config.Runner.Network {
 		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
 		c.mountFile(task, dir, "/etc/hosts", hostsFile(GroupNetwork{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
+		c.mountFile(task, dir, "/etc/hostname", runnerHostname+"\n", true) // Docker's own can be written past the disk limit
 		return nil
 	}
 	ports, err := publishedPorts(task)

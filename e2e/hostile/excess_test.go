@@ -47,17 +47,19 @@ func (r runner) compile(name, source string) {
 func aloneAndBeside(t *testing.T, test func(*testing.T, runner)) {
 	t.Parallel()
 	t.Run("alone", func(t *testing.T) {
-		r := newRunner(t)
-		test(t, r)
-		r.works()
+		inEachSandbox(t, func(t *testing.T, r runner) {
+			test(t, r)
+			r.works()
+		})
 	})
 	t.Run("beside another", func(t *testing.T) {
-		r := newRunner(t)
-		other := r.start(client.Program{Command: "echo ready; read"})
-		test(t, r)
-		r.works()
-		require.NoError(t, other.Send(r.ctx, []byte("\n")))
-		require.Equal(t, "exited 0", r.wait(other).Verdict.String())
+		inEachSandbox(t, func(t *testing.T, r runner) {
+			other := r.start(client.Program{Command: "echo ready; read"})
+			test(t, r)
+			r.works()
+			require.NoError(t, other.Send(r.ctx, []byte("\n")))
+			require.Equal(t, "exited 0", r.wait(other).Verdict.String())
+		})
 	})
 }
 
@@ -81,33 +83,35 @@ func TestAProcessThatKeepsChangingItsID(t *testing.T) {
 }
 
 func TestAFullProcessTableStopsNeitherSupervisorNorNeighbour(t *testing.T) {
-	r := newRunner(t)
-	neighbour := r.claim()
-	r.compile("bomb", bomb)
-	stream := r.start(client.Program{Command: "./bomb"})
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		neighbour := r.claim()
+		r.compile("bomb", bomb)
+		stream := r.start(client.Program{Command: "./bomb"})
 
-	require.Equal(t, "100", neighbour.output("for i in {1..100}; do sleep 60 & done; jobs -p | wc -l"))
-	require.Equal(t, verdict.StartFailed, r.run("true").Verdict.Reason)
-	var calls errgroup.Group
-	for i := range 24 {
-		calls.Go(func() error {
-			_, err := r.api.ListFiles(r.ctx, r.id, client.ListRequest{Path: "/usr/lib"})
-			return errors.Join(err, r.copy(fmt.Sprint("file", i), "content"))
-		})
-	}
-	require.NoError(t, calls.Wait())
+		require.Equal(t, "100", neighbour.output("for i in {1..100}; do sleep 60 & done; jobs -p | wc -l"))
+		require.Equal(t, verdict.StartFailed, r.run("true").Verdict.Reason)
+		var calls errgroup.Group
+		for i := range 24 {
+			calls.Go(func() error {
+				_, err := r.api.ListFiles(r.ctx, r.id, client.ListRequest{Path: "/usr/lib"})
+				return errors.Join(err, r.copy(fmt.Sprint("file", i), "content"))
+			})
+		}
+		require.NoError(t, calls.Wait())
 
-	require.NoError(t, stream.Cancel(r.ctx))
-	require.Equal(t, verdict.Cancelled, r.wait(stream).Verdict.Reason)
-	r.works()
+		require.NoError(t, stream.Cancel(r.ctx))
+		require.Equal(t, verdict.Cancelled, r.wait(stream).Verdict.Reason)
+		r.works()
+	})
 }
 
 func TestTheShellsForkBomb(t *testing.T) {
-	r := newRunner(t)
-	result := r.exec(client.Program{Command: "f() { f | f & }; f; while :; do read; done", TimeLimit: 1})
-	// Its many shells may reach the memory limit first, and the kernel may then pick the first.
-	require.Contains(t, []verdict.Reason{verdict.TimedOut, verdict.OOMKilled}, result.Verdict.Reason)
-	r.works()
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		result := r.exec(client.Program{Command: "f() { f | f & }; f; while :; do read; done", TimeLimit: 1})
+		// Its many shells may reach the memory limit first, and the kernel may then pick the first.
+		require.Contains(t, []verdict.Reason{verdict.TimedOut, verdict.OOMKilled}, result.Verdict.Reason)
+		r.works()
+	})
 }
 
 func TestAMemoryHog(t *testing.T) {
@@ -119,105 +123,117 @@ func TestAMemoryHog(t *testing.T) {
 }
 
 func TestAMemoryHogThatLowersItsScore(t *testing.T) {
-	r := newRunner(t)
-	require.Equal(t, verdict.OOMKilled, r.run("echo 0 >/proc/self/oom_score_adj; exec tail /dev/zero").Verdict.Reason)
-	r.works()
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		require.Equal(t, verdict.OOMKilled, r.run("echo 0 >/proc/self/oom_score_adj; exec tail /dev/zero").Verdict.Reason)
+		r.works()
+	})
 }
 
 func TestMemoryThatOutlivesItsWriter(t *testing.T) {
-	r := newRunner(t)
-	for name, command := range map[string]string{
-		"bytes in /dev/shm": "cat /dev/zero >/dev/shm/full",
-		"files in /dev/shm": "cd /dev/shm; seq 500000 | xargs sh -c 'touch \"$@\" || exit 255'",
-		"semaphores": `python3 -c '
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		for name, command := range map[string]string{
+			"bytes in /dev/shm": "cat /dev/zero >/dev/shm/full",
+			"files in /dev/shm": "cd /dev/shm; seq 500000 | xargs sh -c 'touch \"$@\" || exit 255'",
+			"semaphores": `python3 -c '
 import ctypes, os, sys
 libc = ctypes.CDLL(None, use_errno=True)
 while libc.semget(0, 200, 0o600) >= 0: pass
 sys.exit(os.strerror(ctypes.get_errno()))'`,
-	} {
-		result := r.run(command)
-		require.Equal(t, verdict.Exited, result.Verdict.Reason, name)
-		require.Contains(t, result.Stderr, "No space left on device", name)
-	}
-	require.Equal(t, verdict.OOMKilled, r.run("tail /dev/zero").Verdict.Reason)
-	r.works()
+		} {
+			result := r.run(command)
+			require.Equal(t, verdict.Exited, result.Verdict.Reason, name)
+			require.Contains(t, result.Stderr, "No space left on device", name)
+		}
+		require.Equal(t, verdict.OOMKilled, r.run("tail /dev/zero").Verdict.Reason)
+		r.works()
+	})
+}
+
+// fillSlowly returns a command that is paced and ends by itself, so that it cannot fill the machine's disk if the limit fails.
+func fillSlowly(file string) string {
+	return "for i in {1..400}; do head -c 1M /dev/zero >>" + file + "; sleep 0.01; done"
 }
 
 func TestFillingTheDisk(t *testing.T) {
-	r := newRunner(t)
-	neighbour := r.claim()
-	// It is paced and ends by itself, so that it cannot fill the machine's disk if the limit fails.
-	result := r.run("for i in {1..400}; do head -c 1M /dev/zero >>full; sleep 0.01; done")
-	require.Equal(t, verdict.Cancelled, result.Verdict.Reason)
-	require.Contains(t, result.Verdict.Cause, "disk limit")
-	require.Equal(t, http.StatusRequestEntityTooLarge, client.StatusOf(r.copy("more", "content")))
-	neighbour.works()
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		neighbour := r.claim()
+		result := r.run(fillSlowly("full"))
+		require.Equal(t, verdict.Cancelled, result.Verdict.Reason)
+		require.Contains(t, result.Verdict.Cause, "disk limit")
+		require.Equal(t, http.StatusRequestEntityTooLarge, client.StatusOf(r.copy("more", "content")))
+		neighbour.works()
 
-	require.NoError(t, r.api.UpdateFiles(r.ctx, r.id, client.FileUpdate{Delete: []string{"full"}}))
-	cluster.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, r.copy("more", "content")) })
-	r.works()
+		require.NoError(t, r.api.UpdateFiles(r.ctx, r.id, client.FileUpdate{Delete: []string{"full"}}))
+		cluster.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, r.copy("more", "content")) })
+		r.works()
+	})
 }
 
 func TestEndlessOutputToAClientThatDoesNotRead(t *testing.T) {
-	r := newRunner(t)
-	neighbour := r.claim()
-	stream := r.start(client.Program{Command: "echo $$ >pid; exec yes"})
-	const stalled = `written() { grep wchar /proc/$(<pid)/io; }; until a=$(written); sleep 0.5; [ "$a" = "$(written)" ]; do :; done; echo ${a#* }`
-	written, err := strconv.Atoi(r.output(stalled))
-	require.NoError(t, err)
-	require.Less(t, written, 32<<20, "it must be held up, not buffered")
-	neighbour.works()
-	r.works()
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		neighbour := r.claim()
+		stream := r.start(client.Program{Command: "echo $$ >pid; exec yes"})
+		const stalled = `written() { grep wchar /proc/$(<pid)/io; }; until a=$(written); sleep 0.5; [ "$a" = "$(written)" ]; do :; done; echo ${a#* }`
+		written, err := strconv.Atoi(r.output(stalled))
+		require.NoError(t, err)
+		require.Less(t, written, 32<<20, "it must be held up, not buffered")
+		neighbour.works()
+		r.works()
 
-	require.NoError(t, stream.Cancel(r.ctx))
-	require.Equal(t, verdict.Cancelled, r.wait(stream).Verdict.Reason)
+		require.NoError(t, stream.Cancel(r.ctx))
+		require.Equal(t, verdict.Cancelled, r.wait(stream).Verdict.Reason)
+	})
 }
 
 func TestKillingEverything(t *testing.T) {
-	r := newRunner(t)
-	neighbour := r.claim()
-	spared := neighbour.start(client.Program{Command: "echo ready; read"})
-	for _, privileged := range []bool{false, true} {
-		victim := r.start(client.Program{Command: "echo ready; read"})
-		require.Equal(t, "exited 0", r.exec(client.Program{Command: "kill -9 -1", Privileged: privileged}).Verdict.String())
-		require.Equal(t, "signaled 9", r.wait(victim).Verdict.String())
-		r.works()
-	}
-	require.NoError(t, spared.Send(r.ctx, []byte("\n")))
-	require.Equal(t, "exited 0", r.wait(spared).Verdict.String())
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		neighbour := r.claim()
+		spared := neighbour.start(client.Program{Command: "echo ready; read"})
+		for _, privileged := range []bool{false, true} {
+			victim := r.start(client.Program{Command: "echo ready; read"})
+			require.Equal(t, "exited 0", r.exec(client.Program{Command: "kill -9 -1", Privileged: privileged}).Verdict.String())
+			require.Equal(t, "signaled 9", r.wait(victim).Verdict.String())
+			r.works()
+		}
+		require.NoError(t, spared.Send(r.ctx, []byte("\n")))
+		require.Equal(t, "exited 0", r.wait(spared).Verdict.String())
+	})
 }
 
 func TestTheCPUFigureIsAWeight(t *testing.T) {
-	r := newRunner(t)
-	require.Regexp(t, "^(-1|max)", r.output("cd /sys/fs/cgroup; cat cpu/cpu.cfs_quota_us || cat cpu.max"))
-	require.Equal(t, "2", r.output("python3 -c 'print(1 + 1)'"))
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		require.Regexp(t, "^(-1|max)", r.output("cd /sys/fs/cgroup; cat cpu/cpu.cfs_quota_us || cat cpu.max"))
+		require.Equal(t, "2", r.output("python3 -c 'print(1 + 1)'"))
 
-	result := r.exec(client.Program{Command: "for i in {1..50}; do while :; do :; done & done; wait", TimeLimit: 2})
-	require.Equal(t, verdict.TimedOut, result.Verdict.Reason)
-	require.GreaterOrEqual(t, result.Usage.WallMs, 2000.0)
-	// On a busy machine a runner of this weight waits for the processor, so lateness is counted in the time that it got.
-	require.Less(t, result.Usage.CPUMs, 2500.0*float64(runtime.NumCPU()))
-	require.Equal(t, "1", r.output("pgrep -cx bash; :"))
+		result := r.exec(client.Program{Command: "for i in {1..50}; do while :; do :; done & done; wait", TimeLimit: 2})
+		require.Equal(t, verdict.TimedOut, result.Verdict.Reason)
+		require.GreaterOrEqual(t, result.Usage.WallMs, 2000.0)
+		// On a busy machine a runner of this weight waits for the processor, so lateness is counted in the time that it got.
+		require.Less(t, result.Usage.CPUMs, 2500.0*float64(runtime.NumCPU()))
+		require.Equal(t, "1", r.output("pgrep -cx bash; :"))
+	})
 }
 
 func TestChildrenThatNobodyWaitsForCountTowardTheCPULimit(t *testing.T) {
-	r := newRunner(t)
-	r.compile("spread", `#include <signal.h>
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		r.compile("spread", `#include <signal.h>
 #include <unistd.h>
 int main(void) {
 	signal(SIGCHLD, SIG_IGN);
 	for (int i = 0; i < 300; i++, usleep(10000))
 		if (!fork()) { for (volatile int n = 0; n < 3000000; n++); _exit(0); }
 }`)
-	require.Equal(t, verdict.CPUExceeded, r.exec(client.Program{Command: "./spread", CPUTimeLimit: 0.2}).Verdict.Reason)
+		require.Equal(t, verdict.CPUExceeded, r.exec(client.Program{Command: "./spread", CPUTimeLimit: 0.2}).Verdict.Reason)
+	})
 }
 
 func TestPagesSharedByAForkCountOnce(t *testing.T) {
-	r := newRunner(t)
-	result := r.run(`python3 -c '
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		result := r.run(`python3 -c '
 import os, time
 data = b"x" * (30 << 20)
 os.fork(); os.fork()
 time.sleep(0.5)'`)
-	require.InDelta(t, 36<<20, result.Usage.PeakMemoryBytes, 6<<20)
+		require.InDelta(t, 36<<20, result.Usage.PeakMemoryBytes, 6<<20)
+	})
 }

@@ -11,30 +11,31 @@ import (
 )
 
 func TestEveryWayOfUploadingMakesANewFile(t *testing.T) {
-	r := newRunner(t)
-	const makefile = "out: m.py\n\t@python3 -c 'import m; print(m.x)' >out"
-	const build = "make 2>&1; cat out; find m.py -mmin +10"
-	require.NoError(t, r.copy("Makefile", makefile))
-	require.NoError(t, r.copy("m.py", "x=1"))
-	require.Equal(t, "1", r.output(build))
-	require.NoError(t, r.copy("m.py", "x=2"))
-	require.Equal(t, "2", r.output(build))
-	require.NoError(t, r.api.Upload(r.ctx, r.id, "m.py", strings.NewReader("x=3")))
-	require.Equal(t, "3", r.output(build))
+	inEachSandbox(t, func(t *testing.T, r runner) {
+		const makefile = "out: m.py\n\t@python3 -c 'import m; print(m.x)' >out"
+		const build = "make 2>&1; cat out; find m.py -mmin +10"
+		require.NoError(t, r.copy("Makefile", makefile))
+		require.NoError(t, r.copy("m.py", "x=1"))
+		require.Equal(t, "1", r.output(build))
+		require.NoError(t, r.copy("m.py", "x=2"))
+		require.Equal(t, "2", r.output(build))
+		require.NoError(t, r.api.Upload(r.ctx, r.id, "m.py", strings.NewReader("x=3")))
+		require.Equal(t, "3", r.output(build))
 
-	result, err := r.api.Run(r.ctx, client.RunRequest{
-		EnvironmentID: r.environment.id,
-		Files:         []client.File{{Path: "Makefile", Content: []byte(makefile)}, {Path: "m.py", Content: []byte("x=4")}},
-		Steps:         []client.Step{{Program: client.Program{Command: build}}},
+		result, err := r.api.Run(r.ctx, client.RunRequest{
+			EnvironmentID: r.environment.id,
+			Files:         []client.File{{Path: "Makefile", Content: []byte(makefile)}, {Path: "m.py", Content: []byte("x=4")}},
+			Steps:         []client.Step{{Program: client.Program{Command: build}}},
+		})
+		require.NoError(t, err)
+		require.Equal(t, "4\n", result.Steps[0].Stdout)
 	})
-	require.NoError(t, err)
-	require.Equal(t, "4\n", result.Steps[0].Stdout)
 }
 
-// gVisor has its own terminals, signals and /proc, so these are checked under both runtimes.
+// gVisor has its own terminals, signals and /proc, so these are checked under it as well as in both sandboxes.
 func TestTheTerminalAndProcUnderEachRuntime(t *testing.T) {
 	t.Parallel()
-	for _, runtime := range []string{"runc", "runsc"} {
+	for _, runtime := range []string{"runc", namedRunc, "runsc"} {
 		t.Run(runtime, func(t *testing.T) {
 			t.Parallel()
 			spec := defaults()

@@ -22,15 +22,21 @@ const (
 	diskLimitMB = 40
 	pidsLimit   = 256 // the default
 	patience    = 5 * time.Minute
+	// openFiles is the engine's default for the soft and the hard limit, which differs from the driver's own.
+	openFiles = "1000:2000"
+	// namedRunc is runc under another name. A named runtime runs in Docker, so one node has both sandboxes.
+	namedRunc = "named-runc"
 )
 
 func TestMain(m *testing.M) { cluster.Main(m) }
 
-var shared = cluster.Shared(cluster.Options{
+var shared = cluster.Shared(options)
+
+var options = cluster.Options{
 	CoordinatorEnv: []string{fmt.Sprint("NEREUS_DISK_LIMIT_MB=", diskLimitMB), "NEREUS_CLAIM_WAIT=1m"},
-	PluginConfig:   `allow_runtimes = ["runc", "runsc", "runsc-closed"]`,
-	EngineArgs:     []string{addRuntime("runsc"), addRuntime("runsc-closed")},
-})
+	PluginConfig:   `allow_runtimes = ["runc", "runsc", "runsc-closed", "` + namedRunc + `"]`,
+	EngineArgs:     []string{addRuntime("runsc"), addRuntime("runsc-closed"), addRuntime(namedRunc), "--default-ulimit=nofile=" + openFiles},
+}
 
 func addRuntime(name string) string {
 	return "--add-runtime=" + name + "=" + filepath.Join(cluster.Root(), "e2e", "hostile", "testdata", name)
@@ -75,10 +81,40 @@ func (e environment) claim() runner {
 	return runner{e, claim.RunnerID}
 }
 
-func newRunner(t *testing.T) runner {
+// claimIn puts an environment whose runners get that sandbox, and claims one.
+func claimIn(t *testing.T, sandbox client.Sandbox, spec client.EnvironmentSpec) runner {
+	t.Helper()
+	if sandbox == client.SandboxDocker {
+		spec.Runtime = namedRunc
+	}
+	r := putEnvironment(t, spec).claim()
+	require.Equal(t, sandbox, r.record().Sandbox)
+	return r
+}
+
+// inEachSandbox runs a test in a new runner of each sandbox.
+func inEachSandbox(t *testing.T, test func(*testing.T, runner)) {
+	t.Helper()
+	inEachSandboxOf(t, defaults(), test)
+}
+
+// inEachSandboxOf is inEachSandbox for another environment.
+func inEachSandboxOf(t *testing.T, spec client.EnvironmentSpec, test func(*testing.T, runner)) {
 	t.Helper()
 	t.Parallel()
-	return putEnvironment(t, defaults()).claim()
+	for _, sandbox := range []client.Sandbox{client.SandboxDirect, client.SandboxDocker} {
+		t.Run(string(sandbox), func(t *testing.T) {
+			t.Parallel()
+			test(t, claimIn(t, sandbox, spec))
+		})
+	}
+}
+
+func (r runner) record() client.Runner {
+	r.t.Helper()
+	record, err := r.api.Runner(r.ctx, r.id)
+	require.NoError(r.t, err)
+	return record
 }
 
 func (r runner) exec(program client.Program) client.Result {
@@ -96,7 +132,18 @@ func (r runner) run(command string) client.Result {
 // output runs a command that must succeed.
 func (r runner) output(command string) string {
 	r.t.Helper()
-	result := r.run(command)
+	return r.outputOf(client.Program{Command: command})
+}
+
+// asRoot runs a privileged command that must succeed.
+func (r runner) asRoot(command string) string {
+	r.t.Helper()
+	return r.outputOf(client.Program{Command: command, Privileged: true})
+}
+
+func (r runner) outputOf(program client.Program) string {
+	r.t.Helper()
+	result := r.exec(program)
 	require.Equal(r.t, "exited 0", result.Verdict.String(), result.Stderr)
 	return strings.TrimSpace(result.Stdout)
 }

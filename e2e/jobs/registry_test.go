@@ -68,10 +68,12 @@ func startRegistry(t *testing.T, c *cluster.Cluster) *registry {
 	}))
 	t.Cleanup(front.Close)
 	r.host = front.Listener.Addr().String()
-	cluster.Eventually(t, func(collect *assert.CollectT) {
-		_, err := c.Docker("--config", dir, "login", "--username", registryUser, "--password", registryPassword, r.host)
-		assert.NoError(collect, err)
-	})
+	for _, host := range []string{r.host, r.otherHost()} {
+		cluster.Eventually(t, func(collect *assert.CollectT) {
+			_, err := c.Docker("--config", dir, "login", "--username", registryUser, "--password", registryPassword, host)
+			assert.NoError(collect, err)
+		})
+	}
 	return r
 }
 
@@ -88,20 +90,20 @@ func buildImage(t *testing.T, c *cluster.Cluster, name, version string) {
 
 const printVersion = `read version </version; echo $version`
 
-// publish puts an image into the registry. What the node had under that name stays there.
+// publish puts an image into the registry. It pushes under another name of the same host, since a driver would notice if
+// the returned name moved on the node even for a moment.
 func (r *registry) publish(version string) string {
 	r.t.Helper()
-	name := r.host + "/app:1"
-	before := r.c.MustDocker(r.t, "images", "--quiet", name)
-	buildImage(r.t, r.c, name, version)
-	r.c.MustDocker(r.t, "--config", r.clientDir, "push", name)
-	r.c.MustDocker(r.t, "rmi", name)
-	if before != "" {
-		r.c.MustDocker(r.t, "tag", before, name)
-	}
+	const path = "/app:1"
+	pushed := r.otherHost() + path
+	buildImage(r.t, r.c, pushed, version)
+	r.c.MustDocker(r.t, "--config", r.clientDir, "push", pushed)
+	r.c.MustDocker(r.t, "rmi", pushed)
 	r.tagLookups.Store(0)
-	return name
+	return r.host + path
 }
+
+func (r *registry) otherHost() string { return strings.Replace(r.host, "127.0.0.1", "localhost", 1) }
 
 // holdLayers stalls downloads until the returned function is called.
 func (r *registry) holdLayers() (release func()) {

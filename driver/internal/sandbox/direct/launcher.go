@@ -119,6 +119,9 @@ func (l *launcher) launch(args []string, what call, b bundle, group *cgroup.Grou
 		if err := l.enter(what.mounts); err != nil {
 			return err
 		}
+		if what.runtime.isCrun() {
+			keepAppArmorFromNamingIt()
+		}
 		pid, err = syscall.ForkExec(args[0], args, &syscall.ProcAttr{
 			Dir: what.dir, Env: []string{"PATH=" + os.Getenv("PATH")}, Files: files, Sys: system,
 		})
@@ -128,6 +131,12 @@ func (l *launcher) launch(args []string, what call, b bundle, group *cgroup.Grou
 		return nil, err
 	}
 	return process.Descendant(pid, began)
+}
+
+// keepAppArmorFromNamingIt applies to the program that this thread starts next. Debian 13 gives crun a profile that only
+// names it. crun then stacks the container's profile on that one, and under the two together no process may signal another.
+func keepAppArmorFromNamingIt() {
+	_ = os.WriteFile("/proc/thread-self/attr/apparmor/exec", []byte("exec unconfined"), 0) // fails without AppArmor
 }
 
 // enter moves the thread into the namespace, or into a copy with those mounts added. They then end with the container,

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -46,7 +45,7 @@ func Run(t *testing.T, options Options, test func(*Cluster)) {
 		test(Shared(options)(t))
 		return
 	}
-	args := []string{"-test.v", "-test.run=" + onlyThis(t)}
+	args := []string{"-test.v", "-test.run=" + onlyTest(t.Name(), flag.Lookup("test.run").Value.String())}
 	if deadline, ok := t.Deadline(); ok {
 		// It times out first, so that its goroutines are the ones shown.
 		args = append(args, "-test.timeout="+(time.Until(deadline)*19/20).String())
@@ -58,18 +57,6 @@ func Run(t *testing.T, options Options, test func(*Cluster)) {
 	if code != 0 || !strings.Contains(output.String(), "--- PASS: "+t.Name()+" ") {
 		t.FailNow()
 	}
-}
-
-// onlyThis is the pattern that selects t, and those of its subtests that the user selected.
-func onlyThis(t *testing.T) string {
-	levels := strings.Split(t.Name(), "/")
-	for i, name := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(name) + "$"
-	}
-	if selected := strings.Split(flag.Lookup("test.run").Value.String(), "/"); len(selected) > len(levels) {
-		levels = append(levels, selected[len(levels):]...)
-	}
-	return strings.Join(levels, "/")
 }
 
 func (c *Cluster) showLogsOfFailure(t testing.TB) {

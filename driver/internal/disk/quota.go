@@ -8,6 +8,8 @@ type Quota interface {
 	Usage() (Usage, error)
 	// SetCeiling says how many bytes the runner's files may take from now on. It does nothing once the sandbox is removed.
 	SetCeiling(bytes int64) error
+	// Damage returns why files that were written may be lost, if they may.
+	Damage() error
 	// Stored returns how many bytes of the node's disk it takes. That lags behind Usage for bytes that are still in
 	// memory, or were only set aside with fallocate.
 	Stored() int64

@@ -138,8 +138,13 @@ func (w *Watcher) measureIfDue(ctx context.Context, entry *watched, written int6
 	}
 }
 
-// followGauge acts on a runner that has been stuck for too long, and takes back the tolerance of one that has deleted files.
+// followGauge ends a runner whose disk is damaged, acts on one that has been stuck for too long, and takes back the
+// tolerance of one that has deleted files.
 func (w *Watcher) followGauge(ctx context.Context, entry *watched) {
+	if damage := entry.gauge.quota.Damage(); damage != nil {
+		w.begin(entry, func() { entry.runner.End(damage.Error()) })
+		return
+	}
 	at, cause, since := entry.gauge.overdue()
 	wasOver := entry.usage.threshold > entry.usage.limit
 	if at == unbound && (!wasOver || entry.gauge.isStuck()) {

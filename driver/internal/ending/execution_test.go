@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/journal"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -44,6 +45,9 @@ func TestOfExecution(t *testing.T) {
 			"the driver's request", Execution{Status: wire.Status{Signal: 9, Kill: wire.KilledOnRequest}, Cancel: &journal.Cancel{Cause: "disk"}},
 			outcome{"cancelled: disk", 137, 9, false},
 		},
+		{"a full disk", Execution{Shortage: &disk.Shortage{Seen: true}}, outcome{"exited 0", 0, 0, true}},
+		{"a failure, and a disk that may have been full", Execution{Status: wire.Status{ExitCode: 1}, Shortage: &disk.Shortage{}}, outcome{"exited 1", 1, 0, true}},
+		{"a success, and a disk that may have been full", Execution{Shortage: &disk.Shortage{}}, outcome{"exited 0", 0, 0, false}},
 		{"an exit that beat the request", Execution{Cancel: &journal.Cancel{Cause: "disk"}}, outcome{"exited 0", 0, 0, false}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

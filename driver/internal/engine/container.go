@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -27,8 +28,8 @@ type Container struct {
 	Address    string // its IP address, if it has one of its own
 	Networks   []string
 	NetNS      string // the path of its network namespace
-	// WritableDirs are the host folders that hold what it has written: its layer and its volumes. They are nil if the
-	// storage driver has no such folder; WrittenBytes works with all.
+	// WritableDirs are the host folders that hold what it has written: its layer, its volumes and its files for
+	// name resolution. They are nil if the storage driver has no such folder; WrittenBytes works with all.
 	WritableDirs []string
 
 	Defaults Defaults
@@ -114,7 +115,9 @@ func writableDirs(found container.InspectResponse) []string {
 			dirs = append(dirs, m.Source)
 		}
 	}
-	return dirs
+	// With a network, the engine mounts these three files into it, and root may write to them.
+	dirs = append(dirs, found.HostsPath, found.HostnamePath, found.ResolvConfPath)
+	return slices.DeleteFunc(dirs, func(path string) bool { return path == "" })
 }
 
 // WrittenBytes has the engine measure a container's writable layer.

@@ -12,6 +12,7 @@ import (
 
 // The actions of the events that the driver follows.
 const (
+	ActionCreate  = "create"
 	ActionStart   = "start"
 	ActionKill    = "kill" // someone asked the engine to send Signal
 	ActionOOM     = "oom"
@@ -41,7 +42,7 @@ type Event struct {
 func (c *Client) Events(ctx context.Context, label, value string, since time.Time, handle func(Event)) error {
 	filter := filters.NewArgs(filters.Arg("type", string(events.ContainerEventType)), filters.Arg("type", string(events.DaemonEventType)))
 	filter.Add("type", string(events.ImageEventType))
-	for _, action := range append([]string{ActionStart, ActionKill, ActionOOM, ActionDie, ActionDestroy, ActionReload}, namingActions...) {
+	for _, action := range append([]string{ActionCreate, ActionStart, ActionKill, ActionOOM, ActionDie, ActionDestroy, ActionReload}, namingActions...) {
 		filter.Add("event", action)
 	}
 	err := c.follow(ctx, events.ListOptions{Since: timestamp(since), Filters: filter}, func(event Event) {

@@ -61,6 +61,9 @@ func (n *node) Offerable(entry *roster.Entry) error {
 	if err := n.docker.NetworkProblem(); err != nil && record.Networked {
 		return wire.Failf(wire.Unavailable, "%v", err)
 	}
+	if server := t.Server(); server != nil {
+		server.EndIfDamaged() // the claim then finds it ended, and moves on
+	}
 	if t.OutOfReach() {
 		return wire.Failf(wire.Unavailable, "the supervisor of runner %s is out of reach", record.ID)
 	}

@@ -33,14 +33,13 @@ const (
 	// is written, so the device's count of discards is exactly what was freed.
 	mountOptions = "discard,nodelalloc,dioread_lock,noinit_itable,nobarrier,errors=remount-ro"
 
-	// discardedSectorsField is the place of that count in a block device's statistics.
-	discardedSectorsField = 13
+	ext4Settings = "/sys/fs/ext4"
 )
 
 // slotDisk is a mounted file system on a sparse file.
 type slotDisk struct {
-	dir        string   // the slot's
-	statistics *os.File // the loop device's
+	dir      string // the slot's
+	counters *counters
 	// reservation is the setting for how many blocks no file may take, not even root's. It makes the ceiling.
 	reservation string
 	blocks      int64
@@ -74,6 +73,9 @@ func makeDisk(dir string, limit int64) (*slotDisk, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("mount ext4: %w", err)
+	}
+	if err := os.Remove(filepath.Join(mountPoint, "lost+found")); err != nil {
+		return nil, err
 	}
 	return openDisk(dir)
 }
@@ -120,8 +122,8 @@ func openDisk(dir string) (*slotDisk, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.blocks, d.reservation = int64(system.Blocks), filepath.Join("/sys/fs/ext4", filepath.Base(device), "reserved_clusters")
-	if d.statistics, err = os.Open(filepath.Join(device, "stat")); err != nil {
+	d.blocks, d.reservation = int64(system.Blocks), filepath.Join(ext4Settings, filepath.Base(device), "reserved_clusters")
+	if d.counters, err = openCounters(filepath.Base(device)); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -135,25 +137,11 @@ func (d *slotDisk) usage() (disk.Usage, error) {
 		return disk.Usage{}, err
 	}
 	// Bytes that are deleted just now then count twice, and not never.
-	freed, err := d.freed()
+	freed, err := d.counters.freed()
 	return disk.Usage{
 		Bytes: int64(system.Blocks-system.Bfree) * blockSize, Room: int64(system.Bavail) * blockSize, Freed: freed,
 		MaxFiles: int64(system.Files), FreeFiles: int64(system.Ffree),
 	}, err
-}
-
-func (d *slotDisk) freed() (int64, error) {
-	var buffer [512]byte
-	length, err := unix.Pread(int(d.statistics.Fd()), buffer[:], 0)
-	if err != nil {
-		return 0, err
-	}
-	fields := bytes.Fields(buffer[:length])
-	if len(fields) <= discardedSectorsField {
-		return 0, errors.New("the loop device does not count discards")
-	}
-	sectors, err := strconv.ParseInt(string(fields[discardedSectorsField]), 10, 64)
-	return sectors * sectorSize, err
 }
 
 func (d *slotDisk) setCeiling(bytes int64) error {

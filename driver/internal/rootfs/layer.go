@@ -76,7 +76,7 @@ func (s *slot) clear() error {
 // discardDisk needs mu. The kernel frees the loop device and the file's space when the last overlay on the disk is gone.
 func (s *slot) discardDisk() error {
 	if d := s.disk.Swap(nil); d != nil {
-		_ = d.statistics.Close()
+		d.counters.close()
 	}
 	if err := removeMountPoint(filepath.Join(s.dir, diskDir)); err != nil {
 		return err
@@ -87,7 +87,7 @@ func (s *slot) discardDisk() error {
 // closeDisk frees what this process holds of the disk, which stays as it is.
 func (s *slot) closeDisk() {
 	if d := s.disk.Load(); d != nil {
-		_ = d.statistics.Close()
+		d.counters.close()
 	}
 }
 
@@ -114,7 +114,7 @@ func (d *slotDisk) deleteAll() error {
 	if left.Bytes > maxLeftBytes || left.MaxFiles-left.FreeFiles > maxLeftFiles || d.stored() > maxLeftStored {
 		return errTooLarge
 	}
-	return err
+	return errors.Join(err, d.counters.damage())
 }
 
 // emptyDir deletes the content of a hostile folder, at the cost of one from the budget for each entry. It follows no link.

@@ -116,6 +116,12 @@ func (r *Root) SetCeiling(bytes int64) error {
 	return nil
 }
 
+// Damage is for disk.Quota.
+func (r *Root) Damage() (damage error) {
+	_ = r.withDisk(func(d *slotDisk) error { damage = d.counters.damage(); return nil })
+	return damage
+}
+
 // Stored is for disk.Quota.
 func (r *Root) Stored() (bytes int64) {
 	_ = r.withDisk(func(d *slotDisk) error { bytes = d.stored(); return nil })

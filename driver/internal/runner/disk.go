@@ -92,6 +92,16 @@ func (d *diskUse) End(cause string) {
 	d.runner.Entry.End(ending.ByDriver(verdict.Failed, time.Now(), cause))
 }
 
+// EndIfDamaged ends the runner if its disk has lost files. The watcher does the same, but only once it is claimed.
+func (r *Runner) EndIfDamaged() {
+	if r.Quota == nil {
+		return
+	}
+	if damage := r.Quota.Damage(); damage != nil {
+		r.disk.End(damage.Error())
+	}
+}
+
 // hasRoom reports whether the runner is within its limit, or comes to be within the given time. One that was over it is
 // measured anew, since the watcher notices deleted files only late.
 func (d *diskUse) hasRoom(patience time.Duration) bool {

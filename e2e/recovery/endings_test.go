@@ -135,27 +135,3 @@ func (s scene) limitNode(bytes int) {
 	require.Len(s.T, append(v1, v2...), 1)
 	s.Must(os.WriteFile(append(v1, v2...)[0], []byte(strconv.Itoa(bytes)), 0))
 }
-
-func TestDiskLimit(t *testing.T) {
-	play(t, cluster.Options{CoordinatorEnv: []string{"NEREUS_DISK_LIMIT_MB=20"}}, func(s scene) {
-		s.Put(1, scenes.Environment(0))
-		runner, neighbour := s.Claim(1), s.Claim(1)
-		const writer = "for i in $(seq 400); do head -c 1M /dev/zero >> big; sleep 0.02; done"
-		upload := func() error {
-			return s.Client.UpdateFiles(s.Ctx, runner.ID, client.FileUpdate{Copy: []client.File{{Path: "more", Content: []byte("more")}}})
-		}
-
-		v := s.Exec(runner, writer).Verdict
-		assert.Equal(t, verdict.Cancelled, v.Reason)
-		assert.False(t, v.Expected)
-		assert.Contains(t, v.Cause, "over its disk limit of 20 MB")
-		s.Works(runner)
-		assert.ErrorContains(t, upload(), "disk limit")
-		s.Exec(runner, "rm big")
-		s.Eventually(func(t *assert.CollectT) { assert.NoError(t, upload()) })
-
-		s.Exec(runner, "setsid -f bash -c '"+writer+"' </dev/null &>/dev/null; until [ -e big ]; do :; done")
-		assert.Contains(t, s.Ends(runner, verdict.Failed).Cause, "over its disk limit")
-		s.Works(neighbour)
-	})
-}

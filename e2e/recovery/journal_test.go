@@ -20,13 +20,7 @@ func TestJournalsDiskIsFull(t *testing.T) { testJournalsDiskIsFull(t, link.Direc
 
 func testJournalsDiskIsFull(t *testing.T, sandbox link.Sandbox) {
 	playIn(t, sandbox, cluster.Options{CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=3s"}}, func(s scene) {
-		var fill func() func()
-		s.whileAgentIsDown(func() {
-			token, err := os.ReadFile(filepath.Join(s.node.DriverDir, "token"))
-			s.Must(err)
-			fill = s.mountSmallDisk(s.node.DriverDir)
-			s.Must(os.WriteFile(filepath.Join(s.node.DriverDir, "token"), token, 0o600))
-		})
+		fill := s.giveDriverASmallDisk()
 		s.Put(1, scenes.Environment(2))
 		s.Rest()
 		kept, released := s.Claim(1), s.Claim(1)
@@ -37,6 +31,7 @@ func testJournalsDiskIsFull(t *testing.T, sandbox link.Sandbox) {
 			assert.ErrorContains(t, err, "no space left on device")
 		}
 
+		s.Must(s.flushSlotDisks()) // a runner ends if the node's disk refuses what it has written
 		free := fill()
 		refused()
 		s.awaitHealth(s.node, false, "no space left on device")

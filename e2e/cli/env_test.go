@@ -42,6 +42,9 @@ func TestApplySaysWhyAPoolCannotFill(t *testing.T) {
 	require.Regexp(t, "the pool cannot fill: .*127.0.0.1:1", image.output())
 	require.Regexp(t, "the pool cannot fill: .*cpu exhausted on 2 nodes", room.output())
 
+	refused := o.try("run", "-e", "4", "--wait", "0.2", "--", "true")
+	require.Regexp(t, `no runner is available in environment 4 after .*: try again in \d`, refused.stderr)
+
 	r := o.try("doctor")
 	require.Equal(t, 1, r.code)
 	require.Regexp(t, `failure +environment 4 .*cpu exhausted.*\n +fix: `, r.stdout)
@@ -84,16 +87,17 @@ func TestImportFromASecondCoordinator(t *testing.T) {
 	require.Subset(t, decode[[]client.Environment](t, o.must("env", "list", "--json")), decode[[]client.Environment](t, old.must("env", "list", "--json")))
 }
 
-func TestApplyKeepsAndClearsRuntimeAndMaximum(t *testing.T) {
+func TestApplyKeepsAndClearsOptionalFields(t *testing.T) {
 	o := shared(t)
 	defer o.must("env", "rm", "5")
 	apply := func(flags ...string) client.EnvironmentSpec {
 		return decode[client.Environment](t, o.must(append([]string{"env", "apply", "5", "--json", "--no-wait"}, flags...)...)).EnvironmentSpec
 	}
-	want := apply("--image", cluster.ImageBusybox, "--pool", "0", "--max-pool", "1", "--runtime", "runc")
-	require.Equal(t, "runc", want.Runtime)
+	want := apply("--image", cluster.ImageBusybox, "--pool", "0", "--max-pool", "1", "--runtime", "runc", "--processes", "300", "--disk", "50")
+	require.Equal(t, []any{"runc", new(300), new(50)}, []any{want.Runtime, want.ProcessLimit, want.DiskLimit})
+	require.Regexp(t, `(?m)^5 .* 300 +50 MB +-$`, o.must("env", "list"))
 	want.PrewarmingPoolSize, want.MaxPoolSize = 2, 2
 	require.Equal(t, want, apply("--pool", "2"))
-	want.MaxPoolSize, want.Runtime = 0, ""
-	require.Equal(t, want, apply("--max-pool", "0", "--runtime", ""))
+	want.MaxPoolSize, want.Runtime, want.ProcessLimit = 0, "", nil
+	require.Equal(t, want, apply("--max-pool", "0", "--runtime", "", "--processes", "0"))
 }

@@ -19,7 +19,12 @@ func (o operator) api() *client.Client { return client.New(o.Coordinator.URL, o.
 
 func (o operator) claim(labels client.Labels) client.Runner {
 	o.t.Helper()
-	claim, err := o.api().Claim(o.t.Context(), client.ClaimRequest{EnvironmentID: 1, Labels: labels})
+	return o.claimIn(1, labels)
+}
+
+func (o operator) claimIn(environment int, labels client.Labels) client.Runner {
+	o.t.Helper()
+	claim, err := o.api().Claim(o.t.Context(), client.ClaimRequest{EnvironmentID: environment, Labels: labels})
 	require.NoError(o.t, err)
 	o.t.Cleanup(func() { o.try("runner", "rm", claim.RunnerID) })
 	runner, err := o.api().Runner(o.t.Context(), claim.RunnerID)
@@ -30,7 +35,9 @@ func (o operator) claim(labels client.Labels) client.Runner {
 func TestFindOutWhyARunnerDied(t *testing.T) {
 	o := shared(t)
 	events := start(t, o.command("events", "--all", "--unexpected"))
-	runner := o.claim(client.Labels{"course": "why"})
+	o.must("env", "apply", "6", "--image", cluster.ImageDebian, "--pool", "0", "--network") // so the slot ends with its runner
+	defer o.must("env", "rm", "6")
+	runner := o.claimIn(6, client.Labels{"course": "why"})
 	_, err := o.api().Exec(t.Context(), runner.ID, client.Command("kill -ABRT $$ # \x1b[2J"))
 	require.NoError(t, err)
 	require.Regexp(t, `^RUNNER.*\n`+runner.ID+` +claimed +node\d .* course=why +-\n$`, o.must("runner", "list", "-l", "course=why"))
@@ -47,7 +54,7 @@ func TestFindOutWhyARunnerDied(t *testing.T) {
 	})
 	why := o.awaits(`nomad +Started`, "why", runner.ID)
 	require.Regexp(t, `^runner `+runner.ID+`: killed_externally.* \(unexpected\)\n`, why)
-	require.Regexp(t, `(?s)TIME +SOURCE +FACT.* driver .* docker `, why)
+	require.Regexp(t, `(?s)TIME +SOURCE +FACT.* driver .* kernel `, why)
 	execution := decode[client.Lookup](t, o.must("why", "--json", runner.ID)).Runners[0].Executions[0].ID
 	require.Regexp(t, `^execution .*: signaled 6`, o.must("why", execution))
 	require.Regexp(t, `^allocation .*: killed_externally`, o.must("why", runner.AllocationID[:8]))
@@ -76,11 +83,14 @@ func TestDoctorOnASoundCluster(t *testing.T) {
 
 func TestDoctorNamesEachFaultWithItsFix(t *testing.T) {
 	t.Parallel()
-	cluster.Run(t, cluster.Options{Secure: true, Cuttable: true, NoOversubscription: true}, func(c *cluster.Cluster) {
+	options := cluster.Options{Secure: true, Cuttable: true, NoOversubscription: true, RunnersConfig: `oci_runtime = "runc"`}
+	cluster.Run(t, options, func(c *cluster.Cluster) {
 		o := operate(t, c)
 		asCoordinator := o.with(c.Coordinator.Env...)
 		report := asCoordinator.awaits(`ok +node node1 +linked`, "doctor")
 		require.Regexp(t, `ok +rights`, report)
+		require.Regexp(t, `warning +node node1 +sandbox direct \(runc \S+\): crun would start runners faster\n +fix: install crun`, report)
+		require.Regexp(t, `\n\* node1: sandbox direct \(runc \S+\): crun would`, o.must("status"))
 		require.Regexp(t, `warning +memory .*\n +fix: nomad operator scheduler set-config -memory-oversubscription=true`, report)
 		require.NotContains(t, c.MustNomad(t, "var", "list")+c.MustNomad(t, "job", "status"), "doctor")
 

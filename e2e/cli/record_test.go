@@ -38,6 +38,7 @@ func TestReplay(t *testing.T) {
 		{"placement", cluster.Options{Nodes: 2}, playPlacement, []string{
 			"system job distinct: 1 running, all that can be placed is placed", "service job huge: 2 running, not all is placed",
 		}},
+		{"slots", cluster.Options{}, playSlots, []string{": the slot ended while vacant\n", "1 × drained", "records only its own end"}},
 		{"all-agents-restart", cluster.Options{Nodes: 2, NodeHCL: drainOnShutdown}, playRestart, []string{" × drained\n", "service job web: 2 running"}},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
@@ -79,6 +80,19 @@ func playPlacement(o operator) {
 	o.awaits(`main +0 +0 +1 `, "job", "status", "distinct")
 	o.submit(distinct)
 	o.submit(plainJob{id: "huge", kind: "service", group: "count = 3", cpu: 11_000})
+}
+
+// playSlots drains a vacant slot and one with a runner. Only during a drain is a slot not purged before its end is on record.
+func playSlots(o operator) {
+	o.must("env", "apply", "1", "--image", cluster.ImageBusybox, "--pool", "0")
+	o.must("run", "-e", "1", "--", "true")
+	drained, killed := o.claim(nil), o.claim(nil)
+	o.awaits("The slot is open", "why", drained.ID)
+	o.awaits("The slot is open", "why", killed.ID)
+	require.NoError(o.t, o.KillRunner(killed.ID))
+	o.awaits("killed_externally", "why", killed.ID)
+	o.MustNomad(o.t, "node", "drain", "-enable", "-deadline", "5s", "-detach", "-yes", o.Nodes[0].ID)
+	o.awaits("^runner .*: drained", "why", drained.ID)
 }
 
 func playRestart(o operator) {

@@ -30,9 +30,10 @@ func TestOfStop(t *testing.T) {
 	timedOut := killed(exceeded, TaskEvent{DisplayMessage: exceeded})
 	timedOutThenStopped := timedOut
 	timedOutThenStopped.DesiredStatus = "stop"
-	restartedBefore := Allocation{DesiredStatus: "run", TaskStates: map[string]TaskState{"t": {State: "running", Events: []TaskEvent{
-		{Type: "Restart Signaled", Time: second(-1).UnixNano()}, {Type: "Restarting", Time: second(0).UnixNano()},
-	}}}}
+	restartedAt := func(at int64) Allocation {
+		events := []TaskEvent{{Type: "Restart Signaled", Time: second(-1).UnixNano()}, {Type: "Restarting", Time: second(at).UnixNano()}}
+		return Allocation{DesiredStatus: "run", TaskStates: map[string]TaskState{"t": {State: "running", Events: events}}}
+	}
 	migrated := stopped("alloc is being migrated", Transition{Migrate: true})
 	for _, tc := range []struct {
 		name  string
@@ -54,8 +55,9 @@ func TestOfStop(t *testing.T) {
 		{"preemption", Allocation{DesiredStatus: "evict"}, &Node{}, "preempted"},
 		{"node down", stopped("alloc is lost since its node is down", Transition{}), &Node{}, "node_lost"},
 		{"alloc restart", withEvent("running", "Restart Signaled", 49), &Node{}, "restarted"},
-		{"the restart that began this run", restartedBefore, &Node{}, ""},
-		{"a restart that was signalled just before a refill", withEvent("running", "Restart Signaled", 0), &Node{}, "restarted"},
+		{"the restart that began this run", restartedAt(0), &Node{}, ""},
+		{"the same, in a record that ends with the signal", withEvent("running", "Restart Signaled", 0), &Node{}, ""},
+		{"a restart that was signalled just before a refill", restartedAt(51), &Node{}, "restarted"},
 		{"a sibling failed", withEvent("dead", "Sibling Task Failed", 49), &Node{}, "stopped"},
 		{"max_run_duration", timedOut, &Node{}, "timed_out: " + exceeded},
 		{"max_run_duration, and then a job stop", timedOutThenStopped, &Node{}, "timed_out: " + exceeded},

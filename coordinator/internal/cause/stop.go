@@ -78,17 +78,19 @@ func stopBegan(state TaskState, life Lifetime) time.Time {
 }
 
 // restartOf returns the restart that ended a life. A slot may begin one more runner between the signal and the stop, so a
-// signal from before the life counts too, unless the task had been restarted by then.
-func restartOf(state TaskState, life Lifetime) (signal TaskEvent, found bool) {
-	for _, event := range state.Events {
-		switch {
-		case event.Type == "Restart Signaled" && !event.At().After(life.Ended):
-			signal, found = event, true
-		case event.Type == "Restarting" && !event.At().After(life.Started):
-			found = false
+// signal from before the life counts too, once the record shows that it was carried out only afterwards.
+func restartOf(state TaskState, life Lifetime) (TaskEvent, bool) {
+	for i, event := range state.Events {
+		if event.Type != "Restart Signaled" || event.At().After(life.Ended) {
+			continue
+		}
+		later := state.Events[i:]
+		done := slices.IndexFunc(later, func(e TaskEvent) bool { return e.Type == "Restarting" })
+		if event.At().After(life.Started) || done >= 0 && later[done].At().After(life.Started) {
+			return event, true
 		}
 	}
-	return signal, found
+	return TaskEvent{}, false
 }
 
 func ofServerStop(alloc Allocation, node *Node, ended time.Time) verdict.Verdict {

@@ -29,7 +29,10 @@ func TestDirectSandboxWithCrun(t *testing.T) { testDirectSandbox(t, "crun") }
 func TestDirectSandboxWithRunc(t *testing.T) { testDirectSandbox(t, "runc") }
 
 func testDirectSandbox(t *testing.T, runtime string) {
-	playIn(t, link.Direct, cluster.Options{RunnersConfig: fmt.Sprintf("oci_runtime = %q", runtime)}, func(s scene) {
+	options := cluster.Options{
+		RunnersConfig: fmt.Sprintf("oci_runtime = %q", runtime), NodeHCL: "telemetry { publish_allocation_metrics = true }", // for statistics
+	}
+	playIn(t, link.Direct, options, func(s scene) {
 		require.Regexp(t, `^direct \(`+runtime+` \d`, s.reportedNode().DescribeSandbox())
 		s.Put(1, scenes.Environment(0))
 		runner := s.Claim(1)
@@ -118,8 +121,8 @@ func (s scene) showsStatistics(r client.Runner) {
 		usage, err := s.API.Allocations().Stats(s.allocationOf(t, r), nil)
 		require.NoError(t, err)
 		memory := usage.ResourceUsage.MemoryStats
-		assert.InDelta(t, 8<<20, memory.RSS, 8<<20-100<<10, "about a supervisor's")
-		assert.GreaterOrEqual(t, memory.Usage, memory.RSS)
+		assert.InDelta(t, 8<<20, memory.Usage, 8<<20-100<<10, "about a supervisor's")
+		assert.Positive(t, memory.RSS)
 	})
 }
 
@@ -135,7 +138,7 @@ func (s scene) execsOnPipes(r client.Runner) {
 	assert.True(s.T, bytes.Equal(input, stdout.Bytes()), "%d of %d bytes came back", stdout.Len(), len(input))
 
 	_, err := s.Nomad("alloc", "exec", "-i=false", r.AllocationID, "absent")
-	assert.ErrorContains(s.T, err, "not found")
+	assert.Regexp(s.T, `(?s)exit status 126.*absent.* not found`, err)
 	assert.Equal(s.T, "left", s.MustNomad(s.T, "alloc", "exec", "-i=false", r.AllocationID, "sh", "-c", "sleep 600 & echo left"))
 }
 

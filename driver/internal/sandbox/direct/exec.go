@@ -34,7 +34,7 @@ type command struct {
 	input, stdout, stderr *os.File
 }
 
-func (c *container) Exec(ctx context.Context, args []string, terminal bool) (_ sandbox.Process, err error) {
+func (c *container) Exec(ctx context.Context, args []string, terminal bool) (sandbox.Process, error) {
 	if c.State() != sandbox.Running {
 		return nil, sandbox.ErrNotRunning
 	}
@@ -50,9 +50,23 @@ func (c *container) Exec(ctx context.Context, args []string, terminal bool) (_ s
 	}
 	if err := start(what, func(what call) (*process.Process, error) { return c.callRuntime(ctx, what) }); err != nil {
 		cmd.Close()
-		return nil, fmt.Errorf("start the command: %w", err)
+		return failedCommand{err}, nil
 	}
 	return cmd, nil
+}
+
+// failedCommand tells the cause as its output, as Docker does. Nomad would show an error only in the agent's log.
+type failedCommand struct{ cause error }
+
+func (failedCommand) Write(input []byte) (int, error)          { return len(input), nil }
+func (failedCommand) CloseInput() error                        { return nil }
+func (failedCommand) Resize(context.Context, uint, uint) error { return nil }
+func (failedCommand) Close()                                   {}
+
+func (f failedCommand) Wait(_ context.Context, _, stderr io.Writer) (int, error) {
+	const cannotExecute = 126
+	_, err := fmt.Fprintf(stderr, "cannot start the command: %v\r\n", f.cause)
+	return cannotExecute, err
 }
 
 // prepareExec gives the command the rights, variables and folder of the container's first process.

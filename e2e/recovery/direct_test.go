@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/assert"
@@ -21,6 +23,7 @@ import (
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 	"nereus/shared/verdict"
 )
 
@@ -34,6 +37,10 @@ func testDirectSandbox(t *testing.T, runtime string) {
 	}
 	playIn(t, link.Direct, options, func(s scene) {
 		require.Regexp(t, `^direct \(`+runtime+` \d`, s.reportedNode().DescribeSandbox())
+		s.whileAgentIsDown(func() { // operators move a data folder by leaving a link in its place
+			s.Must(os.Symlink(s.node.DriverDir, s.node.DriverDir+"-link"))
+			s.editConfig(s.node, strconv.Quote(s.node.DriverDir), strconv.Quote(s.node.DriverDir+"-link"))
+		})
 		s.Put(1, scenes.Environment(0))
 		runner := s.Claim(1)
 		s.RunsIn(link.Direct, runner)
@@ -184,16 +191,27 @@ func TestDirectEndingsAcrossRestarts(t *testing.T) {
 			assert.False(s.T, v.Inferred)
 			assert.Equal(s.T, new(137), v.ExitCode)
 		})
+		s.then("a kill for memory is dated although nobody asks", func(s scene) {
+			runner := s.Claim(1)
+			s.hogIn(runner)
+			const untilTheKillIsOld = 4 * time.Second
+			s.Must(retry.Wait(s.Ctx, untilTheKillIsOld))
+			s.Must(s.KillRunner(runner.ID))
+			assert.Contains(s.T, fmt.Sprint(s.Ends(runner, verdict.OOMKilled).Evidence), "ran on after the last of those kills")
+		})
 		s.Works(survivor)
 		s.Rest(survivor)
 	})
 }
 
-// starve has the kernel kill a runner's supervisor for memory: a larger process joins its cgroup, and the supervisor is
-// made the first choice.
+// starve has the kernel kill a runner's supervisor for memory, by making it the first choice.
 func (s scene) starve(r client.Runner) {
-	first := s.runnerPID(r)
-	s.Must(os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", first), []byte("1000"), 0))
+	s.Must(os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", s.runnerPID(r)), []byte("1000"), 0))
+	s.hogIn(r)
+}
+
+// hogIn lets a process of the host's take memory in a runner's cgroup, until the kernel kills it.
+func (s scene) hogIn(r client.Runner) {
 	group := "/nereus_*/direct_" + strings.ReplaceAll(r.ID, "-", "_") + "/cgroup.procs"
 	v1, _ := filepath.Glob("/sys/fs/cgroup/memory" + group) // the patterns are valid
 	v2, _ := filepath.Glob("/sys/fs/cgroup" + group)
@@ -252,6 +270,12 @@ func TestDirectRuntimeFaults(t *testing.T) {
 
 		inDirect := s.Claim(2)
 		s.RunsIn(link.Direct, inDirect)
+		s.then("once it is uninstalled, runners get Docker", func(s scene) {
+			s.Must(os.Rename(runtime, runtime+".away"))
+			s.awaitHealth(s.node, true, "runners get Docker's sandbox")
+			s.Works(inDirect)
+			s.Must(os.Rename(runtime+".away", runtime))
+		})
 		s.then("the operator chooses Docker while direct runners live", func(s scene) {
 			s.whileAgentIsDown(func() { s.editConfig(s.node, "oci_runtime =", "sandbox = \"docker\"\noci_runtime =") })
 			s.Works(inDirect, inDocker)

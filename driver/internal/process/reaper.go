@@ -41,7 +41,7 @@ var ReapOrphans = sync.OnceValue(func() error {
 func reapAll() {
 	ownSession, _ := unix.Getsid(0) // cannot fail for the caller
 	for pid := zombie(unix.P_ALL, 0); pid > 0; pid = zombie(unix.P_ALL, 0) {
-		if session, err := unix.Getsid(pid); err == nil && (session != ownSession || abandoned(pid)) {
+		if session, err := unix.Getsid(pid); err == nil && session != ownSession || abandoned(pid) {
 			reaped.Lock()
 			reaped.reap(pid)
 			reaped.Unlock()

@@ -26,6 +26,7 @@ import (
 	"nereus/driver/internal/rootfs"
 )
 
+// trialInterval is how long a node that cannot run direct sandboxes waits before it tries again.
 const trialInterval = time.Minute
 
 // Docker is what direct sandboxes need of the engine, which holds their images and makes their networks.
@@ -59,12 +60,11 @@ type Host struct {
 	roots   *rootfs.Store
 	cgroups cgroup.Tree
 	bundles bundles
-	starts  *semaphore.Weighted
+	// The two limits are apart, so that an engine that is slow to make networks holds up no refill.
+	starts, networks *semaphore.Weighted
 
-	runtime  ociRuntime
+	runtimes *runtimeFinder
 	launcher *launcher
-	// noRuntime is why runtime is unset.
-	noRuntime error
 
 	// trial is the last attempt at the mounts that a sandbox needs. Only a failed one is costly to repeat.
 	trial struct {
@@ -80,16 +80,17 @@ type Host struct {
 // sandbox. Call Run, end the context, and then close it.
 func NewHost(ctx context.Context, cfg Config) *Host {
 	plugin := cfg.Plugin
+	resolved, _ := filepath.EvalSymlinks(plugin.DataDir) // runc refuses a root that is reached through a link
 	h := &Host{
 		ctx: ctx, timeout: plugin.EngineTimeout, log: cfg.Log, docker: cfg.Docker,
-		cgroups: cgroup.NewDirectTree(cgroup.Mount, cfg.DriverID), bundles: bundles(filepath.Join(plugin.DataDir, "direct")),
-		starts: semaphore.NewWeighted(int64(plugin.MaxConcurrentStarts)),
+		cgroups: cgroup.NewDirectTree(cgroup.Mount, cfg.DriverID), bundles: bundles(filepath.Join(cmp.Or(resolved, plugin.DataDir), "direct")),
+		starts: semaphore.NewWeighted(int64(plugin.MaxConcurrentStarts)), networks: semaphore.NewWeighted(int64(plugin.MaxConcurrentStarts)),
+		runtimes: &runtimeFinder{configured: plugin.Runners.OCIRuntime},
 		roots: rootfs.Open(rootfs.Config{
 			Dir: filepath.Join(plugin.DataDir, "rootfs"), DriverID: cfg.DriverID, Engine: cfg.Docker.Engine(), Supervisor: cfg.Supervisor, Log: cfg.Log,
 		}),
 	}
-	h.runtime, h.noRuntime = findRuntime(ctx, plugin.Runners.OCIRuntime)
-	h.launcher = &launcher{bundles: h.bundles, program: h.runtime.Path, mounted: cfg.Mounted, hybridMount: h.cgroups.HybridMount()}
+	h.launcher = &launcher{bundles: h.bundles, mounted: cfg.Mounted, hybridMount: h.cgroups.HybridMount()}
 	return h
 }
 
@@ -107,31 +108,46 @@ func (h *Host) Close(ctx context.Context) {
 func (h *Host) RemoveCgroup(ctx context.Context) error { return h.cgroups.RemoveIfEmpty(ctx) }
 
 // Runtime names the program that runs new sandboxes, such as "crun 1.8.1". It is empty if there is none.
-func (h *Host) Runtime() string { return h.runtime.Title }
+func (h *Host) Runtime() string {
+	found, _ := h.runtimes.current(h.ctx) // Check gives the cause
+	return found.Title
+}
 
 // CheckRuntime is the part of Check that needs no word from Docker.
 func (h *Host) CheckRuntime(runtime string) error {
-	if runtime != "" && !(engine.Runtime{Name: runtime}).IsStock() {
-		return fmt.Errorf("runners get Docker's runtime %q", runtime)
-	}
-	return h.noRuntime
+	_, noRuntime := h.runtimes.current(h.ctx)
+	return cmp.Or(checkStock(runtime), noRuntime)
 }
 
 // Check returns why a runner cannot have a direct sandbox under that engine. runtime is the one of Docker's that its
 // environment names, if any.
 func (h *Host) Check(info engine.Info, runtime string) error {
-	if err := cmp.Or(h.CheckRuntime(info.Runtime(runtime).Name), oci.Unmatched(info)); err != nil {
-		return err
+	_, err := h.runtimeUnder(info, runtime)
+	return err
+}
+
+// runtimeUnder is Check, and also returns the runtime to call.
+func (h *Host) runtimeUnder(info engine.Info, runtime string) (ociRuntime, error) {
+	found, noRuntime := h.runtimes.current(h.ctx)
+	if err := cmp.Or(checkStock(info.Runtime(runtime).Name), noRuntime, oci.Unmatched(info)); err != nil {
+		return ociRuntime{}, err
 	}
 	h.trial.Lock()
 	defer h.trial.Unlock()
 	if h.trial.failure == nil || time.Since(h.trial.time) > trialInterval {
 		if h.trial.failure = h.roots.Check(info); h.trial.failure == nil {
-			h.trial.failure = h.launcher.open()
+			h.trial.failure = h.launcher.open(found.Path)
 		}
 		h.trial.time = time.Now()
 	}
-	return h.trial.failure
+	return found, h.trial.failure
+}
+
+func checkStock(runtime string) error {
+	if runtime != "" && !(engine.Runtime{Name: runtime}).IsStock() {
+		return fmt.Errorf("runners get Docker's runtime %q", runtime)
+	}
+	return nil
 }
 
 // Slots returns the slots that have a disk.

@@ -18,34 +18,28 @@ import (
 // launcher starts the runtime in a mount namespace that has only what a runtime needs.
 //
 // A container begins with a copy of all its runtime's mounts and then drops them. On the host there are several for each
-// task, so there each start would cost more than the one before, and would briefly keep the disks of others in use.
+// task, so there each start would cost more than the one before, and would briefly keep other slots' disks in use.
 type launcher struct {
 	bundles     bundles
-	program     string // empty if the node has no runtime
 	mounted     []string
 	hybridMount string
 
-	mu        sync.RWMutex
+	mu        sync.Mutex
 	namespace *os.File
+	closed    bool
 }
 
-// open makes the namespace, unless that was done.
-func (l *launcher) open() error {
-	l.mu.RLock()
-	isOpen := l.namespace != nil
-	l.mu.RUnlock()
-	if isOpen {
-		return nil
-	}
+// open makes the namespace for a runtime, unless there is one.
+func (l *launcher) open(program string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.namespace != nil {
+	if l.namespace != nil || l.closed {
 		return nil
 	}
 	if err := errors.Join(process.CheckKernel(), l.bundles.mount()); err != nil {
 		return err
 	}
-	if err := onSpareThread(l.makeNamespace); err != nil {
+	if err := onSpareThread(func() error { return l.makeNamespace(program) }); err != nil {
 		return fmt.Errorf("make a mount namespace for the runtime: %w", err)
 	}
 	return nil
@@ -55,17 +49,17 @@ func (l *launcher) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_ = l.namespace.Close()
-	l.namespace = nil
+	l.closed = true
 }
 
-func (l *launcher) makeNamespace() (err error) {
+func (l *launcher) makeNamespace(program string) (err error) {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	if err := dropMountsBut(slices.Concat(neededFolders, l.mounted, []string{l.program, string(l.bundles)})); err != nil {
+	if err := dropMountsBut(slices.Concat(neededFolders, l.mounted, []string{program, string(l.bundles)})); err != nil {
 		return err
 	}
 	// crun refuses a host whose v2 tree has controllers beside those of v1.
@@ -75,10 +69,8 @@ func (l *launcher) makeNamespace() (err error) {
 		}
 	}
 	// So that no container can overwrite it, a runtime first makes a read-only copy of itself, unless it is read-only.
-	if l.program != "" {
-		if err := bindReadOnly(l.program); err != nil {
-			return fmt.Errorf("mount %s read-only: %w", l.program, err)
-		}
+	if err := bindReadOnly(program); err != nil {
+		return fmt.Errorf("mount %s read-only: %w", program, err)
 	}
 	l.namespace, err = os.Open("/proc/thread-self/ns/mnt")
 	return err
@@ -86,7 +78,7 @@ func (l *launcher) makeNamespace() (err error) {
 
 // launch starts the runtime for a sandbox. It shares no session, variable or descriptor with the driver.
 func (l *launcher) launch(args []string, what call, b bundle, group *cgroup.Group) (*process.Process, error) {
-	if err := errors.Join(l.open(), process.ReapOrphans()); err != nil {
+	if err := errors.Join(l.open(what.runtime.Path), process.ReapOrphans()); err != nil {
 		return nil, err
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -142,9 +134,9 @@ func keepAppArmorFromNamingIt() {
 // enter moves the thread into the namespace, or into a copy with those mounts added. They then end with the container,
 // whenever that exits and whatever becomes of the driver.
 func (l *launcher) enter(mounts map[string]*os.File) error {
-	l.mu.RLock()
+	l.mu.Lock()
 	err := unix.Setns(int(l.namespace.Fd()), unix.CLONE_NEWNS)
-	l.mu.RUnlock()
+	l.mu.Unlock()
 	if err == nil && len(mounts) > 0 {
 		err = unix.Unshare(unix.CLONE_NEWNS)
 	}

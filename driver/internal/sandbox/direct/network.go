@@ -22,6 +22,10 @@ var holderSearch = retry.Policy{First: 250 * time.Millisecond, Longest: 10 * tim
 // connect gives the runner its network. It returns the namespace to join, and a detached mount for networkDir: the
 // network's files are on the slot's disk, which the runtime does not see otherwise.
 func (c *container) connect(ctx context.Context, runner *spec.Container, supervisor string) (namespace string, files *os.File, err error) {
+	if err := c.host.networks.Acquire(ctx, 1); err != nil {
+		return "", nil, err
+	}
+	defer c.host.networks.Release(1)
 	dir := c.root.FilesDir()
 	if namespace, err = c.host.docker.Preparer().Connect(ctx, c.config.ID, runner, supervisor, dir); err != nil {
 		return "", nil, err

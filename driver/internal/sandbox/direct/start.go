@@ -19,6 +19,9 @@ const earlierRuntimeWait = 5 * time.Second
 
 func (c *container) Start(ctx context.Context, request sandbox.Request) (sandbox.Started, error) {
 	stored, err := c.start(ctx, request)
+	if err == nil {
+		err = c.group.Weigh(request.Task.Resources.CPUShares)
+	}
 	if err != nil {
 		failure := sandbox.AsStartError(err)
 		// Only a network's removal needs Docker.
@@ -42,7 +45,8 @@ func (c *container) start(ctx context.Context, request sandbox.Request) (record,
 	if err != nil {
 		return record{}, err
 	}
-	if err := c.host.Check(info, request.Task.Config.Runtime); err != nil { // the next slot will get Docker
+	runtime, err := c.host.runtimeUnder(info, request.Task.Config.Runtime)
+	if err != nil { // the next slot will get Docker
 		return record{}, engine.MarkRetryable(fmt.Errorf("the node cannot run a direct sandbox: %w", err))
 	}
 	if err := os.Mkdir(c.bundle.dir, 0o700); err != nil {
@@ -56,40 +60,37 @@ func (c *container) start(ctx context.Context, request sandbox.Request) (record,
 		return record{}, err
 	}
 	stored := record{
-		Version: recordVersion, Slot: c.config.Slot, Runtime: c.host.runtime, ImageID: runner.Image, Ports: sandbox.HostPorts(runner.Network.Ports),
+		Version: recordVersion, Slot: c.config.Slot, Runtime: runtime, ImageID: runner.Image, Ports: sandbox.HostPorts(runner.Network.Ports),
 	}
 	if err := writeJSON(c.bundle.path(recordFile), stored); err != nil {
 		return record{}, err
 	}
-	return stored, c.run(ctx, runner, request.Supervisor)
+	return stored, c.run(ctx, runtime, runner, request.Supervisor)
 }
 
 // carryOn adopts the container if the runtime that an earlier driver called gets as far as running it. Its supervisor may
 // have dialled already, and the runner would take that connection for one of a second container's.
 func (c *container) carryOn(ctx context.Context) (stored record, done bool) {
-	ctx, cancel := context.WithTimeout(ctx, earlierRuntimeWait)
+	patience, cancel := context.WithTimeout(ctx, earlierRuntimeWait)
 	defer cancel()
-	_ = leftovers.Do(ctx, isBusy, func() error { return busyIf(c.bundle.runtimeAtWork()) }) // Remove ends one that is stuck
+	_ = leftovers.Do(patience, isBusy, func() error { return busyIf(c.bundle.runtimeAtWork()) }) // Remove ends one that is stuck
 	stored, err := c.bundle.record()
 	if _, missing := os.Stat(c.bundle.path(pidFile)); err != nil || errors.Is(missing, fs.ErrNotExist) {
 		return record{}, false
 	}
 	c.Adopt(sandbox.Started{})
+	c.Refresh(ctx) // for Defect
 	return stored, true
 }
 
 // run mounts the runner's files and has the runtime start it.
-func (c *container) run(ctx context.Context, runner spec.Container, supervisor string) error {
-	if err := c.host.starts.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer c.host.starts.Release(1)
+func (c *container) run(ctx context.Context, runtime ociRuntime, runner spec.Container, supervisor string) error {
 	overlay, image, err := c.root.Mount(ctx, runner.Image)
 	if err != nil {
 		return err
 	}
 	defer overlay.Close()
-	at := oci.Placement{Root: c.bundle.path(rootDir), CgroupsPath: c.group.Parent(), Crun: c.host.runtime.isCrun()}
+	at := oci.Placement{Root: c.bundle.path(rootDir), CgroupsPath: c.group.Parent(), Crun: runtime.isCrun()}
 	mounts := map[string]*os.File{at.Root: overlay}
 	if c.config.Networked {
 		var files *os.File
@@ -110,12 +111,16 @@ func (c *container) run(ctx context.Context, runner spec.Container, supervisor s
 	if err != nil {
 		return err
 	}
+	if err := c.host.starts.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.host.starts.Release(1)
 	// A task that is ended meanwhile can only be killed once the runtime has named its process.
-	first, err := c.callRuntime(c.host.ctx, call{runtime: c.host.runtime, verb: "run", dir: c.bundle.dir, mounts: mounts})
+	first, err := c.callRuntime(c.host.ctx, call{runtime: runtime, verb: "run", dir: c.bundle.dir, mounts: mounts})
 	if err != nil {
 		return err
 	}
 	c.startMeter()
 	c.follow(first)
-	return c.group.Weigh(runner.Limits.CPUShares)
+	return nil
 }

@@ -31,6 +31,8 @@ type container struct {
 	group  *cgroup.Group
 	root   *rootfs.Root
 	state  stage.Ordered[sandbox.State]
+	// files keeps Exec from adding to the bundle and the cgroup while Remove takes them away.
+	files sync.RWMutex
 
 	mu     sync.Mutex
 	first  *process.Process // nil before Start or Adopt, and if it had exited by then

@@ -35,6 +35,8 @@ type command struct {
 }
 
 func (c *container) Exec(ctx context.Context, args []string, terminal bool) (sandbox.Process, error) {
+	c.files.RLock()
+	defer c.files.RUnlock()
 	if c.State() != sandbox.Running {
 		return nil, sandbox.ErrNotRunning
 	}

@@ -44,6 +44,8 @@ func (c *container) remove(ctx context.Context) error {
 			return fmt.Errorf("wait for its processes to end: %w", err)
 		}
 	}
+	c.files.Lock()
+	defer c.files.Unlock()
 	if err := leftovers.Do(ctx, isBusy, func() error { return c.removeProcesses(ctx) }); err != nil {
 		return err
 	}

@@ -80,7 +80,7 @@ func makeDisk(dir string, limit int64) (*slotDisk, error) {
 	return openDisk(dir)
 }
 
-// format gives a file an empty file system. It has a file for each block within the limit, so only empty ones run out first.
+// format gives a file an empty file system. That has an inode for each block within the limit, so only empty files use them up.
 func format(file *os.File, limit int64) error {
 	var node unix.Statfs_t
 	if err := unix.Fstatfs(int(file.Fd()), &node); err != nil {

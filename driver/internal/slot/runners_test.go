@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/config"
+	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/payload"
@@ -111,6 +112,8 @@ func (r *runnerSandbox) Start(ctx context.Context, request sandbox.Request) (san
 	greet(request.SocketDir)
 	return sandbox.Started{ContainerID: "container", ImageID: "image 1"}, nil
 }
+
+func (*runnerSandbox) Quota() disk.Quota { return nil }
 
 // greet may find that the runner has ended meanwhile.
 func greet(dir string) {

@@ -16,7 +16,8 @@ const queueLength = 2
 
 // serve takes an open slot's runners one at a time, so that each sandbox is gone before the next starts.
 func (s *Slot) serve() {
-	for {
+	// A shutdown may cut a removal short. The runner that waits behind it is then for the next driver.
+	for ctx := s.table.config.Tasks.Ctx; ctx.Err() == nil; {
 		select {
 		case runner := <-s.queue:
 			s.serveOne(runner)
@@ -24,8 +25,7 @@ func (s *Slot) serve() {
 			if len(s.queue) == 0 {
 				return
 			}
-		case <-s.table.config.Tasks.Ctx.Done():
-			return
+		case <-ctx.Done():
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"path"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,10 +49,13 @@ func TestASlotIsExplainedByItsLatestRunner(t *testing.T) {
 		}
 		cluster.Eventually(t, func(t *assert.CollectT) {
 			require.Contains(t, timeline(t, latest.JobID, verdict.KilledExternally, latest), "the slot's latest runner")
-			job, err := u.Job(u.ctx, "", latest.JobID)
-			require.NoError(t, err)
-			require.Equal(t, []client.JobGroup{{Name: "runner", Running: 1}}, job.Groups)
-			require.Len(t, job.Tasks, 1)
+			for _, jobID := range []string{latest.JobID, path.Dir(latest.JobID)} { // the slot's, and its environment's
+				job, err := u.Job(u.ctx, "", jobID)
+				require.NoError(t, err)
+				require.Equal(t, []client.JobGroup{{Name: "runner", Running: 1}}, job.Groups)
+				require.Len(t, job.Tasks, 1)
+				require.Equal(t, latest.ID, job.Tasks[0].ID)
+			}
 		})
 
 		// A drain keeps the slot's job, and so its events, until it is over.

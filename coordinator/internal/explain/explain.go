@@ -63,7 +63,7 @@ func explanationOf(id string, records []control.Record, allocations []cause.Allo
 	}
 	e.Timeline = timeline(id, records, allocations)
 	if wholeSlot && slices.ContainsFunc(allocations, func(a cause.Allocation) bool { _, isSlot := a.SlotEvent(); return isSlot }) {
-		e.note("the verdict is that of the slot's latest runner; ask for an earlier one by its id")
+		e.note("the verdict is that of the slot's latest runner on record; ask for an earlier one by its id")
 	}
 	return e
 }

@@ -75,7 +75,8 @@ func countOf(group *client.JobGroup, alloc cause.Allocation, tasks []client.Task
 		return &group.Lost
 	}
 	over, expected := allEnded(tasks)
-	switch over = over && !alloc.OpenSlot(); { // a slot outlives its runners
+	over = over && !alloc.OpenSlot() // which outlives its runners
+	switch {
 	case alloc.ClientStatus == "pending" && !alloc.Stopping():
 		return &group.Starting
 	case over && expected:

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/control"
@@ -54,7 +55,7 @@ func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator
 	}
 	if f.Job.Parent() { // asking every node about each child would cost too much
 		entries, _ := coordinator.ListRunners(ctx, func(entry fleet.Entry) bool { return f.covers(entry.JobID) })
-		for _, entry := range entries {
+		for _, entry := range withoutEarlierRunners(entries) {
 			add(entry.Task, entry.Linked)
 		}
 		return reports
@@ -64,6 +65,17 @@ func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator
 		add(record.Task, record.Linked)
 	}
 	return reports
+}
+
+// withoutEarlierRunners keeps only the latest runner of each allocation, since a slot may have served thousands.
+func withoutEarlierRunners(entries []fleet.Entry) []fleet.Entry {
+	latest := map[string]time.Time{}
+	for _, entry := range entries {
+		if entry.Runner && entry.Created.After(latest[entry.AllocID]) {
+			latest[entry.AllocID] = entry.Created
+		}
+	}
+	return slices.DeleteFunc(entries, func(entry fleet.Entry) bool { return entry.Runner && entry.Created.Before(latest[entry.AllocID]) })
 }
 
 // readNodes reads the nodes only if an allocation was stopped, which is when their drain records matter.

@@ -9,6 +9,14 @@ import (
 	"nereus/shared/link"
 )
 
+// runnerSandbox is empty for a lost runner that is known only from Nomad's records.
+func runnerSandbox(task link.Task) client.Sandbox {
+	if task.Sandbox == "" && !task.Created.IsZero() {
+		return client.SandboxDocker // its driver knew no other
+	}
+	return client.Sandbox(task.Sandbox)
+}
+
 // nodeSandbox returns the sandbox that a node's runners get, and why that is not the fastest one.
 func nodeSandbox(report link.Node) (_ client.Sandbox, cause string) {
 	switch {

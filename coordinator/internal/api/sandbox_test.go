@@ -2,12 +2,21 @@ package api
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/client"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 )
+
+func TestARunnersSandboxIsNotGuessed(t *testing.T) {
+	now := time.Now()
+	for want, task := range map[client.Sandbox]link.Task{"": {}, "docker": {Created: now}, "direct": {Created: now, Sandbox: link.Direct}} {
+		require.Equal(t, want, runnerOf(task).Sandbox)
+	}
+}
 
 func TestANodeSaysWhyItLacksTheFastestSandbox(t *testing.T) {
 	for want, report := range map[string]link.Node{

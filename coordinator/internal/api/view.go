@@ -31,10 +31,7 @@ func taskOf(task link.Task) client.Task {
 }
 
 func runnerOf(task link.Task) client.Runner {
-	runner := client.Runner{
-		Task: taskOf(task), EnvironmentID: task.Environment, Sandbox: client.Sandbox(cmp.Or(task.Sandbox, link.Docker)),
-		MappedPorts: each(task.Ports, portOf),
-	}
+	runner := client.Runner{Task: taskOf(task), EnvironmentID: task.Environment, Sandbox: runnerSandbox(task), MappedPorts: each(task.Ports, portOf)}
 	if lease := task.Lease; lease != nil {
 		runner.Labels, runner.InactivityTimeout = client.Labels(lease.Labels), int(lease.Inactivity/time.Second)
 		runner.Claimed, runner.LastActive = lease.Granted, lease.LastActive

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -77,6 +78,8 @@ func serve(args []string) error {
 		return fmt.Errorf("find the working directory: %w", err)
 	}
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // programs inherit no descriptor that the runtime leaked
+	// Go would open /etc/localtime at its first use without O_CLOEXEC, and a program that starts meanwhile would inherit it.
+	time.Local = time.UTC
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(gcPercent)
 	slack.Allow() // while there are few threads; later ones inherit it

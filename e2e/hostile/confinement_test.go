@@ -74,6 +74,13 @@ while not os.path.exists("done"): time.sleep(0.01)'`})
 	})
 }
 
+// Go would open the file so that a program which starts meanwhile inherits it. Opening a FIFO blocks, and so shows that.
+func TestTheSupervisorDoesNotOpenTheTimeZone(t *testing.T) {
+	spec := defaults()
+	spec.Image = makeImage(t, "zoneless", "rm /etc/localtime; mkfifo /etc/localtime")
+	inEachSandboxOf(t, spec, func(_ *testing.T, r runner) { r.works() })
+}
+
 func TestCopiedFilesCannotBeChanged(t *testing.T) {
 	inEachSandbox(t, func(t *testing.T, r runner) {
 		files := []client.File{{Path: "open/"}, {Path: "test", Content: []byte("a")}, {Path: "open/test", Content: []byte("b")}, {Path: "made/test", Content: []byte("c")}}

@@ -136,11 +136,7 @@ func compare(t *testing.T, direct, docker facts) {
 
 // imageWithSettings makes an image with variables, and with a volume that has a file.
 func imageWithSettings(t *testing.T, name string) string {
-	c := shared(t)
-	c.MustDocker(t, "run", "--name", name, "--network=none", cluster.ImageDebian, "sh", "-c", "mkdir -m 1777 /data; echo kept >/data/kept")
-	c.MustDocker(t, "commit", "--change", "ENV GREETING=hello PATH=/opt:/usr/bin", "--change", "VOLUME /data", "--change", "USER user", name, name+":1")
-	c.MustDocker(t, "rm", name)
-	return name + ":1"
+	return makeImage(t, name, "mkdir -m 1777 /data; echo kept >/data/kept", "ENV GREETING=hello PATH=/opt:/usr/bin", "VOLUME /data", "USER user")
 }
 
 func (r runner) survey(privileged bool) facts {

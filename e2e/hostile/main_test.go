@@ -69,6 +69,19 @@ func putEnvironment(t *testing.T, spec client.EnvironmentSpec) environment {
 	return e
 }
 
+// makeImage changes the Debian image by a script and by lines of a Dockerfile.
+func makeImage(t *testing.T, name, script string, settings ...string) string {
+	t.Helper()
+	c, commit := shared(t), []string{"commit"}
+	for _, setting := range settings {
+		commit = append(commit, "--change", setting)
+	}
+	c.MustDocker(t, "run", "--name", name, "--network=none", cluster.ImageDebian, "sh", "-c", script)
+	c.MustDocker(t, append(commit, name, name+":1")...)
+	c.MustDocker(t, "rm", name)
+	return name + ":1"
+}
+
 type runner struct {
 	environment
 	id string

@@ -115,7 +115,7 @@ func (a abi) rule(rule specs.LinuxSyscall) (code, error) {
 		return nil, fmt.Errorf("only one condition on 32 bits can be compiled, not %v", rule.Args)
 	}
 	low, value := uint32(argsOffset+8*arg.Index), uint32(arg.Value)
-	switch arg.Op { //nolint:exhaustive // the profile uses no others
+	switch arg.Op {
 	case specs.OpMaskedEqual:
 		mask := code{bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: value}}
 		return slices.Concat(load(low), mask, when(bpf.JumpEqual, uint32(arg.ValueTwo), decision)), nil

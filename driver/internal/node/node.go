@@ -58,7 +58,7 @@ type node struct {
 	agent                   agentWatch
 	images                  latestImages
 	sweepNow, imagesChanged chan struct{}
-	// swept is closed by markSwept: once the tasks have been compared with Docker's containers, or that has failed.
+	// swept is closed by markSwept: once the tasks have been compared with the sandboxes, or that has failed.
 	swept     chan struct{}
 	markSwept func()
 

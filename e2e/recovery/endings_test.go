@@ -69,6 +69,15 @@ func TestEndingsFromTheHost(t *testing.T) {
 			s.Must(s.KillRunner(runner.ID))
 			s.Ends(runner, verdict.KilledExternally)
 		})
+		s.then("by a kill just after a program's kill for memory, which proves nothing", func(s scene) {
+			for range 25 {
+				runner := s.Claim(1)
+				require.Equal(s.T, ownMemoryLimit, s.Exec(runner, hog).Verdict.String())
+				s.Must(s.KillRunner(runner.ID))
+				s.Eventually(func(t *assert.CollectT) { assert.NotNil(t, s.Runner(runner.ID).Verdict) })
+				assert.True(s.T, s.Runner(runner.ID).Verdict.Inferred, "%+v", *s.Runner(runner.ID).Verdict)
+			}
+		})
 		s.then("by a request that the supervisor exit", func(s scene) {
 			runner := s.Claim(1)
 			pid, err := s.RunnerPID(runner.ID)

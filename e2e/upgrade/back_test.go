@@ -51,10 +51,10 @@ func TestDriverGoesBackThroughADrain(t *testing.T) {
 	scenes.Play(t, keepVacantSlots, func(s scenes.Scene) {
 		s.Put(1, scenes.Environment(0))
 		node := s.Nodes[0]
-		killed := withEndedExecutions(s, claimOn(s, node))
-		s.Must(s.KillRunner(killed.ID))
-		s.Ends(killed, verdict.KilledExternally)
-		killed = s.Runner(killed.ID)
+		ended := withEndedExecutions(s, claimOn(s, node))
+		s.Release(ended)
+		s.Ends(ended, verdict.Released)
+		ended = s.Runner(ended.ID)
 		drained := claimOn(s, node)
 		allowOnly(s, node)
 		leaveVacantSlots(s, drained)
@@ -64,9 +64,9 @@ func TestDriverGoesBackThroughADrain(t *testing.T) {
 			release().installDriver(s, node)
 			checkout().installCoordinator(s) // a restart, so that it must ask the driver
 			s.Ends(drained, verdict.Drained)
-			again := s.Runner(killed.ID)
-			assert.Equal(s.T, killed.Verdict, again.Verdict)
-			assert.Equal(s.T, killed.Executions, again.Executions)
+			again := s.Runner(ended.ID)
+			assert.Equal(s.T, ended.Verdict, again.Verdict)
+			assert.Equal(s.T, ended.Executions, again.Executions)
 		})
 		s.Then("its slots serve one runner each", func(s scenes.Scene) {
 			first := claimOn(s, node)

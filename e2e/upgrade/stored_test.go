@@ -179,6 +179,9 @@ func (st stored) isWhole(s scenes.Scene) {
 			is.Executions = append([]client.Execution(nil), is.Executions[:len(was.Executions)]...)
 			is.LastActive, was.LastActive = time.Time{}, time.Time{}
 		}
+		if is.Sandbox != "" { // the released coordinator names none
+			was.Sandbox = client.Sandbox(link.Docker)
+		}
 		assert.Equal(s.T, was, is)
 	}
 	s.Works(st.claimed...)
@@ -229,10 +232,10 @@ func (st stored) finishes(s scenes.Scene) {
 // runnersEnd ends each runner that the release made in a way of its own.
 func (st stored) runnersEnd(s scenes.Scene) {
 	s.Release(st.claimed[0])
-	s.Must(s.KillRunner(st.claimed[1].ID))
-	s.MustNomad(s.T, "alloc", "stop", "-detach", st.claimed[2].AllocationID)
+	s.MustNomad(s.T, "alloc", "stop", "-detach", st.claimed[1].AllocationID)
+	s.Must(s.KillRunner(st.claimed[2].ID)) // after the others' kills for memory, this would read as one more
 	s.Rest()
-	for i, reason := range []verdict.Reason{verdict.Released, verdict.KilledExternally, verdict.Stopped} {
+	for i, reason := range []verdict.Reason{verdict.Released, verdict.Stopped, verdict.KilledExternally} {
 		s.Ends(st.claimed[i], reason)
 	}
 }

@@ -227,7 +227,8 @@ func TestKernelLimitsOutlastSystemdsChanges(t *testing.T) {
 	}
 	want := "memory.max:33554432\nmemory.swap.max:0\npids.max:256\ncpu.weight:77"
 	require.Equal(t, want, limits())
-	s.shell("systemctl daemon-reload && systemd-run --wait --property CPUWeight=50 true && systemctl restart docker && systemctl daemon-reexec")
+	s.shell(`set -e; systemctl daemon-reload; for weight in 50 ""; do systemctl set-property --runtime docker CPUWeight=$weight; done
+		systemctl restart docker; systemctl daemon-reexec`)
 	require.Equal(t, want, limits())
 	s.release()
 	s.refill()

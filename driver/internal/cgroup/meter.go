@@ -159,8 +159,8 @@ func (m *Meter) Read() Memory {
 		m.last.Complete = counted
 	} else if !counted && m.takeAlarm() {
 		kills = m.last.Kills + 1
-	} else if kills > m.last.Kills {
-		m.takeAlarm() // it is for a kill that was counted
+	} else if kills > m.last.Kills || time.Since(m.last.LastKill) < limitAftermath {
+		m.takeAlarm() // it is for a kill that was counted; the kernel raises it again until the victim has gone
 	}
 	if kills > m.last.Kills {
 		m.noteKills(kills, text)

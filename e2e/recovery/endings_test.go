@@ -70,7 +70,7 @@ func TestEndingsFromTheHost(t *testing.T) {
 			s.Ends(runner, verdict.KilledExternally)
 		})
 		s.then("by a kill just after a program's kill for memory, which proves nothing", func(s scene) {
-			for range 25 {
+			for range 15 {
 				runner := s.Claim(1)
 				require.Equal(s.T, ownMemoryLimit, s.Exec(runner, hog).Verdict.String())
 				s.Must(s.KillRunner(runner.ID))

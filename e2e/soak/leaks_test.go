@@ -51,11 +51,12 @@ func measure(t *testing.T, c *cluster.Cluster) holdings {
 	return h
 }
 
-// steady drops the connections that are merely kept for reuse, and measures once three readings agree.
+// steady drops the connections that are merely kept for reuse, and measures once three readings agree. Nomad stays cut
+// off meanwhile, since a list leaves a varying number of them.
 func steady(t *testing.T, c *cluster.Cluster) holdings {
 	c.Coordinator.Client.HTTP.CloseIdleConnections()
 	c.Coordinator.Nomad.Cut()
-	c.Coordinator.Nomad.Heal()
+	defer c.Coordinator.Nomad.Heal()
 	var last holdings
 	agreeing := 0
 	poll(t.Context(), 2*time.Second, time.Minute, func() bool {

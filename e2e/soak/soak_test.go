@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,7 +72,9 @@ func TestSoak(t *testing.T) {
 	fmt.Printf("leaked %s, goroutines %d, descriptors %d\n", left.Counts(), grown.goroutines, grown.descriptors)
 	assert.GreaterOrEqual(t, judgement.FreshRunners, needed, "too few fresh runners")
 	assert.Equal(t, Judgement{FreshRunners: judgement.FreshRunners, Executions: judgement.Executions}, judgement)
-	assert.Zero(t, grown)
+	if !assert.Zero(t, grown) {
+		assert.NoError(t, c.Coordinator.Stop(syscall.SIGQUIT)) // which writes its goroutines into the log that is kept
+	}
 }
 
 func fillPools(t *testing.T, c *cluster.Cluster) {

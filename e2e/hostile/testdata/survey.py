@@ -1,5 +1,13 @@
 """Prints what a program can see of its confinement, as one JSON object of texts. The argument maps calls to numbers."""
-import ctypes, errno, glob, json, os, re, socket, stat, sys
+import ctypes
+import errno
+import glob
+import json
+import os
+import re
+import socket
+import stat
+import sys
 
 facts = {}
 
@@ -35,7 +43,8 @@ for process in "self", "1":
     for name in "attr/current", "attr/apparmor/current", "oom_score_adj", "uid_map", "gid_map", "personality", "cmdline":
         if (process, name) != ("self", "cmdline"):
             facts[f"process {process} {name}"] = read(f"/proc/{process}/{name}")
-    facts[f"process {process} scheduling"] = "%d %d" % (os.getpriority(os.PRIO_PROCESS, int(process == "1")), os.sched_getscheduler(int(process == "1")))
+    pid = 0 if process == "self" else 1
+    facts[f"process {process} scheduling"] = f"{os.getpriority(os.PRIO_PROCESS, pid)} {os.sched_getscheduler(pid)}"
 facts["process 1 environment"] = " ".join(sorted(read("/proc/1/environ").split("\0")))
 facts["process 1 streams"] = " ".join(attempt(lambda: os.readlink(f"/proc/1/fd/{n}")).split(":")[0] for n in range(3))
 for number in os.listdir("/proc/self/fd"):
@@ -55,7 +64,8 @@ for line in read("/proc/self/mountinfo").splitlines():
     facts[f"mount {target} writable"] = str(os.access(target, os.W_OK))
     facts[f"mount {target} store"] = filesystem[0] + re.sub(r"^r[ow]|,(lower|upper|work)dir=[^,]*", "", filesystem[-1])
 
-for path in ["/", "/workspace", "/data", "/data/kept", "/dev", "/dev/pts/ptmx", "/etc/mtab"] + glob.glob("/.*") + glob.glob("/*") + glob.glob("/.nereus/*"):
+named = ["/", "/workspace", "/data", "/data/kept", "/dev", "/dev/pts/ptmx", "/etc/mtab"]
+for path in named + glob.glob("/.*") + glob.glob("/*") + glob.glob("/.nereus/*"):
     facts[f"file {path}"] = attempt(lambda: describe(path))
 for path in glob.glob("/dev/*") + ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"]:
     facts[f"file {path}"] = describe(path) + ("" if os.path.islink(path) else " " + opens(path))
@@ -63,7 +73,8 @@ for path in "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/data/kept":
     facts[f"content {path}"] = re.sub(r"(?m)^(?!127\.)[\d.]+(?=\s+runner)", "ADDRESS", read(path))
 for path in glob.glob("/proc/[a-z]*") + ["/sys/firmware", "/sys/kernel/security", "/sys/kernel/debug", "/sys/devices/virtual/powercap"]:
     listing = attempt(lambda: bool(os.listdir(path)))
-    facts[f"kernel {path}"] = attempt(lambda: stat.filemode(os.stat(path).st_mode)) + f" has entries: {listing}, writable: {os.access(path, os.W_OK)}"
+    mode = attempt(lambda: stat.filemode(os.stat(path).st_mode))
+    facts[f"kernel {path}"] = f"{mode} has entries: {listing}, writable: {os.access(path, os.W_OK)}"
 
 changing = "dentry-state|file-nr|inode-(nr|state)|aio-nr|quota|random/|ns_last_pid|pty/nr|conntrack_count|rss_key|fastopen_key|stat_refresh"
 for folder, _, names in os.walk("/proc/sys"):

@@ -40,7 +40,9 @@ func (g *grader) run(wait *float64) (refusal error) {
 }
 
 func measureRuns(b bench) {
-	const baselineLength = 10 * time.Second
+	// The baseline is taken before and after, since the machine's speed drifts. The first also outlasts the second
+	// registration of a new node, 5 to 10 s after its start, for which Nomad writes once for each job on it.
+	plain := b.plainRunRate()
 	g := &grader{bench: b}
 	b.resize(runPoolSize)
 	machine.Settle()
@@ -54,7 +56,7 @@ func measureRuns(b bench) {
 
 	b.deleteEnvironment()
 	machine.Settle()
-	plain := rate(runClients, baselineLength, func(int) { must(b.Docker("run", "--rm", "--network=none", cluster.ImageDebian, "true")) })
+	plain = (plain + b.plainRunRate()) / 2
 	printAmounts(fmt.Sprintf("`POST /run` of `true`, 16 clients for 30 s, each in a new container (sandbox: %s)", sandbox), "/s",
 		steadyRate, "`docker run --rm`, 16 at a time", plain, atLeast(10))
 	line{
@@ -63,6 +65,11 @@ func measureRuns(b bench) {
 	}.print()
 	printAmounts("1,000 runs at once on a pool of 8", "/s", burstRate, "that rate", steadyRate, atLeast(0.8))
 	printAbsolute("of those, not served", float64(refused), target{unit: "runs"})
+}
+
+func (b bench) plainRunRate() float64 {
+	const length = 10 * time.Second
+	return rate(runClients, length, func(int) { must(b.Docker("run", "--rm", "--network=none", cluster.ImageDebian, "true")) })
 }
 
 func (g *grader) burst() (refused int, perSecond float64) {

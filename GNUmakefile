@@ -144,8 +144,8 @@ go:
 	@e2e/scripts/tool go $(GO_VERSION) $(TOOLS)/go
 
 cluster-packages:
-	@e2e/scripts/packages dockerd:docker.io crun:crun mkfs.ext4:e2fsprogs debootstrap:debootstrap ip:iproute2 nft:nftables iptables:iptables \
-		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+	@e2e/scripts/packages dockerd:docker.io debootstrap:debootstrap ip:iproute2 nft:nftables iptables:iptables \
+		crun:crun mkfs.ext4:e2fsprogs /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 	@e2e/scripts/packages docker:docker-cli # a package of its own since Debian 13
 
 test-packages: cluster-packages

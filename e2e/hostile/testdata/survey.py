@@ -8,29 +8,34 @@ import re
 import socket
 import stat
 import sys
+from collections.abc import Callable
 
-facts = {}
+facts: dict[str, str] = {}
 
 
-def attempt(action):
+def attempt(action: Callable[[], object]) -> str:
     try:
         return str(action())
     except OSError as error:
         return errno.errorcode[error.errno]
 
 
-def read(path):
+def read(path: str) -> str:
     return attempt(lambda: open(path, errors="replace").read().strip())
 
 
-def describe(path):
+def describe(path: str) -> str:
     s = os.lstat(path)
     target = os.readlink(path) if stat.S_ISLNK(s.st_mode) else f"{os.major(s.st_rdev)}:{os.minor(s.st_rdev)}"
     return f"{stat.filemode(s.st_mode)} {s.st_uid}:{s.st_gid} {target}"
 
 
-def opens(path):
-    return " ".join(attempt(lambda: os.close(os.open(path, mode | os.O_NONBLOCK)) or "opens") for mode in (os.O_RDONLY, os.O_WRONLY))
+def opens(path: str) -> str:
+    def open_in(mode: int) -> str:
+        os.close(os.open(path, mode | os.O_NONBLOCK))
+        return "opens"
+
+    return " ".join(attempt(lambda: open_in(mode)) for mode in (os.O_RDONLY, os.O_WRONLY))
 
 
 for process in "self", "1":
@@ -77,8 +82,8 @@ for path in glob.glob("/proc/[a-z]*") + ["/sys/firmware", "/sys/kernel/security"
     facts[f"kernel {path}"] = f"{mode} has entries: {listing}, writable: {os.access(path, os.W_OK)}"
 
 changing = "dentry-state|file-nr|inode-(nr|state)|aio-nr|quota|random/|ns_last_pid|pty/nr|conntrack_count|rss_key|fastopen_key|stat_refresh"
-for folder, _, names in os.walk("/proc/sys"):
-    for path in (os.path.join(folder, name) for name in names):
+for folder, _subfolders, files in os.walk("/proc/sys"):
+    for path in (os.path.join(folder, name) for name in files):
         if not re.search(changing, path):
             facts[f"sysctl {path[len('/proc/sys/'):]}"] = read(path) + (" writable" if os.access(path, os.W_OK) else "")
 
@@ -106,8 +111,8 @@ for name in "user.a", "trusted.overlay.opaque", "security.capability":
 
 # With these arguments, none of the calls would change anything if it were allowed.
 libc = ctypes.CDLL(None, use_errno=True)
-for name, number in json.loads(sys.argv[1]).items():
-    failed = libc.syscall(ctypes.c_long(number), *[ctypes.c_long(-1)] * 6) < 0
+for name, call in json.loads(sys.argv[1]).items():
+    failed = libc.syscall(ctypes.c_long(call), *[ctypes.c_long(-1)] * 6) < 0
     facts[f"try {name}"] = errno.errorcode[ctypes.get_errno()] if failed else "done"
 
 print(json.dumps(facts))

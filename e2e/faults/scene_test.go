@@ -141,6 +141,7 @@ func (s scene) crowd() (*cluster.Node, client.Runner) {
 	s.fill(1, 3)
 	r := s.Claim(1)
 	s.awaitIdle(1, 3)
+	s.awaitOpenSlots() // if Nomad misses the node, it gives up the allocations that it has not yet heard to be running
 	s.setEligible(true, s.Nodes[1:]...)
 	return s.Nodes[0], r
 }

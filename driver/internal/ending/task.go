@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/journal"
 	"nereus/shared/signals"
 	"nereus/shared/verdict"
 )
@@ -46,6 +47,8 @@ type Task struct {
 
 	Memory      cgroup.Memory
 	MemoryLimit int64
+	// Sightings say which endings of executions those kills explain.
+	Sightings   []journal.KillSighting
 	JudgedKills uint64 // the count when an execution was last judged, which the runner outlived
 }
 
@@ -84,6 +87,13 @@ func (t Task) endedAt() time.Time {
 
 func (t Task) exitedWith(codes ...int) bool {
 	return t.Exit != nil && slices.Contains(codes, t.Exit.Code)
+}
+
+// lastKillHitAProgram says that the latest kill for memory was the only one during an execution, whose program it is proved
+// to have ended. Only a direct sandbox's counter is sure to lack no kill after that.
+func (t Task) lastKillHitAProgram() bool {
+	only := journal.KillSighting{After: t.Memory.Kills - 1, UpTo: t.Memory.Kills, Fatal: true}
+	return t.Direct && t.Memory.Complete && slices.Contains(t.Sightings, only)
 }
 
 // codeMissed says that a direct sandbox has exited with a code that no driver got.
@@ -190,7 +200,7 @@ func outOfMemory(t Task) (verdict.Verdict, bool) {
 		return v, fatal
 	}
 	// An execution's verdict may have counted the kill of the supervisor, which came just after its own.
-	if t.Runner && t.Memory.Kills > 0 && killedJustNow {
+	if t.Runner && t.Memory.Kills > 0 && killedJustNow && !t.lastKillHitAProgram() {
 		v := oomKilled(t.Memory, 1, t.MemoryLimit, t.endedAt())
 		v.Inferred = true
 		v = v.With(fact(verdict.FromDriver, t.Memory.LastKill, "that kill may have hit an execution instead"))

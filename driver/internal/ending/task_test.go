@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/cgroup"
+	"nereus/driver/internal/journal"
 )
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -25,6 +26,11 @@ func TestOfTask(t *testing.T) {
 	const inferred = "oom_killed (inferred): the memory limit of 30 MB was reached"
 	const missed = "killed_externally (inferred): the supervisor has ended, most likely by a signal from outside its container"
 	direct := func(facts Task) Task { facts.Runner, facts.Direct = true, true; return facts }
+	afterSighting := func(kills uint64, sighting journal.KillSighting) Task {
+		memory := oneKill
+		memory.Kills, memory.Complete = kills, true
+		return Task{Exit: exit(137), Memory: memory, JudgedKills: kills, Sightings: []journal.KillSighting{sighting}}
+	}
 	for _, tc := range []struct {
 		name  string
 		facts Task
@@ -75,6 +81,12 @@ func TestOfTask(t *testing.T) {
 		{"a direct sandbox whose layers were removed", direct(Task{Exit: exit(137), Memory: oneKill, Lost: errors.New("no image")}), "killed_externally: no image"},
 		{"a network that the engine took down", direct(Task{Exit: exit(137), Lost: errors.New("no network"), EngineDown: noon}), "engine_restarted"},
 		{"a direct supervisor that crashed", direct(Task{Exit: exit(2)}), "failed 2: the supervisor exited"},
+		{
+			"a direct supervisor killed just after a program", direct(afterSighting(1, journal.KillSighting{UpTo: 1, Fatal: true})),
+			"killed_externally (inferred): the supervisor was killed from outside its container",
+		},
+		{"the same with a second kill", direct(afterSighting(2, journal.KillSighting{UpTo: 2, Fatal: true})), inferred},
+		{"the same with a kill that ended no program", direct(afterSighting(1, journal.KillSighting{UpTo: 1})), inferred},
 		{"a missed exit", direct(Task{}), missed},
 		{"a missed exit after a kill for memory", direct(Task{Memory: oneKill}), inferred},
 		{"a missed exit after a kill that an execution explains", direct(Task{Memory: oldKill, JudgedKills: 1}), missed},

@@ -226,7 +226,7 @@ func (t *Task) facts(ctx context.Context) ending.Task {
 	return t.sandbox.Explain(ctx, ending.Task{
 		Now: time.Now(), Runner: record.Runner,
 		StopAsked: record.StopAsked, StopLapses: record.StopLapses, Signalled: record.Signalled,
-		MemoryLimit: record.MemoryLimit, JudgedKills: record.JudgedKills,
+		MemoryLimit: record.MemoryLimit, JudgedKills: record.JudgedKills, Sightings: record.KillSightings,
 	})
 }
 

@@ -55,11 +55,18 @@ func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
 		return f.Uncertainty()
 	})
 	// The wait may have used up the deadline, and a linked node may still know the runner as ended.
+	before := c.journalOutOfReach()
 	record, found, searchErr := c.find(context.WithoutCancel(ctx), id, true)
 	if found && record.Runner {
 		return record, nil
 	}
-	return Record{}, cmp.Or[error](err, searchErr, c.goneUnknown(id))
+	return Record{}, cmp.Or[error](err, searchErr, before, c.journalOutOfReach(), c.goneUnknown(id))
+}
+
+// journalOutOfReach is asked before and after a search, since a node may link or unlink meanwhile.
+func (c *Coordinator) journalOutOfReach() (err error) {
+	c.view(func(f *fleet.Fleet) { err = f.JournalOutOfReach() })
+	return err
 }
 
 // find asks a task's own driver, or every driver for a runner that has left the coordinator's memory. If it finds
@@ -93,6 +100,7 @@ func (c *Coordinator) find(ctx context.Context, id string, executions bool) (rec
 // first. Of an open slot's runners, its allocation and job stand for the latest. If it finds none while a node cannot be
 // asked, that is an error.
 func (c *Coordinator) Describe(ctx context.Context, id string) ([]Record, error) {
+	before := c.journalOutOfReach()
 	records, err := c.describe(ctx, c.allLinks(), link.Describe{ID: id, Executions: true})
 	c.view(func(f *fleet.Fleet) {
 		for _, held := range f.TasksNamed(id) {
@@ -100,7 +108,7 @@ func (c *Coordinator) Describe(ctx context.Context, id string) ([]Record, error)
 				records = append(records, recordWithoutDriver(held))
 			}
 		}
-		err = errors.Join(err, f.Uncertainty())
+		err = errors.Join(err, cmp.Or(f.Uncertainty(), before, f.JournalOutOfReach()))
 	})
 	if len(records) == 0 {
 		return nil, err

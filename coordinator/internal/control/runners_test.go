@@ -178,3 +178,30 @@ func TestTheDriverAnswersForAnEndingThatLeftTheCoordinatorsMemory(t *testing.T) 
 		require.Equal(t, []string{"oom_killed"}, s.announced(runner.ID), "after a relink")
 	})
 }
+
+func TestAnEndingIsNotUnknownWhileANodeWithoutSlotsIsUnlinked(t *testing.T) {
+	play(t, 2, func(t *testing.T, s *scene) {
+		id := "1-" + uuid.NewString()
+		requireOutOfReach := func() {
+			_, err := s.Runner(s.request(), id)
+			require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
+			_, err = s.Describe(s.request(), id)
+			require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
+			requireUnknown(t, s.Release(s.request(), id)) // it cannot be alive
+		}
+		requireUnknownAfter := func(length time.Duration) {
+			s.pass(length)
+			_, err := s.Runner(s.request(), id)
+			requireUnknown(t, err)
+		}
+		s.world.Nodes[0].Cut()
+		s.pass(grace - moment)
+		requireOutOfReach()
+		requireUnknownAfter(2 * moment)
+
+		s.restart()
+		s.pass(moment)
+		requireOutOfReach()
+		requireUnknownAfter(grace / 2) // a node that has never linked may have only plain tasks
+	})
+}

@@ -48,6 +48,8 @@ type driver struct {
 	since  time.Time
 	// pastGrace says that it has been unlinked for longer than the grace.
 	pastGrace bool
+	// neverLinks says that it has not linked to this instance although it has had the time, as on a node for plain tasks.
+	neverLinks bool
 	// gracePutOff is set while awaitsFirstLink holds, and graceResumed is when that last changed.
 	gracePutOff  bool
 	graceResumed time.Time

@@ -37,11 +37,23 @@ func (d *Directory) reviewGrace(host *driver) {
 		host.gracePutOff, host.graceResumed = putOff, d.now
 		d.driverChanged(host)
 	}
+	host.neverLinks = host.peer.DriverID == "" && d.due(driverSubject(host.id), d.started.Add(d.settings.linkPatience()))
 	if !host.linked && !host.pastGrace && d.due(driverSubject(host.id), d.graceEnd(host)) {
 		host.pastGrace = true
 		d.takeOpenSlots(host, nil)
 		d.driverChanged(host)
 	}
+}
+
+// JournalOutOfReach is a view of why an ending that no linked driver knows may still be on record. It is nil if it cannot.
+// Unlike Uncertainty it counts nodes without slots, since a journal outlasts them.
+func (d *Directory) JournalOutOfReach() error {
+	for _, host := range d.drivers {
+		if !host.linked && !host.pastGrace && !host.neverLinks {
+			return fmt.Errorf("%w, and may remember it", ErrNodeUnreachable)
+		}
+	}
+	return nil
 }
 
 // LinkProblem is a view that says that no driver has linked since the start although Nomad sees some as healthy.

@@ -38,6 +38,8 @@ type faultKind struct {
 	inject func(injection) error
 }
 
+const nodeLost = "node lost"
+
 var faultKinds = []faultKind{
 	{"server stopped", false, func(i injection) error { return i.outage(syscall.SIGTERM, i.Servers[0].Process) }},
 	{"server killed", false, func(i injection) error { return i.outage(syscall.SIGKILL, i.Servers[0].Process) }},
@@ -57,7 +59,7 @@ var faultKinds = []faultKind{
 	{"link stalled", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Stall, i.moment()) }},
 	{"node cut from Nomad", false, func(i injection) error { return i.block(i.node.RPC, (*cluster.Gate).Cut, i.moment()) }},
 	{"coordinator cut from Nomad", false, func(i injection) error { return i.block(i.Coordinator.Nomad, (*cluster.Gate).Cut, i.moment()) }},
-	{"node lost", false, func(i injection) error {
+	{nodeLost, false, func(i injection) error {
 		i.record.Ends, i.record.NodeID = verdict.NodeLost, i.node.ID
 		i.node.RPC.Cut()
 		defer i.node.RPC.Heal()

@@ -79,6 +79,14 @@ func (l *load) audit(s Session) {
 	l.audited = append(l.audited, s)
 }
 
+// pauseAudits waits for those under way, and holds up the rest.
+func (l *load) pauseAudits() (resume func()) {
+	if l.auditTurns.Acquire(l.t.Context(), graders) != nil {
+		return func() {}
+	}
+	return func() { l.auditTurns.Release(graders) }
+}
+
 func (l *load) stop() {
 	l.closeDoors()
 	l.users.Wait()

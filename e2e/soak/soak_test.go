@@ -55,7 +55,7 @@ func TestSoak(t *testing.T) {
 	fillPools(t, c)
 
 	load := startLoad(t, c)
-	history.Faults = injectFaults(t, c)
+	history.Faults = injectFaults(t, c, load)
 	load.stop()
 	left, err := settle(t.Context(), c)
 	require.NoError(t, err)
@@ -108,7 +108,7 @@ func requireRest(t *testing.T, c *cluster.Cluster) {
 
 // injectFaults goes through all kinds of fault in a random order, again and again. In the last third it restarts no
 // process of Nereus's, so that leaks add up.
-func injectFaults(t *testing.T, c *cluster.Cluster) (faults []Fault) {
+func injectFaults(t *testing.T, c *cluster.Cluster, load *load) (faults []Fault) {
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var order []int
 	for began := time.Now(); time.Since(began) < *duration; order = order[1:] {
@@ -119,13 +119,18 @@ func injectFaults(t *testing.T, c *cluster.Cluster) (faults []Fault) {
 		if kind.resets && time.Since(began) > *duration*2/3 {
 			continue
 		}
+		resumeAudits := func() {}
+		if kind.name == nodeLost { // past the grace, an ending that only that node remembers is rightly unknown
+			resumeAudits = load.pauseAudits()
+		}
 		record := Fault{Name: kind.name, Began: time.Now()}
 		i := injection{Cluster: c, ctx: t.Context(), random: random, node: c.Nodes[random.IntN(len(c.Nodes))], record: &record}
 		err := kind.inject(i)
 		record.Healed = time.Now()
 		faults = append(faults, record)
 		t.Logf("%s %s (%s)", record.Began.Format(time.TimeOnly), record.Name, i.node.Name)
-		if !assert.NoError(t, err) || !awaitLinks(t, c) {
+		healed := assert.NoError(t, err) && awaitLinks(t, c)
+		if resumeAudits(); !healed {
 			break
 		}
 		i.lasts(i.moment() / 2)

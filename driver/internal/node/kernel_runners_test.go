@@ -148,7 +148,7 @@ func TestKernelJudgesPrograms(t *testing.T) {
 			s.gets("exited 0", "tail /dev/zero; true")
 			s.gets(ownLimit, hog)
 			s.gets("exited 0", "grep -qx 'docker-default (enforce)' /proc/self/attr/current")
-			s.gets("exited 0", "cd /sys/fs/cgroup; [ $(cat memory.max)/$(cat pids.max) = 33554432/256 ] && ! echo max >memory.max")
+			s.gets("exited 0", "cd /sys/fs/cgroup; [ $(cat memory.max)/$(cat pids.max) = 67108864/256 ] && ! echo max >memory.max")
 
 			s.gets("exited 0", "touch /tmp/mine /dev/shm/mine")
 			s.release()
@@ -182,8 +182,8 @@ func TestKernelKeepsTheDiskLimit(t *testing.T) {
 
 // The loop device writes a runner's dirty pages back, and must neither stall on its memory limit nor get it killed.
 func TestKernelLetsARunnerWriteTenTimesItsMemory(t *testing.T) {
-	s := newOpenSlot(t, link.Direct, 400)
-	s.gets("exited 0", "dd if=/dev/zero of=/tmp/big bs=1M count=320 && [ $(dd if=/tmp/big bs=1M | wc -c) = 335544320 ]")
+	s := newOpenSlot(t, link.Direct, 700)
+	s.gets("exited 0", "dd if=/dev/zero of=/tmp/big bs=1M count=640 && [ $(dd if=/tmp/big bs=1M | wc -c) = 671088640 ]")
 	s.gets("exited 0", "grep -qx 'oom_kill 0' /sys/fs/cgroup/memory.events")
 	s.release()
 	s.refill()
@@ -225,7 +225,7 @@ func TestKernelLimitsOutlastSystemdsChanges(t *testing.T) {
 	limits := func() string {
 		return s.shell("cd " + s.cgroup() + " && grep . memory.max memory.swap.max pids.max cpu.weight")
 	}
-	want := "memory.max:33554432\nmemory.swap.max:0\npids.max:256\ncpu.weight:77"
+	want := "memory.max:67108864\nmemory.swap.max:0\npids.max:256\ncpu.weight:77"
 	require.Equal(t, want, limits())
 	s.shell(`set -e; systemctl daemon-reload; for weight in 50 ""; do systemctl set-property --runtime docker CPUWeight=$weight; done
 		systemctl restart docker; systemctl daemon-reexec`)
@@ -239,5 +239,5 @@ func TestKernelLimitsOutlastSystemdsChanges(t *testing.T) {
 func TestKernelShowsThatTheNodeRanShortInADirectRunner(t *testing.T) {
 	s := newOpenSlot(t, link.Direct, 0)
 	s.shell(fmt.Sprintf("echo 20M >%s/memory.max", filepath.Dir(s.cgroup())))
-	s.gets("oom_killed: the node ran short of memory; the limit of 32 MB was not reached", hog)
+	s.gets("oom_killed: the node ran short of memory; the limit of 64 MB was not reached", hog)
 }

@@ -30,7 +30,10 @@ import (
 const (
 	hog      = "exec tail /dev/zero"
 	forever  = "trap 'exit 0' TERM; sleep 1000 & wait"
-	ownLimit = "oom_killed: the memory limit of 32 MB was reached"
+	ownLimit = "oom_killed: the memory limit of 64 MB was reached"
+	// memoryMB is above the 38 MB that a dying process frees in one batch. Below that, the kernel may find the cgroup still
+	// full after its victim has gone, and kill a second process.
+	memoryMB = 64
 )
 
 type machine struct {
@@ -94,7 +97,7 @@ func (m *machine) launch(task config.Task) (spec.Task, slot.Handle) {
 	id := uuid.NewString()
 	task.Image = "busybox:local"
 	request := spec.Task{
-		ID: id, AllocID: id, Name: "main", AllocDir: allocdir.Dir(m.TempDir()), Config: task, Resources: spec.Resources{MemoryMB: 32, CPUShares: 2000},
+		ID: id, AllocID: id, Name: "main", AllocDir: allocdir.Dir(m.TempDir()), Config: task, Resources: spec.Resources{MemoryMB: memoryMB, CPUShares: 2000},
 	}
 	request.Env = map[string]string{link.RefillVariable: "true"} // a plain task ignores it
 	m.shell(fmt.Sprintf("cd %s && mkdir -p alloc main/local main/secrets", request.AllocDir))
@@ -143,7 +146,7 @@ func TestKernelShowsThatTheNodeRanShort(t *testing.T) {
 	task, _ := m.run("until [ -e /cue ]; do sleep 1; done; " + hog)
 	require.Equal(t, "77", m.shell("cat "+m.tree+"/*/cpu.weight"), "the parent must carry the task's 2000 shares")
 	m.shell("echo 16M | tee " + m.tree + "/memory.max && docker cp /etc/passwd " + m.container(task) + ":/cue")
-	require.Equal(t, "oom_killed: the node ran short of memory; the limit of 32 MB was not reached", m.verdict(task))
+	require.Equal(t, "oom_killed: the node ran short of memory; the limit of 64 MB was not reached", m.verdict(task))
 }
 
 func TestKernelEngineUnderSystemd(t *testing.T) {

@@ -238,6 +238,6 @@ func TestKernelLimitsOutlastSystemdsChanges(t *testing.T) {
 
 func TestKernelShowsThatTheNodeRanShortInADirectRunner(t *testing.T) {
 	s := newOpenSlot(t, link.Direct, 0)
-	s.shell(fmt.Sprintf("echo 20M >%s/memory.max", filepath.Dir(s.cgroup())))
+	s.shell(fmt.Sprintf("echo 52M >%s/memory.max", filepath.Dir(s.cgroup())))
 	s.gets("oom_killed: the node ran short of memory; the limit of 64 MB was not reached", hog)
 }

@@ -56,4 +56,8 @@ const (
 	KindRoute        wire.Kind = 87
 	KindFill         wire.Kind = 88
 	KindCloseSlot    wire.Kind = 89
+
+	KindNotice wire.Kind = 90
+	KindAdmit  wire.Kind = 91
+	KindRedial wire.Kind = 92
 )

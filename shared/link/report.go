@@ -21,6 +21,8 @@ type Report struct {
 	Execution *Execution `json:"execution,omitempty"` // one that has ended
 	// Gap says that the driver has forgotten some of the endings that Resume asks for.
 	Gap bool `json:"gap,omitempty"`
+	// Notice is another coordinator's.
+	Notice *Notice `json:"notice,omitempty"`
 }
 
 // Snapshot is what the reports that open a link say.
@@ -97,6 +99,8 @@ type Task struct {
 	Runner      bool   `json:"runner,omitempty"`
 	Environment int    `json:"environment,omitempty"`
 	Ports       []Port `json:"ports,omitempty"`
+	// Admitted is set by Admit or a claim, and passes to the slot's later runners.
+	Admitted bool `json:"admitted,omitempty"`
 	// Lease is set from the claim on, and stays after the end.
 	Lease *Lease `json:"lease,omitempty"`
 

@@ -1,0 +1,35 @@
+package link
+
+import "nereus/shared/wire"
+
+// PeersVersion is the first version in which a driver links to several coordinators.
+const PeersVersion = 4
+
+// Notice is what one coordinator tells the others. A driver passes it on as a Report on each of its other links, so that
+// coordinators need no connection to each other. The latest of a coordinator replaces its earlier ones. The answer is Done.
+type Notice struct {
+	Coordinator string `json:"coordinator"`
+	// Number rises with each notice of a coordinator, since they may arrive through several drivers.
+	Number uint64   `json:"number"`
+	Demand []Demand `json:"demand,omitempty"`
+}
+
+// Demand is what one coordinator's claims ask of a pool.
+type Demand struct {
+	Environment int `json:"environment"`
+	Waiting     int `json:"waiting,omitempty"`
+}
+
+// Admit lets every coordinator offer the runners of a slot. Until then only the one that dispatched the slot may, since
+// that one may also have decided to purge it. It is answered like Claim.
+type Admit struct {
+	RunnerID string `json:"runnerId"`
+}
+
+// Redial asks a driver to dial the link's address once more, because a successor now listens there. The present link stays
+// for as long as its coordinator wants it. The answer is Done.
+type Redial struct{}
+
+func (Notice) Kind() wire.Kind { return KindNotice }
+func (Admit) Kind() wire.Kind  { return KindAdmit }
+func (Redial) Kind() wire.Kind { return KindRedial }

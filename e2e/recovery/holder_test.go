@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,7 +76,8 @@ func testImageHolders(s scene) {
 		assert.Equal(s.T, "kept\nfile\n", sh(s, runner, "cat /data/file; ls /data; touch /data/mine; rm /data/mine"))
 		assert.Equal(s.T, "/.nereus/supervisor [pause] true [ALL] none\n", s.docker("inspect", "--format",
 			"{{.Path}} {{.Args}} {{.HostConfig.ReadonlyRootfs}} {{.HostConfig.CapDrop}} {{.HostConfig.NetworkMode}}", holder)+"\n")
-		created := s.docker("events", "--since=1h", "--until=0s", "--filter=event=create", "--filter=label=nereus.image-on", "--format={{.Actor.ID}}")
+		now := time.Now().Format(time.RFC3339Nano) // Docker would round "0s" down to a whole second
+		created := s.docker("events", "--since=1h", "--until="+now, "--filter=event=create", "--filter=label=nereus.image-on", "--format={{.Actor.ID}}")
 		assert.Equal(s.T, []string{holder}, strings.Fields(created))
 	})
 	s.then("the next driver finds it", func(s scene) {

@@ -148,7 +148,11 @@ cluster-packages:
 		crun:crun mkfs.ext4:e2fsprogs /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 	@e2e/scripts/packages docker:docker-cli # a package of its own since Debian 13
 
-test-packages: cluster-packages
+.PHONY: haproxy
+haproxy:
+	@e2e/scripts/packages haproxy:haproxy
+
+test-packages: cluster-packages haproxy
 	@e2e/scripts/packages gcc:gcc /usr/include/stdio.h:libc6-dev ps:procps curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \
 		chromium:chromium /usr/lib/cni/bridge:containernetworking-plugins
 

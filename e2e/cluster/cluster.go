@@ -20,14 +20,16 @@ import (
 
 // Cluster is a running cluster.
 type Cluster struct {
-	Dir         string // holds all its files, and is removed with it
-	Servers     []*Server
-	Nodes       []*Node
-	Coordinator *Coordinator  // nil with NoCoordinator
-	API         *nomad.Client // speaks to the first server, with every right
-	DockerHost  string
-	Engine      *Process // dockerd; nil if the cluster uses the user's
-	Containerd  *Process
+	Dir          string // holds all its files, and is removed with it
+	Servers      []*Server
+	Nodes        []*Node
+	Coordinators []*Coordinator
+	Coordinator  *Coordinator  // the first; nil with NoCoordinator
+	Balancer     *Balancer     // nil unless Balanced
+	API          *nomad.Client // speaks to the first server, with every right
+	DockerHost   string
+	Engine       *Process // dockerd; nil if the cluster uses the user's
+	Containerd   *Process
 
 	options   Options
 	access    nomadAccess
@@ -42,6 +44,7 @@ func Start(options Options) (*Cluster, error) {
 		return nil, errors.New("a cluster starts only in a sandbox: call cluster.Main from TestMain")
 	}
 	options.Servers, options.Nodes = cmp.Or(options.Servers, 1), cmp.Or(options.Nodes, 1)
+	options.Coordinators = cmp.Or(options.Coordinators, 1)
 	options.Programs = cmp.Or(options.Programs, Binary(""))
 	c := &Cluster{Dir: sandbox.Dir(), options: options}
 	if err := os.Mkdir(c.path("plugins"), 0o755); err != nil {
@@ -54,7 +57,7 @@ func Start(options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start() error {
-	for _, configure := range []func() error{c.configureEngine, c.configureServers, c.configureCoordinator, c.configureNodes} {
+	for _, configure := range []func() error{c.configureEngine, c.configureServers, c.configureCoordinators, c.configureBalancer, c.configureNodes} {
 		if err := configure(); err != nil {
 			return err
 		}
@@ -65,11 +68,10 @@ func (c *Cluster) start() error {
 	if err := foundations.Wait(); err != nil {
 		return err
 	}
-	var rest []*Process
-	if c.Coordinator != nil {
-		rest = append(rest, c.Coordinator.Process)
+	if err := StartAll(append(c.CoordinatorProcesses(), c.Agents()...)...); err != nil || c.Balancer == nil {
+		return err
 	}
-	return StartAll(append(rest, c.Agents()...)...)
+	return c.Balancer.Start()
 }
 
 // StartAll starts the processes together and waits until each serves.
@@ -107,7 +109,7 @@ func (c *Cluster) Close() error {
 func (c *Cluster) Env() []string {
 	env := append(c.access.env(c.Servers[0].HTTP, c.access.rootToken), "DOCKER_HOST="+c.DockerHost)
 	if c.Coordinator != nil {
-		env = append(env, "NEREUS_ADDR="+c.Coordinator.URL, "NEREUS_TOKEN="+c.Coordinator.Token)
+		env = append(env, "NEREUS_ADDR="+c.Entrance().Address(), "NEREUS_TOKEN="+c.Coordinator.Token)
 	}
 	return env
 }

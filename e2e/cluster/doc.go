@@ -1,4 +1,4 @@
-// Package cluster starts real Nomad agents, a Docker engine and a coordinator, for tests, benchmarks and the demo.
+// Package cluster starts real Nomad agents, a Docker engine and coordinators, for tests, benchmarks and the demo.
 //
 // A test package hands its TestMain to [Main], which builds the binaries, installs what is missing, and runs the tests
 // in network, mount, process and cgroup namespaces of their own. So tests simply dial loopback, reach nothing outside, and leave

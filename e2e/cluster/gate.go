@@ -3,6 +3,7 @@ package cluster
 import (
 	"io"
 	"net"
+	"slices"
 	"sync"
 )
 
@@ -59,37 +60,51 @@ func (g *Gate) pass() bool {
 	return g.state == gateOpen
 }
 
-// carry relays between conn and the first target that answers, until either side ends.
-func (g *Gate) carry(conn net.Conn, targets []string) {
+// watch has a cut close conn, until forget is called.
+func (g *Gate) watch(conn net.Conn) (forget func()) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.conns[conn] = struct{}{}
-	g.mu.Unlock()
-	defer func() {
-		conn.Close()
+	return func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.conns, conn)
-	}()
-	if !g.pass() {
+	}
+}
+
+// route is the gates that a connection passes, each of which can hold it up.
+type route []*Gate
+
+func (r route) pass() bool {
+	return !slices.ContainsFunc(r, func(g *Gate) bool { return !g.pass() })
+}
+
+// carry relays between conn and the first target that answers, until either side ends.
+func (r route) carry(conn net.Conn, targets []string) {
+	defer conn.Close()
+	for _, g := range r {
+		defer g.watch(conn)()
+	}
+	if !r.pass() {
 		return
 	}
 	for _, target := range targets {
 		if upstream, err := net.Dial("tcp", target); err == nil {
 			var back sync.WaitGroup
-			back.Go(func() { g.relay(conn, upstream) })
-			g.relay(upstream, conn)
+			back.Go(func() { r.relay(conn, upstream) })
+			r.relay(upstream, conn)
 			back.Wait()
 			return
 		}
 	}
 }
 
-func (g *Gate) relay(to io.WriteCloser, from io.Reader) {
+func (r route) relay(to io.WriteCloser, from io.Reader) {
 	defer to.Close()
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
-		if !g.pass() || err != nil {
+		if !r.pass() || err != nil {
 			return
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {

@@ -16,10 +16,7 @@ import (
 // leaveEngine takes the cluster's tasks off a machine and an engine that outlive it. The drivers do that themselves when
 // their jobs end.
 func (c *Cluster) leaveEngine() error {
-	var err error
-	if c.Coordinator != nil {
-		err = c.Coordinator.Stop(syscall.SIGKILL) // or it would refill the pools
-	}
+	err := StopAll(syscall.SIGKILL, c.CoordinatorProcesses()...) // or they would refill the pools
 	if len(c.Nodes) > 0 && c.Nodes[0].Agent.Running() {
 		err = errors.Join(err, c.endJobs(), StopAll(syscall.SIGTERM, c.Agents()...))
 	}

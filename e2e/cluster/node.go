@@ -23,9 +23,10 @@ type Node struct {
 	Agent      *Process
 	ConfigPath string // the agent's configuration, which a test may edit before a restart
 	DriverDir  string // the driver's data_dir
-	Link, RPC  *Gate  // nil unless Cuttable
+	Link, RPC  *Gate  // nil unless Cuttable; Link carries its links to all coordinators
 
-	program string
+	program   string
+	addresses string // the line of its configuration that names the coordinators
 }
 
 const nodeConfig = `plugin_dir = %q
@@ -67,7 +68,7 @@ const pluginConfig = `plugin "nomad-driver-nereus" {
 `
 
 const linkConfig = `    coordinator {
-      address = %q
+      %s
       secret  = %q
     }`
 
@@ -130,15 +131,43 @@ func (c *Cluster) configureDrivers(n *Node) (drivers []string, config string, er
 	}
 	var link string
 	if c.Coordinator != nil {
-		address, err := c.through(n.Link, c.Coordinator.LinkAddress)
-		if err != nil {
+		if n.addresses, err = c.addressesLine(n, c.Coordinators); err != nil {
 			return nil, "", err
 		}
-		link = fmt.Sprintf(linkConfig, address, LinkSecret)
+		link = fmt.Sprintf(linkConfig, n.addresses, LinkSecret)
 	}
 	config += fmt.Sprintf(pluginConfig, c.DockerHost, n.DriverDir, link, c.options.runnersBlock()+c.options.PluginConfig)
 	// Each node has its own copy: that outlasts a rebuild, and tells the nodes' drivers apart.
 	return append(drivers, "nereus"), config, n.Install(filepath.Join(c.options.Programs, driverFile))
+}
+
+// addressesLine names a single coordinator in the form that the released driver knows.
+func (c *Cluster) addressesLine(n *Node, coordinators []*Coordinator) (string, error) {
+	var addresses []string
+	for _, co := range coordinators {
+		address, err := c.through(route{n.Link, co.Link(n)}, co.LinkAddress)
+		if err != nil {
+			return "", err
+		}
+		addresses = append(addresses, strconv.Quote(address))
+	}
+	if len(addresses) == 1 {
+		return "address = " + addresses[0], nil
+	}
+	return "addresses = [" + strings.Join(addresses, ", ") + "]", nil
+}
+
+// Dial has the node's driver link to these coordinators, from the agent's next start on.
+func (c *Cluster) Dial(n *Node, coordinators ...*Coordinator) error {
+	config, err := os.ReadFile(n.ConfigPath)
+	if err != nil {
+		return err
+	}
+	old := n.addresses
+	if n.addresses, err = c.addressesLine(n, coordinators); err != nil {
+		return err
+	}
+	return os.WriteFile(n.ConfigPath, []byte(strings.Replace(string(config), old, n.addresses, 1)), 0o600)
 }
 
 // Install replaces the driver's file. The agent's next start runs the new one.

@@ -22,6 +22,9 @@ type Options struct {
 	Servers int // 1 if zero
 	Nodes   int // Nomad clients, which share one engine; 1 if zero
 
+	Coordinators int  // each driver dials them all; 1 if zero
+	Balanced     bool // put HAProxy in front of them; pass "haproxy" to Main
+
 	Programs string // the folder of the coordinator and driver to start with; what `make build` wrote if empty
 
 	NoCoordinator  bool     // the driver then has no coordinator block
@@ -39,7 +42,7 @@ type Options struct {
 
 	NoOversubscription bool
 	Secure             bool // ACLs, mutual TLS and the namespace SecureNamespace, with the example policy for the coordinator
-	Cuttable           bool // put a Gate into each link, each node's RPC and the coordinator's way to Nomad
+	Cuttable           bool // put a Gate into each link, each node's RPC and each coordinator's way to Nomad
 
 	StockDocker       bool   // enable Nomad's own docker driver too
 	StockDockerConfig string // HCL inside its config block

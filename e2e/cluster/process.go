@@ -121,8 +121,14 @@ func (p *Process) process() *os.Process {
 	return p.current
 }
 
-// Signal signals the process alone, not its children. SIGSTOP freezes it and SIGCONT thaws it.
+// Signal signals the process alone, not its children.
 func (p *Process) Signal(signal syscall.Signal) error { return p.process().Signal(signal) }
+
+// Pause freezes the process together with the successors that reloads have given it.
+func (p *Process) Pause() error { return syscall.Kill(-p.PID(), syscall.SIGSTOP) }
+
+// Resume undoes Pause.
+func (p *Process) Resume() error { return syscall.Kill(-p.PID(), syscall.SIGCONT) }
 
 // Stop sends the signal and waits for the process to end. Stopping a stopped process does nothing.
 func (p *Process) Stop(signal syscall.Signal) error {

@@ -19,23 +19,23 @@ type proxy struct {
 	relays   sync.WaitGroup
 }
 
-// through returns an address that leads to the first of the targets that answers, through the gate if there is one.
-func (c *Cluster) through(gate *Gate, targets ...string) (string, error) {
-	if gate == nil && len(targets) == 1 {
-		return targets[0], nil
+// through returns an address that leads to the first of the targets that answers, through the gates if the cluster has any.
+func (c *Cluster) through(gates route, targets ...string) (string, error) {
+	if !c.options.Cuttable {
+		if len(targets) == 1 {
+			return targets[0], nil
+		}
+		gates = route{newGate()}
 	}
-	if gate == nil {
-		gate = newGate()
-	}
-	return c.newProxy(func(net.Conn) *Gate { return gate }, targets...)
+	return c.newProxy(func(net.Conn) route { return gates }, targets...)
 }
 
-func (c *Cluster) newProxy(gateOf func(net.Conn) *Gate, targets ...string) (string, error) {
+func (c *Cluster) newProxy(routeOf func(net.Conn) route, targets ...string) (string, error) {
 	listener, err := net.Listen("tcp", loopback(c.freePort(7300)))
 	if err != nil {
 		return "", err
 	}
-	c.serve(listener, gateOf, targets)
+	c.serve(listener, routeOf, targets)
 	return listener.Addr().String(), nil
 }
 
@@ -54,12 +54,12 @@ func (c *Cluster) Publish(address string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	gate := newGate()
-	c.serve(listener, func(net.Conn) *Gate { return gate }, []string{address})
+	gates := route{newGate()}
+	c.serve(listener, func(net.Conn) route { return gates }, []string{address})
 	return listener.Addr().String(), nil
 }
 
-func (c *Cluster) serve(listener net.Listener, gateOf func(net.Conn) *Gate, targets []string) {
+func (c *Cluster) serve(listener net.Listener, routeOf func(net.Conn) route, targets []string) {
 	p := &proxy{listener: listener, gates: map[*Gate]struct{}{}}
 	p.accepts.Go(func() {
 		for {
@@ -67,9 +67,11 @@ func (c *Cluster) serve(listener net.Listener, gateOf func(net.Conn) *Gate, targ
 			if err != nil {
 				return
 			}
-			gate := gateOf(conn)
-			p.gates[gate] = struct{}{}
-			p.relays.Go(func() { gate.carry(conn, targets) })
+			gates := routeOf(conn)
+			for _, gate := range gates {
+				p.gates[gate] = struct{}{}
+			}
+			p.relays.Go(func() { gates.carry(conn, targets) })
 		}
 	})
 	c.proxies = append(c.proxies, p)
@@ -84,15 +86,15 @@ func (p *proxy) close() {
 	p.relays.Wait()
 }
 
-// rpcGate returns the gate of the node whose agent dialled conn.
-func (c *Cluster) rpcGate(conn net.Conn) *Gate {
+// rpcRoute leads through the gate of the node whose agent dialled conn.
+func (c *Cluster) rpcRoute(conn net.Conn) route {
 	socket := dialledFrom(conn)
 	for _, n := range c.Nodes {
 		if n.Agent.Running() && holds(n.Agent.PID(), socket) {
-			return n.RPC
+			return route{n.RPC}
 		}
 	}
-	return newGate()
+	return route{newGate()}
 }
 
 // dialledFrom names the socket at the other end of a loopback connection, as /proc/PID/fd does.

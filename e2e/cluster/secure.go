@@ -16,8 +16,9 @@ const SecureNamespace = "nereus"
 
 // nomadAccess is what it takes to speak to Nomad. The zero value is plain HTTP without ACLs.
 type nomadAccess struct {
-	certificates string // a folder
-	rootToken    string
+	certificates     string // a folder
+	rootToken        string
+	coordinatorToken string
 }
 
 const secureConfig = `acl { enabled = true }
@@ -109,8 +110,9 @@ func (c *Cluster) bootstrapACLs() error {
 	if err != nil {
 		return fmt.Errorf("create the coordinator's token: %w", err)
 	}
-	if c.Coordinator != nil {
-		c.Coordinator.Env = append(c.Coordinator.Env, "NOMAD_TOKEN="+token.SecretID)
+	c.access.coordinatorToken = token.SecretID
+	for _, co := range c.Coordinators {
+		co.Env = append(co.Env, "NOMAD_TOKEN="+token.SecretID)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func (c *Cluster) configureServers() error {
 		var err error
 		if c.options.Cuttable {
 			// Clients learn this address from heartbeats, so all share it, and the proxy tells them apart.
-			if s.rpc, err = c.newProxy(c.rpcGate, s.rpc); err != nil {
+			if s.rpc, err = c.newProxy(c.rpcRoute, s.rpc); err != nil {
 				return err
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 
@@ -46,7 +45,7 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 			switch {
 			case event.Subject == first:
 				logged := len(node.Agent.Log())
-				s.Must(s.Coordinator.Signal(syscall.SIGSTOP))
+				s.Must(s.Coordinator.Pause())
 				touch("early")
 				s.Eventually(func(t *assert.CollectT) {
 					assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator")
@@ -57,7 +56,7 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 						assert.NotContains(t, cluster.ProcFile(pid, "cmdline"), "until")
 					}
 				})
-				s.Must(s.Coordinator.Signal(syscall.SIGCONT))
+				s.Must(s.Coordinator.Resume())
 			case event.Subject == last:
 				assert.ElementsMatch(s.T, want, got)
 				return

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// meddle puts a handler between the coordinator and Nomad. It gets Nomad as the next handler.
+// meddle puts a handler between the coordinators and Nomad. It gets Nomad as the next handler.
 func (s scene) meddle(handle func(w http.ResponseWriter, r *http.Request, nomad http.Handler)) {
 	s.T.Helper()
 	proxy := &httputil.ReverseProxy{
@@ -29,7 +29,7 @@ func (s scene) meddle(handle func(w http.ResponseWriter, r *http.Request, nomad 
 		server.Close()
 	})
 	s.restartCoordinator("NOMAD_ADDR=" + server.URL)
-	s.awaitAllLinked()
+	s.AwaitCoordinators()
 }
 
 func isEventStream(r *http.Request) bool { return r.URL.Path == "/v1/event/stream" }
@@ -42,11 +42,13 @@ func isList(r *http.Request) bool {
 func hold(r *http.Request, nomad http.Handler) (deliver func(http.ResponseWriter)) {
 	answer := httptest.NewRecorder()
 	nomad.ServeHTTP(answer, r)
-	return func(w http.ResponseWriter) {
-		maps.Copy(w.Header(), answer.Header())
-		w.WriteHeader(answer.Code)
-		_, _ = answer.Body.WriteTo(w) // the coordinator may have given up
-	}
+	return func(w http.ResponseWriter) { relay(answer, w) }
+}
+
+func relay(answer *httptest.ResponseRecorder, w http.ResponseWriter) {
+	maps.Copy(w.Header(), answer.Header())
+	w.WriteHeader(answer.Code)
+	_, _ = answer.Body.WriteTo(w) // the coordinator may have given up
 }
 
 // garbler passes on what garble makes of each line of the event stream.

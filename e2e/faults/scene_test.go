@@ -17,7 +17,7 @@ import (
 	"nereus/e2e/internal/scenes"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m, "crashpoints") }
+func TestMain(m *testing.M) { cluster.Main(m, "crashpoints", "haproxy") }
 
 // quickHeartbeats makes Nomad miss a node after about 6 s in place of 20 to 30.
 const quickHeartbeats = `server {
@@ -88,11 +88,14 @@ func (s scene) rest(held ...client.Runner) {
 	s.Works(held...)
 }
 
-// restartCoordinator kills it and starts it with more variables, which stay.
+// restartCoordinator kills it, or all of several, and starts it with more variables, which stay.
 func (s scene) restartCoordinator(env ...string) {
 	s.T.Helper()
-	s.Coordinator.Env = append(s.Coordinator.Env, env...)
-	s.Must(s.Coordinator.Restart(syscall.SIGKILL))
+	for _, co := range s.Coordinators {
+		co.Env = append(co.Env, env...)
+	}
+	s.Must(cluster.StopAll(syscall.SIGKILL, s.CoordinatorProcesses()...))
+	s.Must(cluster.StartAll(s.CoordinatorProcesses()...))
 }
 
 func (s scene) restartAgents(signal syscall.Signal) {

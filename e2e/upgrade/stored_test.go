@@ -3,7 +3,6 @@
 package upgrade_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,12 +14,10 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 	"nereus/e2e/internal/scenes"
+	"nereus/e2e/internal/talk"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
-
-// counter prints numbered lines until it finds the file "stop", and then how many it printed.
-const counter = `n=0; until [ -e stop ]; do echo $((n++)); sleep 0.1; done; echo "end $n"; exit 5`
 
 // service is a plain task that ends with code 3 on SIGUSR1.
 const service = `job "service" {
@@ -93,7 +90,7 @@ func populate(s scenes.Scene) (st stored) {
 	})
 	st.ended = []client.Runner{s.Runner(released.ID), s.Runner(killed.ID), s.Runner(stopped.ID), s.Runner(st.lost.ID)}
 
-	counting, err := s.Client.Execute(s.Ctx, st.claimed[0].ID, client.ExecuteRequest{Program: client.Program{Command: counter}, Pipes: true, Detached: true})
+	counting, err := s.Client.Execute(s.Ctx, st.claimed[0].ID, client.ExecuteRequest{Program: client.Program{Command: talk.Counter}, Pipes: true, Detached: true})
 	s.Must(err)
 	st.counting, st.serviceAllocation = counting.ExecutionID, startService(s)
 	return st
@@ -206,13 +203,7 @@ func (st stored) finishes(s scenes.Scene) {
 	s.Exec(st.claimed[0], "touch stop")
 	result, err := stream.Wait(s.Ctx)
 	s.Must(err)
-	var want strings.Builder
-	lines := strings.Count(result.Stdout, "\n") - 1
-	for n := range lines {
-		fmt.Fprintln(&want, n)
-	}
-	assert.Positive(s.T, lines)
-	assert.Equal(s.T, fmt.Sprintf("%send %d\n", &want, lines), result.Stdout)
+	assert.Equal(s.T, talk.WholeCount(result.Stdout), result.Stdout)
 	assert.Equal(s.T, "exited 5", result.Verdict.String())
 
 	s.MustNomad(s.T, "alloc", "signal", "-s", "SIGUSR1", st.serviceAllocation)

@@ -63,20 +63,46 @@ func (c Census) Counts() string {
 	return strings.Join(counts, ", ")
 }
 
-// Take looks at a cluster whose clients hold exactly the given runners, and which runs nothing but runners.
+// Take looks at a cluster whose clients hold exactly the given runners, and which runs nothing but runners. Every
+// coordinator that runs must see it so.
 func Take(ctx context.Context, c *cluster.Cluster, held ...string) (Census, error) {
-	environments, listErr := c.Coordinator.Client.Environments(ctx)
-	runners, runnersErr := livingRunners(ctx, c.Coordinator.Client)
+	running := slices.DeleteFunc(slices.Clone(c.Coordinators), func(co *cluster.Coordinator) bool { return !co.Running() })
+	if len(running) == 0 {
+		return nil, errors.New("no coordinator runs")
+	}
+	return TakeThrough(ctx, c, running, held...)
+}
+
+// TakeThrough is Take by the word of these coordinators alone.
+func TakeThrough(ctx context.Context, c *cluster.Cluster, coordinators []*cluster.Coordinator, held ...string) (census Census, err error) {
 	jobs, _, jobsErr := c.API.Jobs().List(nil)
 	allocations, allocationsErr := liveAllocations(c)
-	if err := errors.Join(listErr, runnersErr, jobsErr, allocationsErr); err != nil {
+	if err := errors.Join(jobsErr, allocationsErr); err != nil {
 		return nil, err
 	}
-	census, err := takeOnNodes(c, runners, allocations)
-	if err != nil {
-		return nil, err
+	for _, co := range coordinators {
+		environments, listErr := co.Client.Environments(ctx)
+		runners, runnersErr := livingRunners(ctx, co.Client)
+		if err := errors.Join(listErr, runnersErr); err != nil {
+			return nil, fmt.Errorf("%s: %w", co.Name, err)
+		}
+		if census == nil {
+			if census, err = takeOnNodes(c, runners, allocations); err != nil {
+				return nil, err
+			}
+		}
+		for kind, findings := range compare(environments, runners, jobs, allocations, held) {
+			for _, finding := range findings {
+				census.add(kind, finding+" ("+co.Name+")")
+			}
+		}
 	}
+	return census, nil
+}
 
+// compare holds one coordinator's view against Nomad's and the clients'.
+func compare(environments []client.Environment, runners []client.Runner, jobs []*nomad.JobListStub, allocations []*nomad.AllocationListStub, held []string) Census {
+	census := Census{}
 	var claimed, needed, inNomad []string
 	unclaimed := map[int]int{}
 	for _, r := range runners {
@@ -101,7 +127,7 @@ func Take(ctx context.Context, c *cluster.Cluster, held ...string) (Census, erro
 	}
 	census.add(Runners, differences(held, claimed)...)
 	census.add(Jobs, differences(needed, inNomad)...)
-	return census, nil
+	return census
 }
 
 // TakeOnNodes counts only what is left on the nodes, beside these runners and Nomad's slots. It needs no coordinator and

@@ -27,7 +27,7 @@ func Play(t *testing.T, options cluster.Options, test func(Scene)) {
 	t.Parallel()
 	options.CoordinatorEnv = append([]string{"NEREUS_CLAIM_WAIT=1m"}, options.CoordinatorEnv...)
 	cluster.Run(t, options, func(c *cluster.Cluster) {
-		test(Scene{Cluster: c, T: t, Ctx: t.Context(), Client: c.Coordinator.Client})
+		test(Scene{Cluster: c, T: t, Ctx: t.Context(), Client: c.Entrance()})
 	})
 }
 

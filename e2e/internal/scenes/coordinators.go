@@ -1,0 +1,22 @@
+package scenes
+
+import (
+	"github.com/stretchr/testify/assert"
+
+	"nereus/e2e/cluster"
+)
+
+// On returns the scene with a client that speaks to one coordinator, past the balancer.
+func (s Scene) On(co *cluster.Coordinator) Scene {
+	s.Client = co.Client
+	return s
+}
+
+// AwaitCoordinators waits until each coordinator is linked to every node and gets requests from the balancer.
+func (s Scene) AwaitCoordinators() {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) { assert.NoError(t, s.AllLinked()) })
+	if s.Balancer != nil {
+		s.Must(s.Balancer.WaitReady())
+	}
+}

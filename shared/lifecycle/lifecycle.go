@@ -44,13 +44,26 @@ func Ready(task *link.Task) bool {
 	return advance(task, link.Running)
 }
 
-// Claim grants the lease if the runner is idle.
+// Admit lets every coordinator offer a runner that has not ended.
+func Admit(task *link.Task) bool {
+	if !task.Runner || task.State == link.Ended || Admitted(*task) {
+		return false
+	}
+	task.Admitted = true
+	return true
+}
+
+// Admitted reports whether a runner is admitted, and with it its slot's next. A driver below link.PeersVersion recorded
+// a claim without saying so.
+func Admitted(task link.Task) bool { return task.Admitted || task.Lease != nil }
+
+// Claim grants the lease if the runner is idle, and admits it.
 func Claim(task *link.Task, lease link.Lease, now time.Time) bool {
 	if !advance(task, link.Claimed) {
 		return false
 	}
 	lease.Granted, lease.LastActive, lease.Confirmed = now, now, false
-	task.Lease = &lease
+	task.Lease, task.Admitted = &lease, true
 	return true
 }
 

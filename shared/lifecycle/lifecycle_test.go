@@ -51,6 +51,7 @@ func TestEveryRequestInEveryState(t *testing.T) {
 		want    string
 	}{
 		{link.Claim{Lease: link.Lease{ClaimID: "new", Confirmed: true}}, "[- new? - - - - - -]"},
+		{link.Admit{}, "[starting idle - - - - - -]"},
 		{link.Amend{}, "[- - old - - - - -]"},
 		{link.Amend{Inactivity: new(time.Minute)}, "[- - old old - - - -]"},
 		{link.Retire{Verdict: because(verdict.Surplus)}, "[surplus surplus - - - - - -]"},
@@ -92,6 +93,13 @@ func TestIncompleteRequestsAreInvalid(t *testing.T) {
 		require.Equal(t, wire.Invalid, wire.CodeOf(err), "%+v", request)
 		require.Equal(t, link.Idle, task.State)
 	}
+}
+
+func TestARunnerIsAdmittedOnceByAdmitOrAClaim(t *testing.T) {
+	asked, claimed := link.Task{Runner: true, State: link.Idle}, link.Task{Runner: true, State: link.Idle}
+	require.True(t, Admit(&asked) && Claim(&claimed, link.Lease{ClaimID: "claim"}, noon))
+	require.True(t, asked.Admitted && claimed.Admitted)
+	require.False(t, Admit(&asked) || Admit(&claimed))
 }
 
 func TestARunnersLife(t *testing.T) {

@@ -13,9 +13,11 @@ var (
 	errBadVerdict = wire.Failf(wire.Invalid, "a verdict needs a reason and a time")
 )
 
-// Apply carries out a link.Claim, Amend, Retire, End or Settle. Unless it fails, the task is the answer to send.
+// Apply carries out a link.Admit, Claim, Amend, Retire, End or Settle. Unless it fails, the task is the answer to send.
 func Apply(task *link.Task, request wire.Message, now time.Time) (changed bool, err error) {
 	switch request := request.(type) {
+	case link.Admit:
+		return Admit(task), nil
 	case link.Claim:
 		if request.Lease.ClaimID == "" || request.Lease.Inactivity < 0 {
 			return false, errBadLease

@@ -44,8 +44,7 @@ func (p Peer) Resumes() bool { return p.Version >= 2 }
 // Welcome is the last of the handshake's four messages: the driver's hello, the coordinator's challenge, which also proves
 // that it has the secret, the driver's proof, and this.
 type Welcome struct {
-	// Coordinator is an id that is new with each start. An execution that was attached through another one has lost its
-	// client.
+	// Coordinator is an id that is new with each start. A driver keeps one link for each.
 	Coordinator string `json:"coordinator"`
 	// Grace is how long the coordinator waits for an unlinked node, and so how long a client may wait for its program.
 	Grace time.Duration `json:"grace"`

@@ -1,4 +1,4 @@
-// Package link is the protocol between a driver and the coordinator.
+// Package link is the protocol between a driver and a coordinator.
 //
 // The driver dials, and the connection becomes a yamux session. On its first stream the two greet each other, and the
 // driver then sends reports for as long as the link lasts. The coordinator opens one more stream for each operation.
@@ -12,7 +12,8 @@ import "nereus/shared/wire"
 //	1  the first release
 //	2  Resume
 //	3  Slot, Fill and CloseSlot
-const Version = 3
+//	4  Notice, Admit, Redial, Echo and HoldKey
+const Version = 4
 
 // SlotsVersion is the first version in which a slot can serve more than one runner.
 const SlotsVersion = 3
@@ -22,7 +23,7 @@ const (
 	DriverName = "nereus"
 	// DriverIDAttribute is the fingerprint attribute that holds Peer.DriverID.
 	DriverIDAttribute = "unique.nereus.id"
-	// UnlinkedAttribute is true on a node that has no coordinator configured, or whose link has been down for 20 s. It
+	// UnlinkedAttribute is true on a node that has no coordinator configured, or has had no link for 20 s. It
 	// keeps slots off that node. Nomad takes seconds to hear of a change, so a short break must not set it.
 	UnlinkedAttribute = "driver.nereus.unlinked"
 	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
@@ -57,7 +58,10 @@ const (
 	KindFill         wire.Kind = 88
 	KindCloseSlot    wire.Kind = 89
 
-	KindNotice wire.Kind = 90
-	KindAdmit  wire.Kind = 91
-	KindRedial wire.Kind = 92
+	KindNotice    wire.Kind = 90
+	KindAdmit     wire.Kind = 91
+	KindRedial    wire.Kind = 92
+	KindEcho      wire.Kind = 93
+	KindHoldKey   wire.Kind = 94
+	KindKeyRunner wire.Kind = 95
 )

@@ -30,6 +30,13 @@ type Admit struct {
 // for as long as its coordinator wants it. The answer is Done.
 type Redial struct{}
 
+// Echo asks a driver to send Number as a Report, behind all that it has to report so far. Once that has come, the coordinator
+// knows all that the driver had told any other coordinator before. The answer is Done.
+type Echo struct {
+	Number uint64 `json:"number"`
+}
+
+func (Echo) Kind() wire.Kind   { return KindEcho }
 func (Notice) Kind() wire.Kind { return KindNotice }
 func (Admit) Kind() wire.Kind  { return KindAdmit }
 func (Redial) Kind() wire.Kind { return KindRedial }

@@ -23,6 +23,8 @@ type Report struct {
 	Gap bool `json:"gap,omitempty"`
 	// Notice is another coordinator's.
 	Notice *Notice `json:"notice,omitempty"`
+	// Echo is what this coordinator has asked for.
+	Echo *Echo `json:"echo,omitempty"`
 }
 
 // Snapshot is what the reports that open a link say.

@@ -39,6 +39,8 @@ func TestPluginErrorsNameTheField(t *testing.T) {
 		`data_dir: "here" must be an absolute path`:                                {"data_dir": "here"},
 		`data_dir: must be a string`:                                               {"data_dir": 1},
 		`coordinator.address: "host" must have the form host:port`:                 {"coordinator": block{"address": "host", "secret": "s"}},
+		`coordinator.addresses: "b" must have the form host:port`:                  {"coordinator": block{"addresses": []string{"a:1", "b"}, "secret": "s"}},
+		`coordinator: set address or addresses`:                                    {"coordinator": block{"addresses": []string{}, "secret": "s"}},
 		`coordinator: set exactly one of secret and secret_file`:                   {"coordinator": block{"address": "host:1"}},
 		`allow_caps: "fly" is not a Linux capability`:                              {"allow_caps": []string{"cap_chown", "fly"}},
 		`engine_timeout: "5" must be a duration such as "90s"`:                     {"engine_timeout": "5"},
@@ -96,6 +98,12 @@ func TestSchemaFollowsTheTypes(t *testing.T) {
 	})
 	require.Contains(t, PluginSchema(),
 		Field{Name: "volumes", Fields: []Field{{Name: "enabled", Type: "bool"}, {Name: "selinuxlabel", Type: "string"}}})
+}
+
+func TestAddressAndAddressesAddUp(t *testing.T) {
+	got, err := DecodePlugin(encode(t, block{"coordinator": block{"address": "b:1", "addresses": []string{"a:1", "b:1"}, "secret": "s"}}))
+	require.NoError(t, err)
+	require.Equal(t, []string{"a:1", "b:1"}, got.Coordinator.AllAddresses())
 }
 
 func TestSecretFileAsEditorsSaveIt(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,12 +42,13 @@ type Plugin struct {
 	DiskCheckInterval   time.Duration `hcl:"disk_check_interval"`
 }
 
-// Coordinator says where the link goes.
+// Coordinator says where the links go.
 type Coordinator struct {
-	Address    string `hcl:"address,required"`
-	Secret     string `hcl:"secret"`
-	SecretFile string `hcl:"secret_file"`
-	CAFile     string `hcl:"ca_file"`
+	Address    string   `hcl:"address"`
+	Addresses  []string `hcl:"addresses"`
+	Secret     string   `hcl:"secret"`
+	SecretFile string   `hcl:"secret_file"`
+	CAFile     string   `hcl:"ca_file"`
 }
 
 // Volumes is the consent to mount what lies outside a task's allocation.
@@ -141,11 +143,29 @@ func (c *Coordinator) validate() error {
 	if c == nil {
 		return nil
 	}
-	_, port, err := net.SplitHostPort(c.Address)
-	return errors.Join(
-		rule(err == nil && port != "", "coordinator.address: %q must have the form host:port", c.Address),
+	problems := []error{
+		rule(len(c.AllAddresses()) > 0, "coordinator: set address or addresses"),
 		rule((c.Secret == "") != (c.SecretFile == ""), "coordinator: set exactly one of secret and secret_file"),
-	)
+	}
+	if c.Address != "" {
+		problems = append(problems, hostAndPort("coordinator.address", c.Address))
+	}
+	for _, address := range c.Addresses {
+		problems = append(problems, hostAndPort("coordinator.addresses", address))
+	}
+	return errors.Join(problems...)
+}
+
+func hostAndPort(field, address string) error {
+	_, port, err := net.SplitHostPort(address)
+	return rule(err == nil && port != "", "%s: %q must have the form host:port", field, address)
+}
+
+// AllAddresses returns Address and Addresses together, each once.
+func (c Coordinator) AllAddresses() []string {
+	all := slices.DeleteFunc(append([]string{c.Address}, c.Addresses...), func(address string) bool { return address == "" })
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // LoadSecret returns the link's secret, from its file if it has one.

@@ -84,7 +84,7 @@ func (n *node) problems() (starts, claims string) {
 	return claims, claims
 }
 
-// report tells the coordinator of the node, if anything has changed.
+// report tells the coordinators of the node, if anything has changed.
 func (n *node) report() {
 	n.condition.reporting.Lock()
 	defer n.condition.reporting.Unlock()

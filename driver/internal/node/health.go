@@ -30,7 +30,7 @@ type Health struct {
 	Sandbox                  link.Sandbox
 	OCIRuntime, SandboxCause string
 
-	// Link is "none", "up" or "down", and LinkProblem why it is down.
+	// Link is "none", "down", or "up" while any coordinator is linked. LinkProblem says why some address leads to none.
 	Link, LinkProblem string
 	// Unlinked is the value of link.UnlinkedAttribute.
 	Unlinked bool

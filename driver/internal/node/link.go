@@ -1,7 +1,7 @@
 package node
 
 import (
-	"cmp"
+	"time"
 
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/runner"
@@ -9,28 +9,28 @@ import (
 	"nereus/shared/wire"
 )
 
-// Welcome is for task.Node.
-func (n *node) Welcome() link.Welcome {
+// Coordinator is for task.Node.
+func (n *node) Coordinator(id string) (grace time.Duration, gone bool) {
 	if n.uplink == nil {
-		return link.Welcome{}
+		return 0, false
 	}
-	return n.uplink.State().Welcome
+	return n.uplink.Coordinator(id)
 }
 
-// Linked is for uplink.Node. It lets each runner end the programs whose client was with another coordinator, and
-// closes the vacant slots that this one cannot fill.
-func (n *node) Linked() {
+// LinksChanged is for uplink.Node. It lets each runner end the programs whose coordinator is gone, and closes the vacant
+// slots that none can fill.
+func (n *node) LinksChanged() {
 	for _, s := range n.slots.All() {
 		s.CloseIfDue()
 		if server := s.Task().Server(); server != nil {
-			server.Relinked()
+			server.LinksChanged()
 		}
 	}
 }
 
-// CanBeFilled is for slot.Host. Until the first link, the coordinator is taken to know vacant slots.
+// CanBeFilled is for slot.Host.
 func (n *node) CanBeFilled() bool {
-	return n.uplink != nil && cmp.Or(n.uplink.State().Version, link.Version) >= link.SlotsVersion
+	return n.uplink != nil && n.uplink.Version() >= link.SlotsVersion
 }
 
 // Fill is for uplink.Node.

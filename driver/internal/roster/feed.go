@@ -18,24 +18,35 @@ const (
 type Feed struct {
 	// Snapshot opens the link. It ends with the executions that the coordinator has missed.
 	Snapshot []link.Report
-	// Changes follow the snapshot. The channel is closed when it has overflowed, or another feed has taken over.
+	// Changes follow the snapshot. The channel is closed when it has overflowed, or at Unsubscribe.
 	Changes chan link.Report
 }
 
-// Subscribe starts a feed in the place of the one before. resume may be nil.
+// Subscribe starts a feed beside the others. resume may be nil.
 func (r *Roster) Subscribe(resume *link.Resume) *Feed {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.closeFeed()
-	r.feed = &Feed{Snapshot: r.snapshot(r.backlogFor(resume)), Changes: make(chan link.Report, feedLength)}
-	return r.feed
+	feed := &Feed{Snapshot: r.snapshot(r.backlogFor(resume)), Changes: make(chan link.Report, feedLength)}
+	r.feeds[feed] = true
+	return feed
 }
 
-// Unsubscribe ends the present feed.
-func (r *Roster) Unsubscribe() {
+// Unsubscribe ends a feed.
+func (r *Roster) Unsubscribe(feed *Feed) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.closeFeed()
+	r.closeFeed(feed)
+}
+
+// Post adds a report that changes no record to the feeds that match, behind all changes so far.
+func (r *Roster) Post(report link.Report, match func(*Feed) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for feed := range r.feeds {
+		if match(feed) {
+			r.send(feed, report)
+		}
+	}
 }
 
 // SetNode reports the node, if it has changed.
@@ -75,19 +86,23 @@ func (r *Roster) snapshot(missed backlog) []link.Report {
 }
 
 func (r *Roster) publish(report link.Report) {
-	if r.feed == nil {
-		return
-	}
-	select {
-	case r.feed.Changes <- report:
-	default:
-		r.closeFeed()
+	for feed := range r.feeds {
+		r.send(feed, report)
 	}
 }
 
-func (r *Roster) closeFeed() {
-	if r.feed != nil {
-		close(r.feed.Changes)
-		r.feed = nil
+// send never waits, so a coordinator that falls behind holds up neither the node nor another coordinator.
+func (r *Roster) send(feed *Feed, report link.Report) {
+	select {
+	case feed.Changes <- report:
+	default:
+		r.closeFeed(feed)
+	}
+}
+
+func (r *Roster) closeFeed(feed *Feed) {
+	if r.feeds[feed] {
+		close(feed.Changes)
+		delete(r.feeds, feed)
 	}
 }

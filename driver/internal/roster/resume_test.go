@@ -18,8 +18,9 @@ type listener struct{ progress link.Progress }
 
 // relink returns what the opening of a new link makes it announce.
 func (l *listener) relink(r *Roster, within time.Duration) (announced []string) {
-	reports := r.Subscribe(l.progress.Resume(within)).Snapshot
-	r.Unsubscribe()
+	feed := r.Subscribe(l.progress.Resume(within))
+	r.Unsubscribe(feed)
+	reports := feed.Snapshot
 	for _, report := range reports {
 		switch {
 		case report.Gap:

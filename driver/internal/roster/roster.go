@@ -1,5 +1,5 @@
 // Package roster is the driver's present knowledge of its tasks and their executions. Every change goes through it, to
-// the journal and then to the link.
+// the journal and then to the links.
 package roster
 
 import (
@@ -32,14 +32,14 @@ type Roster struct {
 	// tasks shows that a journal was lost.
 	emptyAt uint64
 	node    link.Node
-	feed    *Feed
+	feeds   map[*Feed]bool
 }
 
 // New returns a roster with the journal's contents.
 func New(store *journal.Journal, contents journal.Contents, retention Retention) *Roster {
 	r := &Roster{
 		journal: store, retention: retention, forgotten: contents.Forgotten,
-		entries: map[string]*Entry{}, slots: map[string]*Slot{}, byOtherID: index{},
+		entries: map[string]*Entry{}, slots: map[string]*Slot{}, byOtherID: index{}, feeds: map[*Feed]bool{},
 	}
 	r.revision = max(r.forgotten.Task, r.forgotten.Execution)
 	if len(contents.Tasks) == 0 && r.revision == 0 {

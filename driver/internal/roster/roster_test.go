@@ -188,11 +188,13 @@ func TestSnapshotHasTheLivingTheUnsettledAndTheNewest(t *testing.T) {
 	require.Equal(t, append(want, "living"), got)
 }
 
-func TestAFeedThatOverflowsIsClosed(t *testing.T) {
+func TestAFeedThatOverflowsIsClosedAlone(t *testing.T) {
 	r, _ := open(t, t.TempDir(), roomy)
-	feed := r.Subscribe(nil)
+	feed, other := r.Subscribe(nil), r.Subscribe(nil)
 	for i := range feedLength + 10 {
-		r.SetNode(link.Node{Hostname: fmt.Sprint(i)})
+		node := link.Node{Hostname: fmt.Sprint(i)}
+		r.SetNode(node)
+		require.Equal(t, link.Report{Node: &node}, <-other.Changes)
 	}
 	count := 0
 	for range feed.Changes {

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -52,8 +53,8 @@ func (r *Runner) clientsOf(id string) *clients {
 	return r.clients[id]
 }
 
-// Relinked cancels the programs whose client was connected to another coordinator than the new link's.
-func (r *Runner) Relinked() {
+// LinksChanged cancels the programs whose client was connected to a coordinator that is now gone.
+func (r *Runner) LinksChanged() {
 	r.changeRunning(func(*journal.Execution) {})
 }
 
@@ -81,20 +82,19 @@ func (r *Runner) cancelIfDue(record journal.Execution) {
 // whyAbandoned returns why no client can come back to a program. If one still may, it returns nil and sets the timer for
 // the end of the grace.
 func (r *Runner) whyAbandoned(record journal.Execution, c *clients) *journal.Cancel {
-	welcome := r.Welcome()
-	if welcome.Coordinator == "" {
-		welcome.Grace = defaultGrace
-	} else if record.Session.Coordinator != welcome.Coordinator {
+	grace, gone := r.Coordinator(record.Session.Coordinator)
+	if gone {
 		return &journal.Cancel{Cause: "its client was connected to a coordinator that has ended", Expected: true}
 	}
 	if c.attached > 0 {
 		return nil
 	}
-	if left := welcome.Grace - time.Since(c.lastChange); left > 0 {
+	grace = cmp.Or(grace, defaultGrace)
+	if left := grace - time.Since(c.lastChange); left > 0 {
 		c.graceTimer = time.AfterFunc(left, func() { r.changeUnended(record.ID, func(*journal.Execution) {}) })
 		return nil
 	}
-	return &journal.Cancel{Cause: fmt.Sprintf("no client was attached for %s", welcome.Grace), Expected: true}
+	return &journal.Cancel{Cause: fmt.Sprintf("no client was attached for %s", grace), Expected: true}
 }
 
 // sendCancel has the supervisor kill a program. It tries again for as long as the supervisor is out of reach.

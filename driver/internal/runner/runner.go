@@ -42,8 +42,8 @@ type Config struct {
 	Dir string
 	// Memory reads the kernel's count of kills.
 	Memory func() cgroup.Memory
-	// Welcome returns the latest link's welcome. Before the first link, that names no coordinator.
-	Welcome func() link.Welcome
+	// Coordinator says how long a coordinator waits for this node, which is 0 if unknown, and whether it is gone for good.
+	Coordinator func(id string) (grace time.Duration, gone bool)
 	// Disk watches the runner once it is claimed. MeasureDisk returns the bytes that its container has written.
 	Disk        *disk.Watcher
 	MeasureDisk func(context.Context) (int64, error)

@@ -71,9 +71,9 @@ func TestLostOutputIsNoCleanExit(t *testing.T) {
 }
 
 func TestCancelsAProgramWhoseClientIsGone(t *testing.T) {
-	for cause, welcome := range map[string]link.Welcome{
-		"no client was attached for 10ms":                          {Coordinator: session.Coordinator, Grace: 10 * time.Millisecond},
-		"its client was connected to a coordinator that has ended": {Coordinator: "second", Grace: time.Hour},
+	for cause, coordinator := range map[string]standing{
+		"no client was attached for 10ms":                          {grace: 10 * time.Millisecond},
+		"its client was connected to a coordinator that has ended": {grace: time.Hour, gone: true},
 	} {
 		t.Run(cause, func(t *testing.T) {
 			s := newScene(t)
@@ -82,8 +82,8 @@ func TestCancelsAProgramWhoseClientIsGone(t *testing.T) {
 			s.send(s.watch, detached)
 			client, _ := s.running("run")
 			require.NoError(t, client.Close())
-			s.welcome.Store(&welcome)
-			s.runner.Relinked()
+			s.coordinator.Store(&coordinator)
+			s.runner.LinksChanged()
 
 			supervisor, request := serveNext[wire.Control](s)
 			require.Equal(t, wire.Control{ID: "run", Cancel: true}, request)

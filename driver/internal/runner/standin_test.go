@@ -37,7 +37,18 @@ type scene struct {
 	diskUsed atomic.Int64
 	watch    *wire.Conn
 	kills    atomic.Uint64
-	welcome  atomic.Pointer[link.Welcome]
+	// coordinator is what the driver knows of the session's. All others are gone.
+	coordinator atomic.Pointer[standing]
+}
+
+type standing struct {
+	grace time.Duration
+	gone  bool
+}
+
+func (s *scene) standingOf(id string) (time.Duration, bool) {
+	own := s.coordinator.Load()
+	return own.grace, own.gone || id != session.Coordinator
 }
 
 type owner struct{ *roster.Roster }
@@ -51,7 +62,7 @@ const diskLimit = 1 << 20
 // newIdleScene has no supervisor yet.
 func newIdleScene(t *testing.T) *scene {
 	s := &scene{T: t, dataDir: t.TempDir()}
-	s.welcome.Store(&link.Welcome{Coordinator: session.Coordinator, Grace: time.Hour})
+	s.coordinator.Store(&standing{grace: time.Hour})
 	s.startDriver()
 	return s
 }
@@ -68,7 +79,7 @@ func (s *scene) startDriver() {
 	runner, err := Listen(Config{
 		Entry: s.entry, Dir: dir, Log: log,
 		Memory:      func() cgroup.Memory { return cgroup.Memory{Kills: s.kills.Load(), LastKill: time.Now()} },
-		Welcome:     func() link.Welcome { return *s.welcome.Load() },
+		Coordinator: s.standingOf,
 		Disk:        disk.NewWatcher(func() string { return dir }, time.Hour, log),
 		MeasureDisk: func(context.Context) (int64, error) { return s.diskUsed.Load(), nil },
 	})

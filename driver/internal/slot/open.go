@@ -55,6 +55,7 @@ func refillRecord(earlier journal.Task, runner occupant) journal.Task {
 			ID: runner.id, State: link.Starting, Created: created, Runner: true, Environment: earlier.Environment,
 			Name: earlier.Name, AllocID: earlier.AllocID, JobID: earlier.JobID, Namespace: earlier.Namespace,
 			NodeID: earlier.NodeID, NodeName: earlier.NodeName, Image: earlier.Image, Sandbox: earlier.Sandbox,
+			Admitted: lifecycle.Admitted(earlier.Task),
 		},
 		NomadID: earlier.NomadID, SlotID: earlier.Slot(), Ordinal: runner.ordinal, ImageID: earlier.ImageID, BootID: earlier.BootID,
 		MemoryLimit: earlier.MemoryLimit, DiskLimit: earlier.DiskLimit, Slice: earlier.Slice,

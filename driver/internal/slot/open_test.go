@@ -66,6 +66,16 @@ func TestServesRunnerAfterRunner(t *testing.T) {
 	require.Empty(t, n.table.config.Occupants.slotIDs())
 }
 
+func TestRefillsInheritAnAdmission(t *testing.T) {
+	n := withOpenSlot(t)
+	require.False(t, n.refill().Admitted)
+	_, _, err := n.slot().Task().Entry().Apply(link.Admit{}, time.Now())
+	require.NoError(t, err)
+	n.expect("2 idle")
+	require.True(t, n.refill().Admitted)
+	require.True(t, n.refill().Admitted)
+}
+
 func TestOnlySomeSlotsOpen(t *testing.T) {
 	for name, change := range map[string]func(*spec.Task){
 		"its job does not ask":           func(task *spec.Task) { task.Env = nil },

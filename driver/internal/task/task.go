@@ -20,7 +20,6 @@ import (
 	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/spec"
 	"nereus/driver/internal/stage"
-	"nereus/shared/link"
 )
 
 // ErrShuttingDown is a call that the driver's shutdown cut short. The task is left as it is, for the next driver.
@@ -50,8 +49,8 @@ type Node interface {
 	Supervisor() (string, error)
 	// JournalProblem returns why the journal cannot be written at present.
 	JournalProblem() error
-	// Welcome returns what the coordinator said when the link last came up.
-	Welcome() link.Welcome
+	// Coordinator is for runner.Config.
+	Coordinator(id string) (grace time.Duration, gone bool)
 	StartSucceeded(*roster.Entry)
 	// StartFailed is called for the failures that are the node's fault.
 	StartFailed(error)

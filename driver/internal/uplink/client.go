@@ -1,11 +1,11 @@
-// Package uplink is the driver's end of the link: it keeps dialling the coordinator, sends the roster's reports and
-// serves the operations of package link.
+// Package uplink is the driver's end of the links: it keeps dialling every coordinator, sends each the roster's reports
+// and serves the operations of package link.
 package uplink
 
 import (
 	"context"
-	"errors"
-	"math/rand/v2"
+	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,154 +14,62 @@ import (
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/roster"
 	"nereus/shared/link"
-	"nereus/shared/retry"
-	"nereus/shared/wire"
 )
 
-// The pause between attempts. The longest bounds how soon a restarted coordinator has heard from all its nodes.
-const firstPause, longestPause = 20 * time.Millisecond, time.Second
-
-// reportsPerWrite bounds the reports that share a write.
-const reportsPerWrite = 64
-
-// State is the condition of the link.
-type State struct {
-	Up    bool
-	Since time.Time
-	// Problem is why it is down, once there is a cause.
-	Problem string
-	// Welcome and Version are from the latest link, and zero before the first.
-	Welcome link.Welcome
-	Version int
-}
-
-// Client keeps one link.
+// Client keeps one link to each coordinator.
 type Client struct {
-	coordinator config.Coordinator
-	self        link.Identity
-	roster      *roster.Roster
-	node        Node
-	log         hclog.Logger
+	settings config.Coordinator
+	self     link.Identity
+	roster   *roster.Roster
+	node     Node
+	log      hclog.Logger
+	lookUp   func(ctx context.Context, host string) ([]string, error)
 
-	mu    sync.Mutex
-	state State
+	keys    link.Keys
+	workers sync.WaitGroup
+
+	mu           sync.Mutex // guards all below, and what that points to
+	names        []*name
+	coordinators []*coordinator // in the order of their first links
+	lastUnlinked time.Time      // when a link last ended, or the client was made
 }
 
 // New returns a client, which does nothing before Run.
-func New(coordinator config.Coordinator, self link.Identity, tasks *roster.Roster, node Node, log hclog.Logger) *Client {
-	return &Client{coordinator: coordinator, self: self, roster: tasks, node: node, log: log, state: State{Since: time.Now()}}
+func New(settings config.Coordinator, self link.Identity, tasks *roster.Roster, node Node, log hclog.Logger) *Client {
+	c := &Client{
+		settings: settings, self: self, roster: tasks, node: node, log: log,
+		lookUp: net.DefaultResolver.LookupHost, lastUnlinked: time.Now(),
+	}
+	for _, address := range settings.AllAddresses() {
+		c.names = append(c.names, &name{address: address})
+	}
+	return c
+}
+
+// Run keeps the links up until ctx ends.
+func (c *Client) Run(ctx context.Context) {
+	for _, n := range c.names {
+		c.workers.Go(func() { c.keepResolving(ctx, n) })
+	}
+	c.workers.Wait()
+}
+
+// State is the condition of the links.
+type State struct {
+	// Up says that some coordinator is linked. Otherwise Since is when the last one was.
+	Up    bool
+	Since time.Time
+	// Problem is why some configured address leads to no link, once there is a cause.
+	Problem string
 }
 
 // State returns the present state.
 func (c *Client) State() State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.state
-}
-
-// Run keeps the link up until ctx ends.
-func (c *Client) Run(ctx context.Context) {
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		session, welcome, err := c.connect(ctx)
-		if err == nil {
-			began := time.Now()
-			err = c.serve(ctx, session, welcome)
-			if time.Since(began) > longestPause { // a link that is dropped at once must not be dialled in a hot loop
-				pause = firstPause
-			}
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		c.setDown(err)
-		// The random part keeps all nodes from dialling a restarted coordinator at the same moment.
-		if retry.Wait(ctx, pause/2+rand.N(pause/2)) != nil {
-			return
-		}
+	var problems []string
+	for _, n := range c.names {
+		problems = append(problems, n.problems()...)
 	}
-}
-
-func (c *Client) setUp(welcome link.Welcome, version int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.state = State{Up: true, Since: time.Now(), Welcome: welcome, Version: version}
-	c.log.Info("linked to the coordinator", "address", c.coordinator.Address)
-}
-
-func (c *Client) setDown(err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.state.Up {
-		c.state.Up, c.state.Since = false, time.Now()
-	}
-	if problem := withoutLocalAddress(err); problem != c.state.Problem {
-		c.state.Problem = problem
-		c.log.Warn("not linked to the coordinator; trying again", "address", c.coordinator.Address, "error", problem)
-	}
-}
-
-// serve returns once the link has ended.
-func (c *Client) serve(ctx context.Context, session *link.Session, welcome link.Welcome) error {
-	defer context.AfterFunc(ctx, session.Close)()
-	c.setUp(welcome, session.Version)
-	c.node.Linked()
-	var accepting sync.WaitGroup
-	accepting.Go(func() {
-		for {
-			stream, err := session.Accept()
-			if err != nil {
-				return
-			}
-			go c.serveStream(ctx, stream) // ends with its stream, and so with the link
-		}
-	})
-	defer accepting.Wait()
-	defer session.Close()
-	defer c.roster.Unsubscribe()
-	return sendReports(session, c.roster.Subscribe(welcome.Resume))
-}
-
-func sendReports(session *link.Session, feed *roster.Feed) error {
-	out := reporter{conn: session.Reports, version: session.Version}
-	for i, report := range feed.Snapshot {
-		if err := out.send(report, i < len(feed.Snapshot)-1); err != nil {
-			return err
-		}
-	}
-	feed.Snapshot = nil
-	for {
-		select {
-		case <-session.Done():
-			return errors.New("the link was closed, or fell silent")
-		case report, open := <-feed.Changes:
-			if !open {
-				return errors.New("the coordinator does not keep up with the reports")
-			}
-			if err := out.send(report, len(feed.Changes) > 0); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// reporter numbers reports, and lets those that are ready together share a write.
-type reporter struct {
-	conn    *wire.Conn
-	version int
-	number  uint64
-}
-
-func (r *reporter) send(report link.Report, more bool) error {
-	if report.Slot != nil && r.version < link.SlotsVersion {
-		if more {
-			return nil
-		}
-		return r.conn.Flush()
-	}
-	r.number++
-	report.Number = r.number
-	if more && r.number%reportsPerWrite != 0 {
-		return r.conn.Queue(report)
-	}
-	return r.conn.Send(report)
+	return State{Up: c.linkedVersion() > 0, Since: c.lastUnlinked, Problem: strings.Join(problems, "; ")}
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/pem"
+	"errors"
 	"io"
 	"net"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,7 +32,7 @@ import (
 type bareNode struct{ *roster.Roster }
 
 func (bareNode) JournalChanged()                                       {}
-func (bareNode) Linked()                                               {}
+func (bareNode) LinksChanged()                                         {}
 func (bareNode) Offerable(*roster.Entry) error                         { return nil }
 func (bareNode) Leased(*roster.Entry)                                  {}
 func (bareNode) Relay(*roster.Entry, *wire.Conn) error                 { return nil }
@@ -42,8 +44,10 @@ func (bareNode) CloseSlot(r link.CloseSlot) (link.Task, error) {
 	return link.Task{}, lifecycle.SlotGone(r.AllocID)
 }
 
-func listen(t *testing.T) net.Listener {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func listen(t *testing.T) net.Listener { return listenAt(t, "127.0.0.1:0") }
+
+func listenAt(t *testing.T, address string) net.Listener {
+	listener, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener
@@ -51,12 +55,25 @@ func listen(t *testing.T) net.Listener {
 
 // start runs a client whose node has the idle runner "a".
 func start(t *testing.T, listener net.Listener, caFile string) *Client {
+	return startWith(t, config.Coordinator{Address: listener.Addr().String(), CAFile: caFile}, nil)
+}
+
+// startWith is start for any addresses. A name stands for what hosts holds at the time.
+func startWith(t *testing.T, settings config.Coordinator, hosts *atomic.Pointer[[]string]) *Client {
 	store, contents := journal.Open(t.TempDir(), hclog.NewNullLogger())
 	node := bareNode{roster.New(store, contents, roster.Retention{Age: time.Hour, Count: 10})}
 	store.Start(node)
 	node.Add(journal.Task{Task: link.Task{ID: "a", AllocID: "alloc", State: link.Idle, Runner: true}})
-	coordinator := config.Coordinator{Address: listener.Addr().String(), Secret: "secret", CAFile: caFile}
-	client := New(coordinator, link.Identity{Token: "token"}, node.Roster, node, hclog.NewNullLogger())
+	settings.Secret = "secret"
+	client := New(settings, link.Identity{Token: "token"}, node.Roster, node, hclog.NewNullLogger())
+	if hosts != nil {
+		client.lookUp = func(context.Context, string) ([]string, error) {
+			if ips := hosts.Load(); ips != nil {
+				return *ips, nil
+			}
+			return nil, errors.New("no such host")
+		}
+	}
 	var running sync.WaitGroup
 	running.Go(func() { client.Run(t.Context()) })
 	t.Cleanup(func() { running.Wait(); store.Close() })
@@ -64,9 +81,13 @@ func start(t *testing.T, listener net.Listener, caFile string) *Client {
 }
 
 func admit(t *testing.T, listener net.Listener, secret string) (*link.Session, error) {
+	return admitAs(t, listener, secret, link.Welcome{Coordinator: "first"})
+}
+
+func admitAs(t *testing.T, listener net.Listener, secret string, welcome link.Welcome) (*link.Session, error) {
 	conn, err := listener.Accept()
 	require.NoError(t, err)
-	session, _, err := link.AdmitDriver(conn, secret, func(link.Peer) link.Welcome { return link.Welcome{Coordinator: "first"} })
+	session, _, err := link.AdmitDriver(conn, secret, func(link.Peer) link.Welcome { return welcome })
 	t.Cleanup(session.Close)
 	return session, err
 }
@@ -100,14 +121,17 @@ func TestEachLinkOpensWithASnapshot(t *testing.T) {
 	}
 }
 
-func TestSlotsAreReportedOnlyToACoordinatorThatKnowsThem(t *testing.T) {
+func TestACoordinatorGetsOnlyTheReportsThatItKnows(t *testing.T) {
 	slot, task := link.Report{Slot: &link.Slot{AllocID: "alloc"}}, link.Report{Task: &link.Task{ID: "a"}}
-	for version, want := range map[int][]link.Report{link.SlotsVersion: {slot, task, slot}, link.SlotsVersion - 1: {task}} {
+	notice := link.Report{Notice: &link.Notice{Coordinator: "other"}}
+	for version, want := range map[int][]link.Report{
+		link.PeersVersion: {slot, task, notice}, link.SlotsVersion: {slot, task}, link.SlotsVersion - 1: {task},
+	} {
 		driver, coordinator := net.Pipe()
 		go func() {
 			defer driver.Close()
 			out := reporter{conn: wire.NewConn(driver), version: version}
-			for i, report := range []link.Report{slot, task, slot} {
+			for i, report := range []link.Report{slot, task, notice} {
 				assert.NoError(t, out.send(report, i < 2))
 			}
 		}()
@@ -181,4 +205,11 @@ func TestUsesTLSWithAnAuthority(t *testing.T) {
 	require.NoError(t, err)
 
 	awaitProblem(t, start(t, listen(t), caFile+".absent"), "coordinator.ca_file")
+
+	// The certificate is good for the address that the name stands for, but not for the name.
+	listener = tls.NewListener(listen(t), &tls.Config{Certificates: server.TLS.Certificates})
+	client := startWith(t, config.Coordinator{Address: named(listener), CAFile: caFile}, hosts("127.0.0.1"))
+	_, err = admit(t, listener, "secret")
+	require.Error(t, err)
+	awaitProblem(t, client, "not coordinators.test")
 }

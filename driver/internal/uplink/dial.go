@@ -17,12 +17,12 @@ import (
 const dialTimeout = 5 * time.Second
 
 // connect reads the secret and the authority anew each time, so that either can be changed under a running driver.
-func (c *Client) connect(ctx context.Context) (*link.Session, link.Welcome, error) {
-	secret, err := c.coordinator.LoadSecret()
+func (c *Client) connect(ctx context.Context, e *endpoint) (*link.Session, link.Welcome, error) {
+	secret, err := c.settings.LoadSecret()
 	if err != nil {
 		return nil, link.Welcome{}, err
 	}
-	conn, err := c.dial(ctx)
+	conn, err := c.dial(ctx, e)
 	if err != nil {
 		return nil, link.Welcome{}, err
 	}
@@ -31,17 +31,17 @@ func (c *Client) connect(ctx context.Context) (*link.Session, link.Welcome, erro
 }
 
 // dial uses TLS unless the coordinator is on loopback and no authority is named.
-func (c *Client) dial(ctx context.Context) (net.Conn, error) {
+func (c *Client) dial(ctx context.Context, e *endpoint) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.coordinator.Address)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", e.address)
 	if err != nil {
 		return nil, err
 	}
-	if peer, ok := conn.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() && c.coordinator.CAFile == "" {
+	if peer, ok := conn.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() && c.settings.CAFile == "" {
 		return conn, nil
 	}
-	secured, err := c.secure(ctx, conn)
+	secured, err := c.secure(ctx, conn, e.host)
 	if err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS, which the link needs beyond loopback or with ca_file: %w", err)
@@ -49,13 +49,10 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 	return secured, nil
 }
 
-func (c *Client) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
-	host, _, err := net.SplitHostPort(c.coordinator.Address)
-	if err != nil {
-		return nil, err
-	}
+// secure checks the certificate against the host as it is configured, not the address that it was resolved to.
+func (c *Client) secure(ctx context.Context, conn net.Conn, host string) (net.Conn, error) {
 	settings := &tls.Config{ServerName: host, MinVersion: tls.VersionTLS12}
-	if path := c.coordinator.CAFile; path != "" {
+	if path := c.settings.CAFile; path != "" {
 		authority, err := os.ReadFile(path)
 		if err != nil {
 			return nil, fmt.Errorf("coordinator.ca_file: %w", err)

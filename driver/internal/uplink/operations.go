@@ -9,10 +9,14 @@ import (
 	"nereus/shared/wire"
 )
 
+// noticeBacklog is how far a coordinator may be behind and still be passed notices. One may be large, and the next replaces it.
+const noticeBacklog = 256
+
 // Node does what an operation needs beyond a change in the roster.
 type Node interface {
-	// Linked is called on each new link, before its first operation.
-	Linked()
+	// LinksChanged is called when Client.Coordinator or Client.Version may have another answer, and before a new link's
+	// first operation.
+	LinksChanged()
 	// Offerable returns why an idle runner must not be claimed, if there is a reason.
 	Offerable(*roster.Entry) error
 	// Leased is called after a lease was granted or amended.
@@ -23,19 +27,35 @@ type Node interface {
 	CloseSlot(link.CloseSlot) (link.Task, error)
 }
 
-func (c *Client) serveStream(ctx context.Context, stream *wire.Conn) {
+func (c *Client) serveStream(ctx context.Context, l *openLink, stream *wire.Conn) {
 	defer func() { _ = stream.Close() }()
 	frame, err := stream.Receive()
 	if err != nil {
 		return
 	}
-	if err := c.dispatch(ctx, stream, frame); err != nil {
+	if err := c.dispatch(ctx, l, stream, frame); err != nil {
 		_ = stream.Send(wire.AsFailure(err)) // the stream may be what failed
 	}
 }
 
-func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Frame) error {
+func (c *Client) dispatch(ctx context.Context, l *openLink, stream *wire.Conn, frame wire.Frame) error {
 	switch frame.Kind {
+	case link.KindNotice:
+		return acknowledge(stream, frame, func(notice link.Notice) {
+			c.roster.Post(link.Report{Notice: &notice}, func(feed *roster.Feed) bool {
+				return feed != l.feed && len(feed.Changes) < noticeBacklog
+			})
+		})
+	case link.KindEcho:
+		return acknowledge(stream, frame, func(echo link.Echo) {
+			c.roster.Post(link.Report{Echo: &echo}, func(feed *roster.Feed) bool { return feed == l.feed })
+		})
+	case link.KindRedial:
+		return acknowledge(stream, frame, func(link.Redial) { l.askForRedial() })
+	case link.KindHoldKey:
+		return wire.Handle(frame, func(request link.HoldKey) error { return c.keys.Serve(stream, request) })
+	case link.KindAdmit:
+		return wire.Handle(frame, func(request link.Admit) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindClaim:
 		return wire.Handle(frame, func(request link.Claim) error { return c.changeTask(stream, request.RunnerID, request) })
 	case link.KindAmend:
@@ -64,6 +84,14 @@ func (c *Client) dispatch(ctx context.Context, stream *wire.Conn, frame wire.Fra
 	default:
 		return wire.Failf(wire.Unsupported, "this driver knows no operation of kind %d", frame.Kind)
 	}
+}
+
+// acknowledge serves an operation that cannot fail, and whose answer is Done.
+func acknowledge[R wire.Message](stream *wire.Conn, frame wire.Frame, carryOut func(R)) error {
+	return wire.Handle(frame, func(request R) error {
+		carryOut(request)
+		return stream.Send(wire.Done{})
+	})
 }
 
 func (c *Client) find(id string) (*roster.Entry, error) {

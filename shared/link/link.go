@@ -64,4 +64,7 @@ const (
 	KindEcho      wire.Kind = 93
 	KindHoldKey   wire.Kind = 94
 	KindKeyRunner wire.Kind = 95
+
+	KindIsolate    wire.Kind = 100
+	KindDropStdout wire.Kind = 101
 )

@@ -71,6 +71,8 @@ type RefreshImage struct {
 // out of reach, the driver answers Unavailable, and the coordinator may try again.
 type Route struct {
 	RunnerID string `json:"runnerId"`
+	// Step sends an operation on files to that sandbox of an Isolate. If it is no longer there, the answer is NotFound.
+	Step string `json:"step,omitempty"`
 }
 
 func (Claim) Kind() wire.Kind        { return KindClaim }

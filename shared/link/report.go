@@ -54,6 +54,8 @@ type Node struct {
 	OCIRuntime    string  `json:"ociRuntime,omitempty"`
 	SandboxCause  string  `json:"sandboxCause,omitempty"`
 	SandboxChosen bool    `json:"sandboxChosen,omitempty"`
+	// IsolationProblem is why not even its Direct runners can isolate steps.
+	IsolationProblem string `json:"isolationProblem,omitempty"`
 }
 
 // Sandbox is a way to run a task's container. A record without one stems from a driver that knew only Docker.
@@ -101,6 +103,8 @@ type Task struct {
 	Runner      bool   `json:"runner,omitempty"`
 	Environment int    `json:"environment,omitempty"`
 	Ports       []Port `json:"ports,omitempty"`
+	// StepRoom is set if the runner can isolate steps.
+	StepRoom *StepRoom `json:"stepRoom,omitempty"`
 	// Admitted is set by Admit or a claim, and passes to the slot's later runners.
 	Admitted bool `json:"admitted,omitempty"`
 	// Lease is set from the claim on, and stays after the end.
@@ -159,6 +163,10 @@ type Execution struct {
 	// outlived its child.
 	Verdict *verdict.Verdict `json:"verdict,omitempty"`
 	Usage   wire.Usage       `json:"usage,omitzero"`
+	// LeftProcesses is as in wire.Status, and nil for an isolated step.
+	LeftProcesses *bool `json:"leftProcesses,omitempty"`
+	// EndedFirst marks one of an isolated step and its peer.
+	EndedFirst bool `json:"endedFirst,omitempty"`
 	// Revision is given once, when it ends. A driver reports its executions in the order of their revisions.
 	Revision uint64 `json:"revision,omitempty"`
 }

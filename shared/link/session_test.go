@@ -43,12 +43,12 @@ func TestALinkCarriesOperations(t *testing.T) {
 
 	out, err := coordinator.session.Open()
 	require.NoError(t, err)
-	require.NoError(t, out.Send(Route{"runner"}))
+	require.NoError(t, out.Send(Route{RunnerID: "runner"}))
 	in, err := driver.Accept()
 	require.NoError(t, err)
 	route, err := wire.Expect[Route](in)
 	require.NoError(t, err)
-	require.Equal(t, Route{"runner"}, route)
+	require.Equal(t, Route{RunnerID: "runner"}, route)
 
 	require.NoError(t, out.Close())
 	_, err = out.Receive()

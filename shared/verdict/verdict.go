@@ -17,6 +17,8 @@ const (
 	CPUExceeded Reason = "cpu_exceeded"
 	Cancelled   Reason = "cancelled"
 	RunnerEnded Reason = "runner_ended"
+	// OutputExceeded is only for isolated steps.
+	OutputExceeded Reason = "output_exceeded"
 )
 
 // Reasons of executions, runners and plain tasks alike.
@@ -83,6 +85,9 @@ type Verdict struct {
 	Cause string `json:"cause,omitempty"`
 	// RunnerReason is why the runner ended, if Reason is RunnerEnded.
 	RunnerReason Reason `json:"runnerReason,omitempty"`
+	// SurvivedOOMKills counts the processes that the kernel killed for lack of memory while an execution ran, if that is not why it
+	// ended. Unless the execution was isolated, they may have been another's in the same runner.
+	SurvivedOOMKills int `json:"survivedOomKills,omitempty"`
 	// Inferred marks a reason that the evidence suggests and does not prove.
 	Inferred bool       `json:"inferred,omitempty"`
 	Evidence []Evidence `json:"evidence"`

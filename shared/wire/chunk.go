@@ -21,7 +21,7 @@ const chunkHeadSize = 9
 
 // Chunk is a piece of a stream: the stream (1 byte), the offset of the first byte (8 bytes, big endian), the bytes.
 // The receiver drops bytes that it already has. An offset beyond the expected one is a gap, which only the output of a
-// detached execution may have.
+// detached execution, and a stdout that the driver keeps, may have.
 type Chunk struct {
 	Stream Stream
 	Offset int64

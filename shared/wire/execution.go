@@ -40,6 +40,9 @@ type Spec struct {
 	// OutputLimit is how much of each stream leaves the runner. The program runs on, and the supervisor drops the rest.
 	// An older driver or supervisor ignores it, so the client must still cut what it receives.
 	OutputLimit OutputSizes `json:"outputLimit,omitzero"`
+	// StdinFile is a regular file to read in place of the client's input. It needs Pipes, and is found as a Download's Path is,
+	// with the program's rights. The driver refuses it as Unsupported unless the supervisor's Hello has StdinFiles.
+	StdinFile string `json:"stdinFile,omitempty"`
 }
 
 // ProgramSize counts the bytes of command, arguments and variables as the kernel does: each with one more for its end.
@@ -102,6 +105,9 @@ type Attach struct {
 	// Peek reads the retained output of a detached execution and its present Status, and disturbs no client.
 	Peek     bool   `json:"peek,omitempty"`
 	OOMKills uint64 `json:"oomKills,omitempty"` // as in Prepare
+	// KeepStdout has the driver keep all of stdout on the node, for Copy.StdoutOf, so the Spec must set no limit on that
+	// stream. The client gets this many bytes of it, and after those only the last byte of each Chunk, to acknowledge.
+	KeepStdout int64 `json:"keepStdout,omitempty"`
 }
 
 // Attached accepts an Attach.
@@ -180,6 +186,8 @@ type Status struct {
 	Kill       Kill   `json:"kill,omitempty"`
 	StartError string `json:"startError,omitempty"`
 	Usage      Usage  `json:"usage,omitzero"`
+	// LeftProcesses says whether any of its descendants lived on. It is nil from an older supervisor.
+	LeftProcesses *bool `json:"leftProcesses,omitempty"`
 }
 
 func (Prepare) Kind() Kind  { return KindPrepare }

@@ -36,6 +36,8 @@ const (
 // unused, and dials the next when an operation arrives on it.
 type Hello struct {
 	Version int `json:"version"`
+	// StdinFiles says that it knows Spec.StdinFile.
+	StdinFiles bool `json:"stdinFiles,omitempty"`
 	// Reuses says that a connection on which a Status has answered Prepare or Control takes a further operation.
 	Reuses bool `json:"reuses,omitempty"`
 }

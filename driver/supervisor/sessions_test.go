@@ -65,6 +65,15 @@ func TestAnExecutionBelongsToItsFirstSession(t *testing.T) {
 	require.Equal(t, wire.NotFound, r.refusal(stranger))
 }
 
+func TestADetachedProgramStaysWithItsLatestClient(t *testing.T) {
+	r := startRunner(t)
+	s := r.start(wire.Spec{Command: "read", Detached: true})
+	again := wire.Attach{ID: s.id, Session: owner, Again: true}
+	expect[wire.Attached](t, r.open(again))
+	expect[wire.Attached](t, r.open(wire.Attach{ID: s.id, Session: wire.Session{ID: "other"}}))
+	require.Equal(t, wire.Conflict, r.refusal(again))
+}
+
 func TestRefusals(t *testing.T) {
 	r := startRunner(t)
 	prepare := wire.Prepare{ID: "a", Digest: "1", Spec: wire.Spec{Command: "true"}}

@@ -100,6 +100,9 @@ type Attach struct {
 	ID      string  `json:"id"`
 	Session Session `json:"session"`
 	From    Offsets `json:"from"` // of the output; it also acknowledges all before it
+	// Again marks the repetition of an Attach to a detached execution. If another session has attached since, it is a
+	// Conflict: a coordinator that was cut off must not take the program from the client's new connection.
+	Again bool `json:"again,omitempty"`
 	// Prepare, if set, is done first, which saves a round trip.
 	Prepare *Prepare `json:"prepare,omitempty"`
 	// Peek reads the retained output of a detached execution and its present Status, and disturbs no client.

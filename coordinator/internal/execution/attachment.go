@@ -86,7 +86,7 @@ func (a *Attachment) connect(conn *wire.Conn) (accepted wire.Attached, err error
 	if err != nil {
 		return accepted, err
 	}
-	a.conn, a.request.Prepare = conn, nil
+	a.conn, a.request.Prepare, a.request.Again = conn, nil, accepted.Detached
 	a.input.moveTo(conn, accepted.Received)
 	return accepted, nil
 }
@@ -105,7 +105,9 @@ func (a *Attachment) Follow(ctx context.Context, sink Sink) (link.Execution, err
 	}
 	err := a.runner.repeat(ctx, ctx, open, func(conn *wire.Conn) error {
 		if attached == nil {
-			if _, err := a.connect(conn); err != nil {
+			if _, err := a.connect(conn); err != nil && a.Detached {
+				return a.interpretConflict(err)
+			} else if err != nil {
 				return err
 			}
 		}

@@ -118,6 +118,19 @@ func TestResumeLosesAndRepeatsNothing(t *testing.T) {
 	})
 }
 
+func TestAClientThatWasSupersededDuringABreakIsToldSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, _, err := follow(t, scripted(
+			answering(wire.Attached{Detached: true}),
+			func(conn *wire.Conn) {
+				assert.True(t, expect[wire.Attach](t, conn).Again)
+				_ = conn.Send(wire.Failf(wire.Conflict, "another client has attached"))
+			},
+		), "")
+		require.ErrorIs(t, err, ErrSuperseded)
+	})
+}
+
 func TestInputIsSentAgainFromWhereItArrived(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, record, err := follow(t, scripted(

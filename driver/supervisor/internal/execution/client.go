@@ -96,6 +96,8 @@ func (e *execution) admitClient(request wire.Attach) error {
 	switch {
 	case e.status.Phase == wire.Prepared:
 		return e.registry.admitRunning()
+	case request.Again && request.Session != e.status.Session:
+		return wire.Failf(wire.Conflict, "another client has attached to execution %s", request.ID)
 	case e.status.Detached:
 		return nil
 	case request.Session != e.status.Session:

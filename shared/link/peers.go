@@ -1,6 +1,10 @@
 package link
 
-import "nereus/shared/wire"
+import (
+	"time"
+
+	"nereus/shared/wire"
+)
 
 // PeersVersion is the first version in which a driver links to several coordinators.
 const PeersVersion = 4
@@ -10,18 +14,26 @@ const PeersVersion = 4
 type Notice struct {
 	Coordinator string `json:"coordinator"`
 	// Number rises with each notice of a coordinator, since they may arrive through several drivers.
-	Number uint64   `json:"number"`
+	Number uint64 `json:"number"`
+	// Term is the one in which it leads, or 0.
+	Term   uint64   `json:"term,omitempty"`
 	Demand []Demand `json:"demand,omitempty"`
 }
 
 // Demand is what one coordinator's claims ask of a pool.
 type Demand struct {
 	Environment int `json:"environment"`
-	Waiting     int `json:"waiting,omitempty"`
+	// Waiting counts the claims that wait, and Patience is how long the last of them still will.
+	Waiting  int           `json:"waiting,omitempty"`
+	Patience time.Duration `json:"patience,omitempty"`
+	// Growth is how far past its size the pool should follow demand.
+	Growth int `json:"growth,omitempty"`
+	// Problem is why the leader gets no slots for the pool.
+	Problem string `json:"problem,omitempty"`
 }
 
-// Admit lets every coordinator offer the runners of a slot. Until then only the one that dispatched the slot may, since
-// that one may also have decided to purge it. It is answered like Claim.
+// Admit lets every coordinator offer the runners of a slot. Until then none may, since the one that dispatched the slot
+// may have decided to purge it. It is answered like Claim.
 type Admit struct {
 	RunnerID string `json:"runnerId"`
 }

@@ -11,10 +11,14 @@ import (
 	"nereus/coordinator/internal/nomad"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
+	"nereus/shared/wire"
 )
 
 // askTimeout is far more than a journal write takes. A link that is dead ends at about the same time.
 const askTimeout = 10 * time.Second
+
+// noticeTimeout bounds the notices that pile up at a driver which hangs.
+const noticeTimeout = time.Second
 
 // start carries out an action. The caller holds mu. The fleet has at most one action under way for each thing in it,
 // which bounds the goroutines.
@@ -33,6 +37,11 @@ func (c *Coordinator) start(action fleet.Action) {
 	case fleet.Ask:
 		driver := c.links[action.DriverID]
 		c.workers.Go(func() { c.ask(driver, action) })
+	case fleet.Notify:
+		for _, id := range action.DriverIDs {
+			driver := c.links[id]
+			c.workers.Go(func() { c.notify(driver, action.Notice) })
+		}
 	default:
 		c.workers.Go(func() { c.update(c.callNomad(c.life, action)) })
 	}
@@ -59,6 +68,13 @@ func (c *Coordinator) ask(driver *linkserver.Link, action fleet.Ask) {
 		}
 		f.Answered(action, answer, err)
 	})
+}
+
+// notify leaves a failure to the other drivers that carry the notice, and to its repetition.
+func (c *Coordinator) notify(driver *linkserver.Link, notice link.Notice) {
+	ctx, cancel := context.WithTimeout(c.life, noticeTimeout)
+	defer cancel()
+	_, _ = linkserver.Call[wire.Done](ctx, driver, notice)
 }
 
 // callNomad carries out an action, and returns how to tell the fleet of its outcome.

@@ -91,6 +91,7 @@ func New(options Options) *Coordinator {
 		Instance: c.instance, Secret: options.LinkSecret, ClaimWait: options.ClaimWait, NodeGrace: options.NodeGrace,
 		PlacementTimeout: options.PlacementTimeout, Retention: options.Retention, ShrinkAfter: options.ShrinkAfter,
 	}, c.started)
+	c.fleet.Lead(fleet.TermWithoutLock, c.started.AddDate(100, 0, 0))
 	c.alarm = time.AfterFunc(time.Hour, func() { c.update(func(*fleet.Fleet) { c.alarmAt = time.Time{} }) })
 	return c
 }

@@ -18,8 +18,12 @@ type Dispatch struct {
 // Purge stops a slot and removes it from Nomad. Outcome: Purged.
 type Purge struct{ Slot string }
 
-// RecordLoss stores a lost runner's verdict in Nomad, then stops its slot without purging it. Outcome: LossRecorded.
-type RecordLoss struct{ Runner link.Task }
+// RecordLoss stores a lost runner's verdict in Nomad, unless one is there, then stops its slot without purging it. A write
+// that lands after the term has ended is void: it fails, stops nothing, and is in no Listing. Outcome: LossRecorded.
+type RecordLoss struct {
+	Runner link.Task
+	Term   uint64
+}
 
 // DeleteLoss removes what RecordLoss stored. Outcome: LossDeleted.
 type DeleteLoss struct{ RunnerID string }
@@ -44,6 +48,12 @@ type Inquire struct{ TaskID, AllocID, Namespace string }
 type Ask struct {
 	DriverID, TaskID string
 	Request          wire.Message
+}
+
+// Notify has drivers pass a notice on to the other coordinators. It has no outcome, and may fail.
+type Notify struct {
+	DriverIDs []string
+	Notice    link.Notice
 }
 
 // Answer is the notice that a claim is over. If it was granted, the caller must follow with Delivered.
@@ -71,6 +81,7 @@ func (ReadSlot) isAction()        {}
 func (ReadEnvironment) isAction() {}
 func (Inquire) isAction()         {}
 func (Ask) isAction()             {}
+func (Notify) isAction()          {}
 func (Answer) isAction()          {}
 func (Announce) isAction()        {}
 func (Gap) isAction()             {}

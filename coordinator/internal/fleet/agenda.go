@@ -16,6 +16,7 @@ const (
 	slotKind
 	poolKind
 	claimKind
+	noticeKind
 )
 
 // subject names something to review. It is only a name, so a part can have a later part's record reviewed.
@@ -32,9 +33,11 @@ func slotSubject(id string) subject        { return subject{kind: slotKind, id: 
 func claimSubject(id string) subject       { return subject{kind: claimKind, id: id} }
 func poolSubject(environment int) subject  { return subject{kind: poolKind, environment: environment} }
 
+var noticeSubject = subject{kind: noticeKind}
+
 // agenda holds what to review now and later, each subject at most once.
 type agenda struct {
-	queues  [claimKind + 1][]subject
+	queues  [noticeKind + 1][]subject
 	queued  map[subject]bool
 	alarms  alarmHeap
 	alarmOf map[subject]*alarm

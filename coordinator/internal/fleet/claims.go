@@ -31,13 +31,17 @@ type Claims struct {
 	nomad     *Picture
 	runners   *Directory
 	inventory *Inventory
+	notices   *Notices
 
 	queues map[int]*queue
 	open   map[string]*openClaim // by id
 }
 
-func newClaims(l *loop, nomad *Picture, runners *Directory, inventory *Inventory) *Claims {
-	return &Claims{loop: l, nomad: nomad, runners: runners, inventory: inventory, queues: map[int]*queue{}, open: map[string]*openClaim{}}
+func newClaims(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, notices *Notices) *Claims {
+	return &Claims{
+		loop: l, nomad: nomad, runners: runners, inventory: inventory, notices: notices,
+		queues: map[int]*queue{}, open: map[string]*openClaim{},
+	}
 }
 
 // Claim asks for a runner. It ends with one Answer.
@@ -51,6 +55,8 @@ type Claim struct {
 	Wait *time.Duration
 	// Key and Digest are hashes of the idempotency key and of the request.
 	Key, Digest string
+	// Isolation asks for a runner that can give a step a sandbox of its own.
+	Isolation bool
 }
 
 // openClaim is a claim that has no answer yet.
@@ -58,6 +64,8 @@ type openClaim struct {
 	Claim
 	arrived  time.Time
 	attempts int
+	// failed says that an attempt came to nothing, and not because another coordinator was first.
+	failed bool
 	// element is its place in the queue, and nil while a driver is being asked.
 	element *list.Element
 	// refusal is why the last driver that was asked did not grant it.
@@ -88,7 +96,7 @@ type demand struct {
 	shortfalls int
 	// fewestLeft is the fewest idle runners that a claim has left since the last shortfall, or 0 without such a claim.
 	fewestLeft int
-	// tookRunner says that a runner was offered to a claim.
+	// tookRunner says that a runner was offered to a claim, here or elsewhere.
 	tookRunner bool
 }
 
@@ -186,8 +194,10 @@ func (c *Claims) reviewQueue(environment int) {
 		return
 	}
 	definition, stock := c.nomad.definition(environment), c.inventory.stockOf(environment)
-	for q.waiting.Len() > 0 {
-		switch claim := claimAt(q.waiting.Front()); {
+	noneIsolates := false
+	for next := q.waiting.Front(); next != nil; {
+		claim := claimAt(next)
+		switch next = next.Next(); {
 		case c.nomad.listed && definition == nil:
 			c.refuse(claim, fmt.Errorf("executionEnvironmentId: %w: %d", ErrUnknownEnvironment, environment))
 		case c.nomad.listed && definition.Halted != "":
@@ -195,10 +205,17 @@ func (c *Claims) reviewQueue(environment int) {
 		case stock.count(idle) == 0:
 			return
 		// A claim that drivers keep refusing must end, although there are idle runners.
-		case claim.attempts > 0 && !c.now.Before(latest(c.deadline(q, claim), claim.arrived.Add(2*c.settings.ClaimWait))):
+		case claim.failed && !c.now.Before(latest(c.deadline(q, claim), claim.arrived.Add(2*c.settings.ClaimWait))):
 			c.refuse(claim, c.shortage(q, claim))
+		case claim.Isolation && stock.bySandbox[link.Direct] == 0:
+			c.refuse(claim, cannotIsolate(environment))
+		case claim.Isolation && noneIsolates: // those behind it may do with any runner
 		default:
-			c.offer(q, claim, stock.oldest(idle))
+			if s := c.choose(q, claim, stock); s != nil {
+				c.offer(q, claim, s)
+			} else if noneIsolates = true; !claim.Isolation {
+				return
+			}
 		}
 	}
 	if definition == nil {
@@ -232,6 +249,9 @@ func (c *Claims) deadline(q *queue, claim *openClaim) time.Time {
 func (c *Claims) shortage(q *queue, claim *openClaim) error {
 	if !c.nomad.listed {
 		return errEnvironmentsUnread
+	}
+	if stock := c.inventory.stockOf(claim.Environment); claim.Isolation && stock.count(idle) > 0 && !stock.anyIdleIsolates() {
+		return cannotIsolate(claim.Environment)
 	}
 	err := fmt.Errorf("%w in environment %d after %s", ErrOverload, claim.Environment, c.now.Sub(claim.arrived).Round(100*time.Millisecond))
 	if problem := cmp.Or(claim.refusal, c.inventory.problem(c.nomad.environments[claim.Environment])); problem != "" {
@@ -278,8 +298,13 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 		q.pace, q.lastMoved = q.pace+(c.now.Sub(q.lastMoved)-q.pace)/paceSmoothing, c.now
 		c.close(claim)
 		c.emit(Answer{ClaimID: claim.ID, Runner: answer})
+		if q.waiting.Len() > 0 {
+			c.notices.noticeSoon() // the others may have taken it off a count that had left it out already
+		}
 		return
 	}
+	lostRace := err == nil && answer.Lease != nil && answer.Lease.Coordinator != c.settings.Instance
+	claim.failed = claim.failed || !lostRace
 	if failure, ok := errors.AsType[wire.Failure](err); ok {
 		claim.refusal = "a driver refused the claim: " + failure.Message
 	}

@@ -28,11 +28,14 @@ func (c *Claims) Delivered(runnerID string, told bool) {
 	}
 }
 
-// reviewLease confirms a lease that its client heard of, and releases one that it did not. If an earlier instance asked
-// for it, or a retry with its idempotency key may still do so, the client gets the grace to show up.
+// reviewLease confirms a lease that its client heard of, and releases one that it did not. If an instance that is gone
+// asked for it, or a retry with its idempotency key may still do so, the client gets the grace to show up.
 func (c *Claims) reviewLease(runnerID string) {
 	t := c.runners.tasks[runnerID]
-	if t == nil || t.ended() || !t.linked() || t.State != link.Claimed || t.Lease.Confirmed {
+	if t == nil || t.ended() || !t.linked() || t.State != link.Claimed {
+		return
+	}
+	if c.notePeersGrant(t); t.Lease.Confirmed {
 		return
 	}
 	switch t.handover {
@@ -40,7 +43,12 @@ func (c *Claims) reviewLease(runnerID string) {
 	case delivered:
 		c.runners.ask(t, link.Amend{RunnerID: t.ID})
 	case notHanded:
-		abandoned := t.Lease.Coordinator == c.settings.Instance && (t.Lease.Key == "" || c.runnerOfKey(t.Lease.Key) != t)
+		if c.runners.isPeer(t.Lease.Coordinator) {
+			t.leaseSeen = c.now // only the one that asked knows whether its client has heard
+		}
+		// A retry may have got this runner from another coordinator, even if this one would choose a newer.
+		mayBeRetried := t.Lease.Key != "" && (c.notices.hasCompany() || c.runnerOfKey(t.Lease.Key) == t)
+		abandoned := t.Lease.Coordinator == c.settings.Instance && !mayBeRetried
 		if abandoned || c.due(t.subject(), t.leaseSeen.Add(c.settings.NodeGrace)) {
 			c.runners.ask(t, link.End{RunnerID: t.ID, Verdict: c.because(verdict.Released, "the answer to its claim never reached a client")})
 		}
@@ -70,7 +78,7 @@ func (c *Claims) Reclaim(request Claim) (*link.Task, error) {
 	switch {
 	case t == nil && !c.nomad.listed:
 		return nil, errEnvironmentsUnread
-	case t == nil && c.inventory.stockOf(request.Environment).blindSpots.mayHideRunner > 0:
+	case t == nil && c.inventory.stockOf(request.Environment).blindSpots.unseen+c.runners.reachedOnlyByPeers > 0:
 		return nil, c.runners.withLinkProblem(fmt.Errorf("%w, and may hold the runner of this idempotency key", ErrNodeUnreachable))
 	case t == nil:
 		return nil, nil

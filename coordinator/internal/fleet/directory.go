@@ -20,6 +20,11 @@ type Directory struct {
 	anyLinked                    bool
 	linkedDrivers, putOffDrivers int
 
+	// peers are in order of their names, and lastHadPeers is when there last was one.
+	peers              []Peer
+	lastHadPeers       time.Time
+	reachedOnlyByPeers int // drivers
+
 	tasks map[string]*task
 	// tasksByJob and tasksByAlloc lack the runners that a slot has left behind it.
 	tasksByJob, tasksByAlloc index
@@ -46,13 +51,19 @@ type driver struct {
 	// linked is set once a link's snapshot is in. Since is when that last changed.
 	linked bool
 	since  time.Time
-	// pastGrace says that it has been unlinked for longer than the grace.
+	// pastGrace says that no coordinator has reached it for longer than the grace.
 	pastGrace bool
 	// neverLinks says that it has not linked to this instance although it has had the time, as on a node for plain tasks.
 	neverLinks bool
 	// gracePutOff is set while awaitsFirstLink holds, and graceResumed is when that last changed.
 	gracePutOff  bool
 	graceResumed time.Time
+	// peerReaches says that another coordinator is linked to it, and peerReachChanged is when that last changed.
+	peerReaches      bool
+	peerReachChanged time.Time
+	// onlyPeersReach is set while it counts in reachedOnlyByPeers. Forgotten says that this has lasted so long that its live
+	// tasks were dropped.
+	onlyPeersReach, forgotten bool
 
 	tasks     map[string]*task
 	openSlots map[string]*openSlot // by allocation id
@@ -61,6 +72,9 @@ type driver struct {
 	// vacancies counts its vacant slots. The Inventory keeps it.
 	vacancies int
 }
+
+// servesSeveral reports whether it links to several coordinators, and so relays notices and keeps admissions.
+func (d *driver) servesSeveral() bool { return d.peer.Version >= link.PeersVersion }
 
 func (d *Directory) ensureDriver(id string) *driver {
 	found := d.drivers[id]
@@ -100,6 +114,8 @@ func (d *Directory) Linked(peer link.Peer, snapshot link.Snapshot) {
 	}
 	d.linkedDrivers += oneIf(!host.linked)
 	host.peer, host.report, host.linked, host.pastGrace, host.since = peer, snapshot.Node, true, false, d.now
+	host.forgotten = false
+	d.agenda.add(noticeSubject)
 	d.takeTasks(host, snapshot.Tasks)
 	d.takeOpenSlots(host, snapshot.Slots)
 	// A driver that cannot resume never tells of the executions that ended while it was unlinked.
@@ -141,8 +157,7 @@ func (d *Directory) Unlinked(driverID string) {
 	d.driverChanged(host)
 }
 
-// Reported takes a report that follows a link's snapshot.
-func (d *Directory) Reported(driverID string, report link.Report) {
+func (d *Directory) takeReport(driverID string, report link.Report) {
 	switch host := d.ensureDriver(driverID); {
 	case report.Task != nil:
 		host.progress.NoteTask(*report.Task)
@@ -185,6 +200,7 @@ func (d *Directory) reviewDriver(id string) {
 		return
 	}
 	host := d.ensureDriver(id)
+	d.reviewPeersReach(host)
 	d.reviewGrace(host)
 	// A driver is kept for the retention time, so that one that returns later has no ending to announce again.
 	if host.pastGrace && !hasNode && len(host.tasks) == 0 && d.due(driverSubject(id), host.since.Add(d.settings.Retention)) {

@@ -13,51 +13,6 @@ import (
 // ordinary ones do not push them out. Drivers answer for older ones.
 const maxEndings, maxOlderMishaps = 20_000, 10_000
 
-// loss is the verdict of a runner whose node stayed unlinked past its grace. Until the node's journal has it, Nomad
-// keeps it, so that neither a restart of the coordinator nor the node's return revives the runner.
-type loss struct {
-	verdict verdict.Verdict
-	// mustLast says that a client may hold the runner, so that the verdict must outlast this instance.
-	mustLast bool
-	// stored says that Nomad has the verdict and has stopped the slot. MaybeStored is also set by a write whose answer was lost.
-	stored, maybeStored bool
-	// journalled says that the node has returned, and its journal needs nothing more.
-	journalled bool
-	// closed says that nothing of it is left in Nomad but the slot, which may now be purged.
-	closed bool
-}
-
-func (t *task) hasOpenLoss() bool { return t.loss != nil && !t.loss.closed }
-
-// HoldsLoss is a view of whether the fleet knows a runner as lost, and has yet to clean up after it.
-func (d *Directory) HoldsLoss(runnerID string) bool {
-	t := d.tasks[runnerID]
-	return t != nil && t.hasOpenLoss()
-}
-
-// lostRunnerIn reports whether an allocation's runner is known to be lost.
-func (d *Directory) lostRunnerIn(allocID string) bool {
-	return slices.ContainsFunc(d.tasksByAlloc.ids(allocID), func(id string) bool { return d.tasks[id].loss != nil })
-}
-
-// takeStoredLoss takes a lost runner from a listing.
-func (d *Directory) takeStoredLoss(runner link.Task) {
-	t := d.tasks[runner.ID]
-	if runner.Verdict == nil || t != nil && t.hasOpenLoss() && t.loss.maybeStored {
-		return
-	}
-	if t == nil {
-		t = d.addTask(runner)
-		t.Verdict, t.State = nil, link.Claimed
-	}
-	// The earlier instance may have died between the write and the stop of the slot. Both are then repeated.
-	s := d.nomad.slots[runner.JobID]
-	stopped := s == nil || s.job == nil || s.job.Over
-	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: stopped, maybeStored: true}
-	d.taskChanged(t)
-	d.nomad.placementChanged(t.JobID) // a stand-in's runner may have been reported already
-}
-
 // merged returns the task as users see it: the driver's record, with what the coordinator knows beyond it.
 func (d *Directory) merged(t *task) link.Task {
 	view := t.Task

@@ -28,7 +28,7 @@ func (d *Directory) graceEnd(host *driver) time.Time {
 	if !host.gracePutOff {
 		extended = earliest(extended, host.graceResumed.Add(d.settings.NodeGrace))
 	}
-	return latest(host.since.Add(d.settings.NodeGrace), extended)
+	return latest(d.unreachedSince(host).Add(d.settings.NodeGrace), extended)
 }
 
 func (d *Directory) reviewGrace(host *driver) {
@@ -38,8 +38,9 @@ func (d *Directory) reviewGrace(host *driver) {
 		d.driverChanged(host)
 	}
 	host.neverLinks = host.peer.DriverID == "" && d.due(driverSubject(host.id), d.started.Add(d.settings.linkPatience()))
-	if !host.linked && !host.pastGrace && d.due(driverSubject(host.id), d.graceEnd(host)) {
-		host.pastGrace = true
+	// The grace may begin anew, as when a peer turns out to reach the driver.
+	if past := !host.linked && d.due(driverSubject(host.id), d.graceEnd(host)); past != host.pastGrace {
+		host.pastGrace = past
 		d.takeOpenSlots(host, nil)
 		d.driverChanged(host)
 	}
@@ -49,7 +50,7 @@ func (d *Directory) reviewGrace(host *driver) {
 // Unlike Uncertainty it counts nodes without slots, since a journal outlasts them.
 func (d *Directory) JournalOutOfReach() error {
 	for _, host := range d.drivers {
-		if !host.linked && !host.pastGrace && !host.neverLinks {
+		if !host.linked && !host.pastGrace && !host.neverLinks || host.onlyPeersReach {
 			return fmt.Errorf("%w, and may remember it", ErrNodeUnreachable)
 		}
 	}

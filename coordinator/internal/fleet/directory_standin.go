@@ -8,7 +8,8 @@ import (
 )
 
 // Nomad does not hear of each runner in an open slot. So if a node stays away from a coordinator's start until the end of
-// its grace, nobody can name the runners that are lost with it. For each of its slots, the loss of a stand-in is stored.
+// its grace, or only others have reached it, the leader cannot name the runners that are lost with it.
+// For each of its slots, the loss of a stand-in is stored.
 // Users never see a stand-in. It lends its verdict to the true runner when the node returns, and until then to unknown ids.
 
 func standInID(environment int, allocID string) string { return fmt.Sprint(environment, "-", allocID) }
@@ -24,17 +25,6 @@ func presumedRunner(environment int, alloc cause.Allocation) string {
 		return standInID(environment, alloc.ID)
 	}
 	return alloc.RunnerID(TaskName)
-}
-
-// inheritLoss gives a runner the verdict of its stand-in, unless it has ended by itself.
-func (d *Directory) inheritLoss(t *task) {
-	if !t.Runner || t.Settled || t.loss != nil || len(d.standIns) == 0 {
-		return
-	}
-	if standIn := d.tasks[standInID(t.Environment, t.AllocID)]; standIn != nil && standIn.hasOpenLoss() {
-		t.loss = &loss{verdict: standIn.loss.verdict, mustLast: t.Lease != nil}
-		d.agenda.add(slotSubject(t.JobID))
-	}
 }
 
 // PresumedLoss is a view of the likely verdict of an environment's runner that no linked driver knows, or nil.

@@ -30,8 +30,11 @@ type task struct {
 
 	// leaseSeen is when this instance first saw the runner claimed.
 	leaseSeen time.Time
-	// handover is written by Claims alone.
-	handover handover
+	// handover and grantNoted are written by Claims alone.
+	handover   handover
+	grantNoted bool
+	// admitting paces Admit, which must not keep other operations waiting. The Reconciler alone uses it.
+	admitting pacer
 
 	// stopReason is why Nomad stopped it, to be written to the driver's journal.
 	stopReason *verdict.Verdict
@@ -53,6 +56,9 @@ func (t *task) subject() subject { return taskSubject(t.ID) }
 func (t *task) linked() bool { return t.driver != nil && t.driver.linked }
 
 func (t *task) ended() bool { return t.State == link.Ended || t.loss != nil }
+
+// admitted is true on a driver that keeps no admissions, since that serves one coordinator.
+func (t *task) admitted() bool { return t.Admitted || t.Lease != nil || !t.driver.servesSeveral() }
 
 func wellFormed(report link.Task) bool {
 	return (report.State == link.Ended) == (report.Verdict != nil) && (report.State != link.Claimed || report.Lease != nil)
@@ -193,14 +199,17 @@ func (d *Directory) reviewTask(id string) {
 	if t == nil {
 		return
 	}
-	d.inheritLoss(t)
-	switch {
+	switch d.inheritLoss(t); {
+	case d.tasks[id] == nil:
 	case t.rival != nil && d.placementOf(t.rival.report, t.rival.driver) == verified && d.placementOf(t.Task, t.driver) != verified:
 		d.dropTask(t)
 		d.takeTask(d.ensureDriver(t.rival.driver.id), t.rival.report, true)
 	case t.ended():
 		t.countAs("")
 		d.reviewEnding(t)
+		if t.hasOpenLoss() {
+			d.reviewLoss(t)
+		}
 	case !t.Runner && t.driver.pastGrace:
 		d.dropTask(t) // it is not lost: a plain task needs no coordinator, and may well be running
 	case t.State == link.Idle || t.State == link.Claimed:

@@ -15,6 +15,10 @@ var (
 	ErrNomadRefused     = errors.New("refused by Nomad")
 	// ErrNodeUnreachable says that the answer lies with a node which is unlinked and within its grace.
 	ErrNodeUnreachable = errors.New("a node is out of reach")
+	// ErrCannotIsolate says that a claim asked for isolated steps, and the pool's runners cannot give them.
+	ErrCannotIsolate = errors.New("no runner can isolate a step")
+	// ErrDeposed says that a write landed after the term in which it was decided.
+	ErrDeposed = errors.New("the coordinator no longer led")
 	// ErrKeyReused says that an idempotency key came with another request than the first time.
 	ErrKeyReused = errors.New("the idempotency key was used for a different request")
 )

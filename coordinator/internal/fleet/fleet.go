@@ -4,11 +4,13 @@
 // the next actions from Step; each action's outcome is handed in like any other news. News only marks what to review,
 // and a review looks at state alone, so no decision depends on how the news came.
 //
-// A fleet has six parts. Each uses only those before it, so claims are served and slots refilled without the last:
+// A fleet has seven parts. Each uses only those before it, so claims are served and slots refilled without the last, which
+// acts only while the coordinator leads:
 //
 //   - [Picture] is Nomad's state: environments, slots and nodes.
 //   - [Directory] is the drivers' state: their links, runners and plain tasks, and the endings of those.
 //   - [Inventory] joins the two, and says of each slot whether it is starting, idle, used or vacant.
+//   - [Notices] shares demand with the other coordinators.
 //   - [Claims] hands idle runners to clients.
 //   - [Refills] starts runners in vacant slots.
 //   - [Reconciler] starts and removes slots, settles endings and declares runners lost.
@@ -41,20 +43,22 @@ type Fleet struct {
 	*Picture
 	*Directory
 	*Inventory
+	*Notices
 	*Claims
 	*Refills
 	*Reconciler
 }
 
-// New returns a fleet that knows nothing yet.
+// New returns a fleet that knows nothing yet, and follows.
 func New(settings Settings, now time.Time) *Fleet {
 	f := &Fleet{loop: newLoop(settings, now)}
 	f.Picture = newPicture(f.loop)
 	f.Directory = newDirectory(f.loop, f.Picture)
 	f.Inventory = newInventory(f.loop, f.Picture, f.Directory)
-	f.Claims = newClaims(f.loop, f.Picture, f.Directory, f.Inventory)
-	f.Refills = newRefills(f.loop, f.Picture, f.Directory, f.Inventory, f.Claims)
-	f.Reconciler = newReconciler(f.loop, f.Picture, f.Directory, f.Inventory, f.Refills)
+	f.Notices = newNotices(f.loop, f.Picture, f.Directory)
+	f.Claims = newClaims(f.loop, f.Picture, f.Directory, f.Inventory, f.Notices)
+	f.Refills = newRefills(f.loop, f.Picture, f.Directory, f.Inventory, f.Notices, f.Claims)
+	f.Reconciler = newReconciler(f.loop, f.Picture, f.Directory, f.Inventory, f.Notices, f.Refills)
 	return f
 }
 
@@ -62,7 +66,11 @@ func New(settings Settings, now time.Time) *Fleet {
 func (f *Fleet) Step() []Action {
 	return f.run(func(s subject) {
 		f.serve(s)
-		f.reconcile(s)
+		if f.leads() {
+			f.reconcile(s)
+		} else {
+			f.standBy(s)
+		}
 	})
 }
 
@@ -86,6 +94,8 @@ func (f *Fleet) serve(s subject) {
 		f.reviewNeed(s.environment)
 	case claimKind:
 		f.reviewWait(s.id)
+	case noticeKind:
+		f.reviewNotices()
 	}
 }
 
@@ -101,6 +111,15 @@ func (f *Fleet) Listed(began Mark, listing Listing, pause func()) {
 	f.reviewAllQueues()
 }
 
+// Reported takes a report that follows a link's snapshot.
+func (f *Fleet) Reported(driverID string, report link.Report) {
+	if report.Notice != nil {
+		f.takeNotice(*report.Notice)
+	} else {
+		f.takeReport(driverID, report)
+	}
+}
+
 // Answered takes the outcome of Ask.
 func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
 	switch request := action.Request.(type) {
@@ -108,6 +127,8 @@ func (f *Fleet) Answered(action Ask, answer link.Task, err error) {
 		f.takeSlotAnswer(action.DriverID, request.AllocID, answer, err)
 	case link.CloseSlot:
 		f.takeSlotAnswer(action.DriverID, request.AllocID, answer, err)
+	case link.Admit:
+		f.takeAdmission(action, answer, err)
 	case link.Claim:
 		f.takeAnswer(action, answer, err)
 		f.takeGrant(request, answer, err)

@@ -35,7 +35,7 @@ type slot struct {
 	entered time.Time
 	// surplus is an idle runner that is to be retired, while the slot stays.
 	surplus *task
-	// dismissed is set once this instance has decided to end the slot, which it then never offers again.
+	// dismissed is set once this instance has decided to end the slot, which it then does not offer again in that term.
 	dismissed *verdict.Verdict
 }
 
@@ -47,6 +47,8 @@ type stock struct {
 	vacancies int
 	// bySandbox counts them by the sandbox of their latest runner.
 	bySandbox map[link.Sandbox]int
+	// lastRefill is when a runner last began to start in a vacant slot, whoever asked for it.
+	lastRefill time.Time
 	// setbacks are by driver id. Refills sets them.
 	setbacks map[string]setback
 	// obstacle is what keeps the pool from filling. The reconciler sets it.
@@ -57,17 +59,17 @@ type stock struct {
 type blindSpots struct {
 	// unlinked counts those on nodes that are unlinked and within their grace.
 	unlinked int
-	// uncounted counts those of them that an earlier instance dispatched, and whose node has not linked to this one.
+	// uncounted counts those of them whose runners another instance may have started or claimed, unknown to this one.
 	uncounted int
-	// mayHideRunner counts the uncounted ones, and those of earlier instances of which no allocation is known yet.
-	mayHideRunner int
+	// unseen counts the uncounted ones, and those from before the start of which no allocation is known yet.
+	unseen int
 }
 
 // replace takes one survey out of the counts, and another into them.
 func (b *blindSpots) replace(old, next *survey) {
 	b.unlinked += oneIf(next.unlinked) - oneIf(old.unlinked)
 	b.uncounted += oneIf(next.uncounted) - oneIf(old.uncounted)
-	b.mayHideRunner += oneIf(next.MayHideRunner) - oneIf(old.MayHideRunner)
+	b.unseen += oneIf(next.unseen) - oneIf(old.unseen)
 }
 
 func (s *stock) count(of phase) int { return s.byPhase[of].Len() }
@@ -178,6 +180,9 @@ func (i *Inventory) enter(s *slot, next phase) {
 	}
 	if s.phase, s.element, s.entered = next, nil, i.now; next != leaving {
 		s.element = s.stock.byPhase[next].PushBack(s)
+	}
+	if next == refilling {
+		s.stock.lastRefill = i.now
 	}
 	i.agenda.add(poolSubject(s.environment.id))
 }

@@ -53,6 +53,8 @@ type slotFacts struct {
 	Verified bool
 	Placed   bool
 	Blocked  bool
+	// Unadmitted says that a leader may have purged it before its occupant started, so that nobody may offer that yet.
+	Unadmitted bool
 	// Open says that its driver would start further runners in it, and Vacant that it is ready for the next.
 	Open, Vacant bool
 	// Refill says that the occupant is not its first runner.
@@ -94,7 +96,7 @@ func phaseOf(s slotFacts) phase {
 		return vacant
 	case s.Reach == brieflyAway || s.Paused:
 		return standby
-	case s.Occupant == idleRunner && s.Verified:
+	case s.Occupant == idleRunner && s.Verified && !s.Unadmitted:
 		return idle
 	case s.Occupant == startingRunner && s.Refill:
 		return refilling

@@ -37,9 +37,9 @@ type survey struct {
 	nodeFault    bool
 	failedRefill *task
 
-	// unlinked and uncounted are described at blindSpots.
-	unlinked, uncounted bool
-	// unreported are the allocations whose runner no driver has named, because their node did not link within its grace.
+	// unlinked, uncounted and unseen are described at blindSpots.
+	unlinked, uncounted, unseen bool
+	// unreported are the allocations on nodes past their grace that may hold a runner which no driver has named.
 	unreported []cause.Allocation
 	// allocationMissing says that a driver reports a task whose allocation Nomad has not shown.
 	allocationMissing bool
@@ -86,8 +86,9 @@ func (i *Inventory) surveyOf(s *slot) survey {
 	}
 	// Lists leave out finished allocations, so only a read shows what became of another instance's slot.
 	if !v.Placed && s.origin != dispatchedHere && s.lastRead == 0 {
-		v.MayHideRunner = true
+		v.MayHideRunner, v.unseen = true, s.predatesList
 	}
+	v.MayHideRunner = v.MayHideRunner || i.mayHaveBeenAdmitted(&v, s)
 	if v.occupant != nil || s.survey.occupant != nil || v.Open != s.survey.Open {
 		v.vacantSince = i.now
 	}
@@ -107,6 +108,21 @@ func (i *Inventory) surveyOf(s *slot) survey {
 		v.Unwanted = v.unwanted.Reason
 	}
 	return v
+}
+
+// reportPatience is more than a driver's report can be on its way: a link that is silent for that long has ended.
+const reportPatience = 15 * time.Second
+
+// mayHaveBeenAdmitted reports whether an earlier leader may have admitted a runner of which this one has yet to hear.
+func (i *Inventory) mayHaveBeenAdmitted(v *survey, s *slot) bool {
+	switch {
+	case !i.lead.locked() || s.dispatchedIn(i.lead.term) || s.origin == foreign || v.occupant != nil || v.Open || v.spent:
+		return false
+	case !v.Placed:
+		return s.lastRead < i.lead.beganAt
+	default:
+		return slices.ContainsFunc(s.allocs, allocationRecord.Live) && !v.reached(i.now, i.lead.began.Add(reportPatience))
+	}
 }
 
 func (i *Inventory) surveyTask(v *survey, t *task) {
@@ -188,13 +204,17 @@ func (i *Inventory) surveyAllocation(v *survey, s *slot, alloc allocationRecord)
 	if host.linked {
 		return
 	}
-	// An earlier instance may have handed out the slot's runner, and only the node's driver could say so.
-	neverReported := host.peer.DriverID == "" && s.origin != dispatchedHere
-	if !v.reached(i.now, i.runners.graceEnd(host)) {
-		v.unlinked, v.MayHideRunner = true, v.MayHideRunner || neverReported
+	// Another instance may have handed out the slot's runner, and only the node's driver could say so.
+	neverReported := host.forgotten || host.peer.DriverID == "" && s.origin != dispatchedHere
+	mayHide := neverReported || i.runners.othersMayHaveUsed(host)
+	switch id := presumedRunner(s.environment.id, alloc.Allocation); {
+	case !v.reached(i.now, i.runners.graceEnd(host)):
+		v.unlinked, v.MayHideRunner, v.unseen = true, v.MayHideRunner || mayHide, v.unseen || neverReported
 		v.uncounted = v.uncounted || neverReported && !i.runners.lostRunnerIn(alloc.ID)
-	} else if id := presumedRunner(s.environment.id, alloc.Allocation); neverReported && id != "" && i.runners.tasks[id] == nil && !i.runners.lostRunnerIn(alloc.ID) {
-		v.unreported, v.VerdictUnstored = append(v.unreported, alloc.Allocation), true
+	case !mayHide || id == "" || i.runners.tasks[id] != nil || i.runners.lostRunnerIn(alloc.ID):
+	case !slices.ContainsFunc(v.live, func(t *task) bool { return t.AllocID == alloc.ID }):
+		// It stays a blind spot until its loss is known, for which a follower must wait.
+		v.unreported, v.VerdictUnstored, v.unlinked = append(v.unreported, alloc.Allocation), true, true
 	}
 	if v.occupant == nil {
 		v.Reach = i.reachAfter(v, latest(host.since, alloc.firstSeen))
@@ -206,7 +226,7 @@ func (i *Inventory) surveyOccupant(v *survey, s *slot) {
 	if !t.linked() {
 		v.unlinked, v.Reach = true, i.reachAfter(v, t.driver.since)
 	}
-	v.Refill = t.refill
+	v.Refill, v.Unadmitted = t.refill, s.term > TermWithoutLock && !t.admitted()
 	v.Paused = t.driver.report.ClaimProblem != "" || t.busy || !v.reached(i.now, t.notBefore)
 	if alloc := s.allocation(t.AllocID); alloc != nil {
 		v.Ending = !alloc.Live()

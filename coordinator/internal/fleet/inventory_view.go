@@ -11,6 +11,8 @@ func (i *Inventory) Uncertainty() error {
 		return errNotListed
 	case i.blindSpots.unlinked > 0:
 		return i.runners.withLinkProblem(fmt.Errorf("%w, and may hold the runner", ErrNodeUnreachable))
+	case i.runners.hasPeers() && i.runners.JournalOutOfReach() != nil: // a peer may use slots there that are unknown here
+		return fmt.Errorf("%w of this coordinator, and may hold the runner", ErrNodeUnreachable)
 	default:
 		return nil
 	}
@@ -29,7 +31,7 @@ func (i *Inventory) Incomplete() error {
 }
 
 func uncountedFact(slots int) string {
-	return fmt.Sprintf("slots on nodes that have not linked since the coordinator started are not counted (%d)", slots)
+	return fmt.Sprintf("slots on nodes that have not linked since the coordinator started, or only to others, are not counted (%d)", slots)
 }
 
 // ClaimedRunners is a view of the claimed runners of an environment, also if that has been deleted.

@@ -14,10 +14,11 @@ const (
 	maxBackOff = time.Minute
 )
 
-// loop is what the parts of a fleet share: the time, what is to be reviewed, and the actions that reviews have decided on.
+// loop is what the parts of a fleet share: the time, the lead, what is to be reviewed, and the actions that reviews have decided on.
 type loop struct {
 	settings     Settings
 	started, now time.Time
+	lead         lead
 	agenda       agenda
 	actions      []Action
 }

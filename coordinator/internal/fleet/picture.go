@@ -91,7 +91,12 @@ type slotRecord struct {
 	// gone says that Nomad has no such job.
 	gone   bool
 	origin origin
-	allocs []allocationRecord
+	// ticket is the one that it holds, and term the one in which that was issued.
+	ticket string
+	term   uint64
+	// predatesList says that it was known before the first list was complete.
+	predatesList bool
+	allocs       []allocationRecord
 	// unplaced is why the scheduler found no node for it, and lacksRoom says that some would do if they were not full.
 	unplaced  string
 	lacksRoom bool
@@ -105,6 +110,11 @@ type slotRecord struct {
 	reading               pacer
 	// purgeUnderWay spares the read that the event of this instance's own purge would cause.
 	purgeUnderWay bool
+}
+
+// dispatchedIn reports whether this instance dispatched the slot in that term.
+func (s *slotRecord) dispatchedIn(term uint64) bool {
+	return s.origin == dispatchedHere && s.term == term
 }
 
 type allocationRecord struct {
@@ -169,6 +179,7 @@ func (p *Picture) ensureSlot(id string, at Mark) *slotRecord {
 		return nil
 	}
 	s := &slotRecord{id: id, environment: p.ensureEnvironment(environment), firstLearnt: at, learnt: at, firstSeen: p.now, readAt: p.now}
+	s.predatesList = !p.listed
 	p.slots[id], s.environment.slots[id] = s, s
 	p.agenda.add(slotSubject(id))
 	return s
@@ -178,6 +189,7 @@ func (p *Picture) forgetSlot(s *slotRecord) {
 	for _, alloc := range s.allocs {
 		p.slotsByNode.remove(alloc.NodeID, s.id)
 	}
+	delete(p.tickets.inherited, s.ticket)
 	delete(p.slots, s.id)
 	delete(s.environment.slots, s.id)
 }
@@ -228,7 +240,9 @@ func (p *Picture) examine(s *slotRecord, ticket string) bool {
 	if s.origin != unexamined {
 		return false
 	}
-	s.origin = p.tickets.redeem(ticket)
+	if s.origin = p.tickets.redeem(ticket); s.origin != foreign {
+		s.ticket, s.term = ticket, termOf(ticket)
+	}
 	p.agenda.add(slotSubject(s.id))
 	p.agenda.add(poolSubject(s.environment.id))
 	return true

@@ -82,10 +82,13 @@ func (p *Picture) noteIfUnlisted(began Mark, id int) {
 
 // markListed ends a listing. Reviews before the first have decided nothing, so all is reviewed again.
 func (p *Picture) markListed() {
-	if p.listed {
-		return
+	if !p.listed {
+		p.listed = true
+		p.reviewSlotsAndPools()
 	}
-	p.listed, p.tickets.inherited = true, nil
+}
+
+func (p *Picture) reviewSlotsAndPools() {
 	for _, id := range sortedKeys(p.slots) {
 		p.agenda.add(slotSubject(id))
 	}

@@ -1,12 +1,13 @@
 package fleet
 
 // Reconciler gives each pool the slots that it needs, removes those that have served, and completes the verdicts that a driver
-// cannot give alone. It is the only part that writes to Nomad, and no other part depends on it.
+// cannot give alone. It is the only part that writes to Nomad, and no other part depends on it. Only the leader runs it.
 type Reconciler struct {
 	*loop
 	nomad     *Picture
 	runners   *Directory
 	inventory *Inventory
+	notices   *Notices
 	refills   *Refills
 
 	pools map[int]*pool
@@ -15,9 +16,9 @@ type Reconciler struct {
 	hardships map[int]hardship
 }
 
-func newReconciler(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, refills *Refills) *Reconciler {
+func newReconciler(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, notices *Notices, refills *Refills) *Reconciler {
 	return &Reconciler{
-		loop: l, nomad: nomad, runners: runners, inventory: inventory, refills: refills,
+		loop: l, nomad: nomad, runners: runners, inventory: inventory, notices: notices, refills: refills,
 		pools: map[int]*pool{}, slots: map[string]*slotProgress{}, hardships: map[int]hardship{},
 	}
 }

@@ -78,7 +78,7 @@ type poolPlan struct {
 
 func planPool(p poolFacts) poolPlan {
 	unplaced := p.Pending + p.Blocked
-	plan := poolPlan{Retire: max(0, p.Idle-p.Target)}
+	plan := poolPlan{Retire: max(0, p.Idle-p.Target-p.Waiting)} // claims that wait elsewhere have yet to take theirs
 	switch {
 	case p.Yielding:
 		plan.Withdraw = p.Blocked

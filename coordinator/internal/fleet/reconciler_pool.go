@@ -10,8 +10,12 @@ import (
 	"nereus/shared/verdict"
 )
 
-// troubleMemory is how long a pool of size 0 keeps its trouble after its last claim.
-const troubleMemory = 30 * time.Second
+const (
+	// troubleMemory is how long a pool of size 0 keeps its trouble after its last claim.
+	troubleMemory = 30 * time.Second
+	// surplusPatience is how long a surplus is left among several coordinators, since a claim for it may be on its way.
+	surplusPatience = time.Second
+)
 
 // pool is what the reconciler remembers of an environment's pool between reviews.
 type pool struct {
@@ -27,6 +31,8 @@ type pool struct {
 	// busySince is when its slots began to turn over, and lowSince when it fell below half of what it wants. Each is zero
 	// while that is not so.
 	busySince, lowSince time.Time
+	// surplusSince is when it came to have too many idle runners, or zero.
+	surplusSince time.Time
 	// sharedAt is when it last gave a slot to a pool that has fewer.
 	sharedAt time.Time
 	// startTook is how long the latest start took that finished while claims waited, and 0 once none waits.
@@ -86,6 +92,7 @@ func (r *Reconciler) reconcilePool(id int) {
 		r.setHardship(id, hardship{})
 	}
 	if p.definition == nil {
+		r.notices.shareProblem(id, "")
 		if r.nomad.environments[id] == nil && len(p.dispatching) == 0 {
 			delete(r.pools, id)
 		}
@@ -101,6 +108,7 @@ func (r *Reconciler) reconcilePool(id int) {
 		})
 	}
 	stock.obstacle = p.trouble.describe(stock)
+	r.notices.shareProblem(id, stock.obstacle)
 }
 
 // retryBlocked replaces the slots that found no node. Nomad does not look at them again when a driver turns healthy.
@@ -128,6 +136,9 @@ func (r *Reconciler) resize(p *pool, n *need, stock *stock) {
 		for ; plan.Withdraw > 0 && stock.count(unplaced) > 0; plan.Withdraw-- {
 			r.inventory.dismiss(stock.newest(unplaced), verdict.Surplus, "the pool no longer needed its slot")
 		}
+	}
+	if r.notices.hasCompany() && !r.hasLasted(p.subject(), plan.Retire > 0, &p.surplusSince, surplusPatience) {
+		return
 	}
 	for range plan.Retire {
 		if s := stock.oldest(idle); facts.TurningOver && s.survey.Open {
@@ -170,7 +181,7 @@ func (r *Reconciler) forgetTrouble(p *pool, facts poolFacts) {
 func (t *trouble) describe(stock *stock) string {
 	switch {
 	case t.dispatch != nil:
-		return "no slot can be dispatched: " + t.dispatch.Error()
+		return undispatchedFact(t.dispatch.Error())
 	case t.failure != "":
 		return t.failure
 	case stock.count(blocked) > 0:
@@ -179,6 +190,8 @@ func (t *trouble) describe(stock *stock) string {
 		return t.unplaced
 	}
 }
+
+func undispatchedFact(why string) string { return "no slot can be dispatched: " + why }
 
 func (r *Reconciler) dispatch(p *pool) {
 	p.unanswered = slices.DeleteFunc(p.unanswered, func(ticket string) bool { return !r.nomad.tickets.open[ticket] })
@@ -194,6 +207,9 @@ func (r *Reconciler) dispatch(p *pool) {
 
 // Dispatched takes the outcome of Dispatch.
 func (r *Reconciler) Dispatched(action Dispatch, slotID string, err error) {
+	if termOf(action.Ticket) != r.lead.term {
+		return // the next list or event shows the slot, if there is one
+	}
 	p := r.ensurePool(action.Environment)
 	r.agenda.add(p.subject())
 	delete(p.dispatching, action.Ticket)

@@ -20,6 +20,10 @@ type slotProgress struct {
 	// goneSince is when a review first found that Nomad no longer has it.
 	goneSince time.Time
 	purging   pacer
+	// purgeAsked says that a purge may land at any time.
+	purgeAsked bool
+	// proposing paces the writes of losses that hold only once they are stored.
+	proposing pacer
 }
 
 func (r *Reconciler) reconcileSlot(id string) {
@@ -37,9 +41,8 @@ func (r *Reconciler) reconcileSlot(id string) {
 	if !r.nomad.listed {
 		return
 	}
-	for _, alloc := range s.survey.unreported {
-		r.loseUnreported(s, alloc)
-	}
+	r.loseRunnersIn(s, progress)
+	r.admit(s)
 	r.judgeStart(s, progress)
 	progress.phase = s.phase
 	r.shareRoom(s)
@@ -64,7 +67,7 @@ func (r *Reconciler) reconcileSlot(id string) {
 	}
 	if plan.Purge {
 		r.attempt(slotSubject(id), &progress.purging, Purge{id})
-		s.purgeUnderWay = progress.purging.busy
+		s.purgeUnderWay, progress.purgeAsked = progress.purging.busy, true
 	}
 }
 

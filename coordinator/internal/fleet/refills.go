@@ -13,6 +13,10 @@ const (
 	// startsPerNode is how many starts keep a node busy. Starts share its CPU, so with more of them each would finish
 	// later, and many after their claims have given up.
 	startsPerNode = 8
+	// fillPatience is how long a follower leaves a pool's lack to the leader, and each further follower to the one before it.
+	fillPatience = 200 * time.Millisecond
+	// stepInFor is how long a follower then fills at once, before it looks again whether another does.
+	stepInFor = 2 * time.Second
 )
 
 // Refills knows how many runners each pool wants, and starts them in vacant slots. It asks only drivers, who arbitrate.
@@ -21,13 +25,14 @@ type Refills struct {
 	nomad     *Picture
 	runners   *Directory
 	inventory *Inventory
+	notices   *Notices
 	claims    *Claims
 
 	needs map[int]*need
 }
 
-func newRefills(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, claims *Claims) *Refills {
-	return &Refills{loop: l, nomad: nomad, runners: runners, inventory: inventory, claims: claims, needs: map[int]*need{}}
+func newRefills(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, notices *Notices, claims *Claims) *Refills {
+	return &Refills{loop: l, nomad: nomad, runners: runners, inventory: inventory, notices: notices, claims: claims, needs: map[int]*need{}}
 }
 
 // need is what a pool wants, as of its last review.
@@ -36,10 +41,15 @@ type need struct {
 	// definition is the one that growth refers to.
 	definition *Definition
 	growth     growth
-	claims     demand
+	// othersGrowth is how far another coordinator has grown the pool.
+	othersGrowth int
+	// claims counts those that wait at any coordinator.
+	claims demand
 	// refillAt is when to replace the runners that were just claimed, and zero unless that is put off.
 	refillAt time.Time
 	lastFill time.Time
+	// A follower has seen slots to fill since lacksSince, and fills them itself until stepsInUntil.
+	lacksSince, stepsInUntil time.Time
 }
 
 // growth is how far a pool has grown past its size to follow demand.
@@ -50,12 +60,15 @@ type growth struct {
 	since  time.Time
 }
 
-func (n *need) target() int { return n.definition.PoolSize + n.growth.extra }
+func (n *need) extra() int { return max(n.growth.extra, n.othersGrowth) }
+
+func (n *need) target() int { return n.definition.PoolSize + n.extra() }
 
 func (r *Refills) reviewNeed(environment int) {
 	definition, claims := r.nomad.definition(environment), r.claims.takeDemand(environment)
 	if definition == nil || !r.nomad.listed || definition.Halted != "" {
 		delete(r.needs, environment)
+		r.notices.shareDemand(environment, demand{}, 0)
 		return
 	}
 	n, stock := r.needs[environment], r.inventory.ensureStock(environment)
@@ -64,8 +77,12 @@ func (r *Refills) reviewNeed(environment int) {
 		r.needs[environment] = n
 		clear(stock.setbacks) // the change may be their cure
 	}
+	others := r.notices.demandOfOthers(environment)
 	n.definition, n.claims = definition, claims
+	n.claims.waiting, n.claims.lastDeadline = claims.waiting+others.waiting, latest(claims.lastDeadline, others.lastDeadline)
+	n.othersGrowth = min(others.growth, definition.MaxPoolSize-definition.PoolSize)
 	r.followDemand(n)
+	r.notices.shareDemand(environment, claims, n.growth.extra)
 	if !r.putOff(n, stock) {
 		r.fill(n, stock)
 	}
@@ -79,7 +96,7 @@ func (r *Refills) followDemand(n *need) {
 	}
 	size := n.definition.PoolSize
 	if n.claims.shortfalls > 0 {
-		n.growth = growth{extra: min(n.growth.extra+n.claims.shortfalls, n.definition.MaxPoolSize-size), since: r.now}
+		n.growth = growth{extra: min(n.extra()+n.claims.shortfalls, n.definition.MaxPoolSize-size), since: r.now}
 	}
 	if n.claims.fewestLeft > 0 {
 		n.growth.needed = max(n.growth.needed, n.target()-n.claims.fewestLeft+1)
@@ -106,6 +123,9 @@ func (r *Refills) putOff(n *need, stock *stock) bool {
 func (r *Refills) fill(n *need, stock *stock) {
 	facts := r.factsOf(n, stock)
 	fills, next := planFills(facts, r.maxStarts()), stock.newest
+	if !r.hasTurnToFill(n, stock, fills > 0) {
+		return
+	}
 	if fills < facts.fillable() {
 		next = stock.oldest
 	}
@@ -116,6 +136,25 @@ func (r *Refills) fill(n *need, stock *stock) {
 		r.agenda.add(slotSubject(s.id))
 		n.lastFill = r.now
 	}
+}
+
+// hasTurnToFill keeps coordinators from each filling a slot for the same lack. The leader fills for all. A follower steps
+// in when it sees that nobody does, for whatever reason.
+func (r *Refills) hasTurnToFill(n *need, stock *stock, lacks bool) bool {
+	if r.lead.term != 0 || !r.runners.hasPeers() {
+		return true
+	}
+	patience := fillPatience
+	for _, peer := range r.runners.peers {
+		if !peer.Leads && peer.Instance < r.settings.Instance {
+			patience += fillPatience
+		}
+	}
+	unattended := r.hasLasted(n.subject, lacks, &n.lacksSince, patience) && r.due(n.subject, stock.lastRefill.Add(patience))
+	if unattended {
+		n.stepsInUntil = r.now.Add(stepInFor)
+	}
+	return r.now.Before(n.stepsInUntil)
 }
 
 func (r *Refills) maxStarts() int { return startsPerNode * max(1, r.runners.linkedDrivers) }

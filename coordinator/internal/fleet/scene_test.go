@@ -41,6 +41,7 @@ func (s *scene) restart(instance string) {
 		Instance: instance, Secret: "secret", ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute,
 		PlacementTimeout: time.Minute, Retention: time.Hour, ShrinkAfter: time.Minute,
 	}, time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
+	s.Lead(TermWithoutLock, s.now.AddDate(1, 0, 0))
 }
 
 func (s *scene) link(node string, snapshot ...link.Task) {

@@ -2,7 +2,7 @@ package fleet
 
 import "nereus/shared/link"
 
-// Pool is an environment with its present counts.
+// Pool is an environment with its present counts, which cover all coordinators.
 type Pool struct {
 	Definition
 	// Target is PoolSize, or more while the pool follows demand.
@@ -12,7 +12,7 @@ type Pool struct {
 	Vacant int
 	// Direct and Docker count the slots by the sandbox of their latest runner.
 	Direct, Docker int
-	// Uncounted is how many slots are on nodes that have not linked since the start. Their runners are in no count.
+	// Uncounted is how many slots are on nodes that have not linked since the start, or only to others. Their runners are in no count.
 	Uncounted int
 	// Problem is why the pool is not filling, or why its counts are too low.
 	Problem string
@@ -27,12 +27,12 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 	stock := f.stockOf(environment)
 	view := Pool{
 		Definition: *e.definition, Target: e.definition.PoolSize, Problem: f.problem(e),
-		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.waitingFor(environment),
+		Idle: stock.count(idle), Used: stock.count(used), Waiting: f.waitingFor(environment) + f.demandOfOthers(environment).waiting,
 		Starting: stock.count(starting) + stock.count(refilling) + stock.count(pending) + stock.count(blocked), Uncounted: stock.blindSpots.uncounted,
 		Vacant: stock.vacancies, Direct: stock.bySandbox[link.Direct], Docker: stock.bySandbox[link.Docker],
 	}
 	if n := f.needs[environment]; n != nil {
-		view.Target += n.growth.extra
+		view.Target += n.extra()
 	}
 	if p := f.pools[environment]; p != nil {
 		view.Starting += len(p.dispatching)

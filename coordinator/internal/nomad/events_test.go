@@ -33,6 +33,7 @@ func FuzzEvents(f *testing.F) {
 	f.Add(`{"Events": [{"Payload": {"Node": {"ID": "n", "ModifyIndex": 1, "LastDrain": {}}}}, {}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		state := fleet.New(fleet.Settings{NodeGrace: time.Minute, PlacementTimeout: time.Minute}, time.Now())
+		state.Lead(fleet.TermWithoutLock, time.Now().Add(time.Hour))
 		state.Listed(state.Mark(), fleet.Listing{}, func() {})
 		require.Error(t, readEvents(strings.NewReader(text), func(events []Event) {
 			for _, event := range events {

@@ -32,6 +32,7 @@ func (w *world) startCoordinator() {
 		Instance: w.name("instance"), Secret: "secret", ClaimWait: 5 * time.Second, NodeGrace: grace,
 		PlacementTimeout: 15 * time.Second, Retention: time.Hour, ShrinkAfter: 10 * time.Second,
 	}, w.now)
+	c.fleet.Lead(fleet.TermWithoutLock, w.now.Add(time.Hour))
 	w.coordinator = c
 	w.logf("coordinator starts")
 	c.list()

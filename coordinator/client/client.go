@@ -61,6 +61,8 @@ type Error struct {
 	Status  int       `json:"-"`
 	Message string    `json:"message"`
 	Code    ErrorCode `json:"errorCode,omitempty"`
+	// MissingBlobs is set if the store lacks blobs that the request names. The function MissingBlobs reads it.
+	MissingBlobs *[]string `json:"missingBlobs,omitempty"`
 	// RetryAfter is the header Retry-After, which comes with every refusal for overload. It is 0 without one.
 	RetryAfter time.Duration `json:"-"`
 }
@@ -151,7 +153,7 @@ func refusalIn(response *http.Response) *Error {
 	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 31); err == nil {
 		refusal.RetryAfter = time.Duration(seconds) * time.Second
 	}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20)) // room for 10,000 missing blobs
 	if json.Unmarshal(body, refusal) != nil {
 		refusal.Message = strings.TrimSpace(string(body)) // a proxy's words, or none
 	}
@@ -165,6 +167,15 @@ func (c *Client) do(ctx context.Context, r request) error {
 		return err
 	}
 	return response.Body.Close()
+}
+
+// stream makes a call whose answer is a stream, which the caller closes.
+func (c *Client) stream(ctx context.Context, r request) (io.ReadCloser, error) {
+	response, err := c.send(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
 }
 
 // ask makes a call whose answer is JSON.

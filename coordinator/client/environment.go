@@ -25,6 +25,8 @@ type EnvironmentSpec struct {
 	// In a put, nil keeps the stored value and 0 returns to the operator's default. In an answer, nil is that default.
 	ProcessLimit *int `json:"processLimit,omitempty"`
 	DiskLimit    *int `json:"diskLimit,omitempty"`
+	// User names the image's unprivileged account. In a put, nil keeps the stored one and "" returns to "user".
+	User *string `json:"user,omitempty"`
 }
 
 // KeptMaxPoolSize is what becomes of a stored MaxPoolSize that a change leaves out: it rises to a larger pool size.

@@ -63,8 +63,8 @@ func pause() {
 
 // serve returns only if the supervisor cannot start.
 func serve(args []string) error {
-	if len(args) != 3 || args[0] != "serve" {
-		return errors.New("usage: supervisor serve SOCKET MEMORY_LIMIT_BYTES | pause")
+	if len(args) < 3 || len(args) > 4 || args[0] != "serve" {
+		return errors.New("usage: supervisor serve SOCKET MEMORY_LIMIT_BYTES [USER] | pause")
 	}
 	memoryLimit, err := strconv.ParseInt(args[2], 10, 64)
 	if err != nil {
@@ -88,10 +88,15 @@ func serve(args []string) error {
 	launcher := process.NewLauncher()
 	threads.Reserve(reservedThreads)
 
-	accounts := account.NewDatabase("/etc")
+	userName, named := account.DefaultName, len(args) == 4
+	if named {
+		userName = args[3]
+	}
+	accounts := account.NewDatabase("/etc", userName)
 	server.Server{
 		Executions: execution.NewRegistry(launcher, accounts, os.Environ(), memoryLimit),
 		Files:      files.New(workDir, accounts),
+		LacksUser:  named && accounts.Current().User.Name != userName,
 	}.Serve(args[1])
 	return nil
 }

@@ -64,6 +64,7 @@ func (c *Cluster) AddCoordinator() (*Coordinator, error) {
 	co.Env = append(co.Env, c.access.env(nomadAddress, c.access.coordinatorToken)...)
 	// The local images are in no registry, and a pull would ask a public one for their names.
 	co.Env = append(co.Env, "NEREUS_PULL_ON_PUT=false")
+	co.Env = append(co.Env, "NEREUS_STORE_DIR="+c.path("store")) // one for all coordinators
 	if !c.options.Balanced {
 		co.Env = append(co.Env, "NEREUS_SHUTDOWN_DELAY=0s") // it only gives a balancer the time to notice
 	}

@@ -59,6 +59,7 @@ job "nereus-coordinator" {
         NEREUS_TLS_KEY          = "${NOMAD_SECRETS_DIR}/pair.pem"
         NEREUS_LINK_TLS_CERT    = "${NOMAD_SECRETS_DIR}/pair.pem"
         NEREUS_LINK_TLS_KEY     = "${NOMAD_SECRETS_DIR}/pair.pem"
+        NEREUS_STORE_DIR        = "${NOMAD_ALLOC_DIR}/data/store"
         NEREUS_SHUTDOWN_TIMEOUT = "20s"
         NEREUS_LOG_FORMAT       = "json"
       }

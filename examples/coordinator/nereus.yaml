@@ -17,5 +17,8 @@ log_format: json
 # max_process_limit: 4096
 # max_disk_limit_mb: 10240
 
+# Coordinators on different machines need one store for blobs. Its keys are the usual AWS_* variables, in nereus.env.
+# store_s3: https://s3.example.com/nereus
+
 # Where runners may be placed:
 # job_template: /etc/nereus/runner-template.nomad.hcl

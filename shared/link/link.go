@@ -26,6 +26,8 @@ const (
 	// UnlinkedAttribute is true on a node that has no coordinator configured, or has had no link for 20 s. It
 	// keeps slots off that node. Nomad takes seconds to hear of a change, so a short break must not set it.
 	UnlinkedAttribute = "driver.nereus.unlinked"
+	// RunnerUserAttribute is true on a node whose driver knows the field runner.user. An older one refuses such a task.
+	RunnerUserAttribute = "driver.nereus.runner_user"
 	// RunnerIDAnnotation is the detail of a task event that holds the runner's id.
 	RunnerIDAnnotation = "runner_id"
 	// SlotAnnotation is "open" in the first task event of a slot that serves runner after runner, and "closed" in its last.
@@ -67,4 +69,7 @@ const (
 
 	KindIsolate    wire.Kind = 100
 	KindDropStdout wire.Kind = 101
+
+	KindHoldBlobs wire.Kind = 110
+	KindWantBlob  wire.Kind = 111
 )

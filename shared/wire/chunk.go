@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 )
@@ -43,6 +44,48 @@ func (c *Conn) QueueData(content []byte) {
 	for part := range slices.Chunk(content, MaxData) {
 		c.queue(KindData, nil, part)
 	}
+}
+
+// ReceiveData writes the Data frames that follow, which must hold exactly so many bytes.
+func (c *Conn) ReceiveData(content io.Writer, size int64) error {
+	for size > 0 {
+		frame, err := c.Receive()
+		if err != nil {
+			return err
+		}
+		if frame.Kind != KindData {
+			if _, err = Decode[Done](frame); err == nil {
+				err = fmt.Errorf("%w: a file ended %d bytes early", ErrProtocol, size)
+			}
+			return err
+		}
+		if size -= int64(len(frame.Payload)); size < 0 {
+			return fmt.Errorf("%w: a file is longer than announced", ErrProtocol)
+		}
+		if _, err := content.Write(frame.Payload); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReceiveFile takes the answer to a Download. It writes the content to the writer that begin returns for its size.
+func (c *Conn) ReceiveFile(begin func(size int64) (io.Writer, error)) error {
+	info, err := Expect[FileInfo](c)
+	if err != nil {
+		return err
+	}
+	if info.Size < 0 {
+		return fmt.Errorf("%w: a file of %d bytes", ErrProtocol, info.Size)
+	}
+	content, err := begin(info.Size)
+	if err == nil {
+		err = c.ReceiveData(content, info.Size)
+	}
+	if err == nil {
+		_, err = Expect[Done](c)
+	}
+	return err
 }
 
 // DecodeChunk returns the chunk in a frame. Its data is valid as long as the frame's payload.

@@ -89,6 +89,15 @@ func (c *Conn) Receive() (Frame, error) {
 	return Frame{Kind(header[0]), payload}, nil
 }
 
+// PeekFailure waits for the next frame. It takes a Failure and returns it, and leaves any other frame to Receive.
+func (c *Conn) PeekFailure() error {
+	kind, err := c.reader.Peek(1)
+	if err == nil && Kind(kind[0]) == KindFailure {
+		_, err = Expect[Done](c)
+	}
+	return err
+}
+
 // Send writes what is queued and the messages, in one write.
 func (c *Conn) Send(messages ...Message) error {
 	if err := c.Queue(messages...); err != nil {

@@ -30,6 +30,12 @@ const (
 	KindEntries  Kind = 35
 	KindDownload Kind = 36
 	KindFileInfo Kind = 37
+
+	KindExtendedUpdate Kind = 38
+	KindListHidden     Kind = 39
+	KindUnpack         Kind = 40
+	KindPack           Kind = 41
+	KindMember         Kind = 42
 )
 
 // Hello is the supervisor's first frame on each connection. The supervisor always keeps one connection dialled and
@@ -40,6 +46,8 @@ type Hello struct {
 	StdinFiles bool `json:"stdinFiles,omitempty"`
 	// Reuses says that a connection on which a Status has answered Prepare or Control takes a further operation.
 	Reuses bool `json:"reuses,omitempty"`
+	// LacksUser says that the image has no unprivileged account of the name that the supervisor was given.
+	LacksUser bool `json:"lacksUser,omitempty"`
 }
 
 // Done ends a sequence of frames, or answers an operation that has no result.

@@ -24,10 +24,9 @@ const entryCost = 64
 // request holds stays on the account.
 func (w *exchange) readBody(limit int, target any) error {
 	body, err := w.receive(limit)
-	if errors.Is(err, budget.ErrExhausted) && w.request.Header.Get("Expect") == "" {
-		// Many clients read the answer only once they have sent all, and would see a broken pipe in place of the 429.
+	if errors.Is(err, budget.ErrExhausted) {
 		w.memory.Close()
-		_, _ = io.CopyN(io.Discard, w, int64(limit))
+		w.discardBody(limit)
 	}
 	if err != nil {
 		return err
@@ -45,6 +44,14 @@ func (w *exchange) readBody(limit int, target any) error {
 	}
 	defer w.memory.Return(cap(body))
 	return decodeBody(body, target)
+}
+
+// discardBody reads the rest of the body, up to a limit. Many clients read the answer only once they have sent all, and would
+// see a broken pipe in place of a refusal.
+func (w *exchange) discardBody(limit int) {
+	if w.request.Header.Get("Expect") == "" {
+		_, _ = io.CopyN(io.Discard, w, int64(limit))
+	}
 }
 
 // receive reads the whole body. It takes twice the capacity from the account: for the text, and for what that decodes to.

@@ -68,13 +68,6 @@ func checkPaths(field string, paths []string) (err error) {
 	return err
 }
 
-func checkFiles(field string, files []client.File) (err error) {
-	for i := 0; err == nil && i < len(files); i++ {
-		err = checkPath(fmt.Sprintf("%s[%d].path", field, i), files[i].Path)
-	}
-	return err
-}
-
 func checkLabels(labels client.Labels) error {
 	err := checkCount("labels", len(labels), maxLabels)
 	for name, value := range labels {

@@ -16,7 +16,10 @@ import (
 	"nereus/coordinator/internal/fleet"
 )
 
-var runtimeName = regexp.MustCompile(`^[A-Za-z0-9._-]{0,100}$`)
+var (
+	runtimeName = regexp.MustCompile(`^[A-Za-z0-9._-]{0,100}$`)
+	accountName = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9._-]{0,31})?$`)
+)
 
 func environmentID(r *http.Request) (int, error) {
 	id, err := strconv.ParseUint(r.PathValue("environmentId"), 10, 31)
@@ -104,6 +107,7 @@ type environmentRequest struct {
 	Runtime      optional[string] `json:"runtime"`
 	ProcessLimit optional[int]    `json:"processLimit"`
 	DiskLimit    optional[int]    `json:"diskLimit"`
+	User         optional[string] `json:"user"`
 }
 
 func (s *Server) putEnvironment(w *exchange, r *http.Request) error {
@@ -137,7 +141,7 @@ func (r environmentRequest) replace(stored fleet.Environment) fleet.Environment 
 		ID: stored.ID, Image: r.Image, PoolSize: *r.PoolSize, CPUMHz: r.CPULimit, MemoryMB: r.MemoryLimit,
 		Network: r.NetworkAccess, Ports: r.ExposedPorts,
 		MaxPoolSize: r.MaxPoolSize.or(client.KeptMaxPoolSize(stored.MaxPoolSize, *r.PoolSize)), Runtime: r.Runtime.or(stored.Runtime),
-		Processes: r.ProcessLimit.or(stored.Processes), DiskMB: r.DiskLimit.or(stored.DiskMB),
+		Processes: r.ProcessLimit.or(stored.Processes), DiskMB: r.DiskLimit.or(stored.DiskMB), User: r.User.or(stored.User),
 	}
 }
 
@@ -150,6 +154,9 @@ func (r environmentRequest) check(ceilings fleet.Ceilings) error {
 	}
 	if !runtimeName.MatchString(r.Runtime.value) {
 		return badRequest("runtime: %.40q is not the name of a runtime", r.Runtime.value)
+	}
+	if user := r.User.value; !accountName.MatchString(user) || user == "root" {
+		return badRequest("user: %.40q is not the name of an unprivileged account", user)
 	}
 	return cmp.Or(
 		checkRange("prewarmingPoolSize", *r.PoolSize, 0, maxPoolSize),

@@ -6,7 +6,7 @@ import (
 	"mime"
 	"net/http"
 	"path"
-	"strconv"
+	"slices"
 	"strings"
 
 	"nereus/coordinator/client"
@@ -22,6 +22,12 @@ func (s *Server) updateFiles(w *exchange, r *http.Request) error {
 	if err := cmp.Or(checkPaths("delete", update.Delete), checkFiles("copy", update.Copy)); err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(update.Copy, func(file client.File) bool { return file.StdoutOf != nil }); i >= 0 {
+		return badRequest("copy[%d].stdoutOf: only a step's files can have it", i)
+	}
+	if err := s.requireBlobs(r.Context(), update.Copy); err != nil {
+		return err
+	}
 	updated, err := s.runner(r).Update(r.Context(), update)
 	if err != nil {
 		return err
@@ -34,14 +40,18 @@ func (s *Server) updateFiles(w *exchange, r *http.Request) error {
 
 func (s *Server) upload(w *exchange, r *http.Request) error {
 	q := queryOf(r)
-	file := q.path("")
-	if strings.HasSuffix(file, "/") {
-		q.fail(badRequest("path: %.100q names a directory", file))
+	file := client.File{Path: q.path(""), Owner: client.Owner(q.Get("owner")), Mode: q.Get("mode")}
+	if strings.HasSuffix(file.Path, "/") {
+		q.fail(badRequest("path: %.100q names a directory", file.Path))
 	}
-	if q.err != nil {
+	if q.fail(checkFile("", file)); q.err != nil {
 		return q.err
 	}
 	updated, err := s.runner(r).Upload(r.Context(), file, w)
+	return answerUpload(w, updated, err)
+}
+
+func answerUpload(w *exchange, updated wire.Updated, err error) error {
 	if err != nil {
 		return err
 	}
@@ -54,10 +64,11 @@ func (s *Server) upload(w *exchange, r *http.Request) error {
 func (s *Server) listFiles(w *exchange, r *http.Request) error {
 	q := queryOf(r)
 	list := wire.List{Path: q.path("./"), Recursive: q.flag("recursive", true), Privileged: q.flag("privilegedExecution", false)}
+	withHidden := q.flag("hidden", false)
 	if q.err != nil {
 		return q.err
 	}
-	parts, err := s.runner(r).List(r.Context(), list, w.memory)
+	parts, err := s.runner(r).List(r.Context(), list, withHidden, w.memory)
 	if err != nil {
 		return err
 	}
@@ -81,14 +92,17 @@ func (s *Server) download(w *exchange, r *http.Request) error {
 	begun := false
 	err := s.runner(r).Download(r.Context(), download, func(size int64) io.Writer {
 		begun = true
-		w.Header().Set("Content-Type", "application/octet-stream")
-		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+		describeBytes(w, size)
 		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(download.Path)}))
 		return w
 	})
+	return s.abortIfBegun(r, begun, err)
+}
+
+// abortIfBegun ends a download. Once that has begun, only a broken connection can tell the client of an error.
+func (s *Server) abortIfBegun(r *http.Request, begun bool, err error) error {
 	if err != nil && begun {
-		// All that is left to tell the client is a broken connection, short of Content-Length.
-		s.log.Debug("download broke off", "runner_id", r.PathValue("runnerId"), "error", err)
+		s.log.Debug("download broke off", "route", r.Pattern, "runner_id", r.PathValue("runnerId"), "error", err)
 		panic(http.ErrAbortHandler)
 	}
 	return err

@@ -300,6 +300,7 @@ paths:
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "424": {$ref: "#/components/responses/MissingBlobs"}
         "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     get:
@@ -308,10 +309,11 @@ paths:
       parameters:
         - {name: path, in: query, schema: {type: string, default: ./}}
         - {name: recursive, in: query, schema: {type: boolean, default: true}}
+        - {name: hidden, in: query, schema: {type: boolean}, description: Includes dot files}
         - $ref: "#/components/parameters/privilegedExecution"
       responses:
         "200":
-          description: The entries, without dot files
+          description: The entries
           content:
             application/json:
               schema:
@@ -352,6 +354,9 @@ paths:
     put:
       operationId: upload
       summary: Upload a file as a stream; one that breaks off is not made
+      parameters:
+        - $ref: "#/components/parameters/owner"
+        - {name: mode, in: query, schema: {$ref: "#/components/schemas/Mode"}}
       requestBody:
         content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses:
@@ -362,6 +367,92 @@ paths:
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /runners/{runnerId}/files/archive:
+    parameters:
+      - $ref: "#/components/parameters/runnerId"
+      - {name: path, in: query, schema: {type: string, default: ./}}
+    get:
+      operationId: downloadArchive
+      summary: Download a directory as a tar stream, without what cannot be read
+      parameters:
+        - $ref: "#/components/parameters/privilegedExecution"
+      responses:
+        "200":
+          description: The archive. If it cannot be completed, the connection breaks.
+          content: {application/x-tar: {schema: {type: string, format: binary}}}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "424": {$ref: "#/components/responses/BadPath"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+    put:
+      operationId: uploadArchive
+      summary: Unpack a tar stream into a directory; it stops at the first bad entry, and those before it stay
+      parameters:
+        - $ref: "#/components/parameters/owner"
+      requestBody:
+        content: {application/x-tar: {schema: {type: string, format: binary}}}
+      responses:
+        "204": {description: All entries were made}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "424": {$ref: "#/components/responses/BadPath"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+
+  /blobs/{digest}:
+    parameters:
+      - {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}}
+    put:
+      operationId: putBlob
+      summary: Store a stream, if it has that digest; a full store answers 507
+      requestBody:
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
+      responses:
+        "201": {description: Stored}
+        "204": {description: The store had it}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+    head:
+      operationId: headBlob
+      summary: Ask for a blob's size, which counts as a use
+      responses:
+        "200":
+          description: The store has it
+          headers:
+            Content-Length: {required: true, schema: {type: integer}}
+        "400": {description: The digest is malformed}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {description: The store lacks it}
+        5XX: {description: A retry may help}
+    get:
+      operationId: getBlob
+      summary: Download a blob as a stream
+      responses:
+        "200":
+          description: The content. If it cannot be completed or is damaged, the connection breaks short of Content-Length.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+    delete:
+      operationId: deleteBlob
+      summary: Remove a blob from the store
+      responses:
+        "204": {description: Removed}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "404": {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
   /runners/{runnerId}/execute:
@@ -522,6 +613,7 @@ paths:
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "424": {$ref: "#/components/responses/MissingBlobs"}
         "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -536,6 +628,7 @@ components:
     fetch: {name: fetch, in: query, schema: {type: boolean}, description: Rereads from Nomad first}
     pool: {name: pool, in: query, schema: {type: boolean}, description: "Adds the pool's state, which otherwise comes only when it has a problem"}
     privilegedExecution: {name: privilegedExecution, in: query, schema: {type: boolean}, description: Reads as root}
+    owner: {name: owner, in: query, schema: {$ref: "#/components/schemas/Owner"}}
     stdoutOffset: {name: stdoutOffset, in: query, schema: {type: integer, minimum: 0}}
     stderrOffset: {name: stderrOffset, in: query, schema: {type: integer, minimum: 0}}
     idempotencyKey:
@@ -563,6 +656,17 @@ components:
       content: *clientError
     KeyReused: {description: The Idempotency-Key was used for another request, content: *clientError}
     BadPath: {description: "The path is missing, closed or of the wrong type", content: *clientError}
+    MissingBlobs:
+      description: The store lacks blobs that the files name. Put them, and repeat the request.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [message, missingBlobs]
+            properties:
+              message: {type: string, minLength: 1}
+              missingBlobs: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Digest"}}
     ServerError:
       description: A retry may help
       headers:
@@ -615,6 +719,7 @@ components:
           nullable: true
           minimum: 0
           description: MB that a runner may write, up to the setting max_disk_limit_mb. Without it, the setting disk_limit_mb holds.
+        user: {type: string, nullable: true, description: "The image's unprivileged account, if it is not called user"}
     Environment:
       type: object
       additionalProperties: false
@@ -712,12 +817,21 @@ components:
         lastActive: {$ref: "#/components/schemas/Time"}
         executions: {type: array, items: {$ref: "#/components/schemas/Execution"}}
 
+    Digest: {type: string, pattern: "^sha256:[0-9a-f]{64}$"}
+    Owner: {type: string, enum: [root, user], default: root}
+    Mode: {type: string, pattern: "^0*[01]?[0-7]{3}$", description: "Octal; by default 0744 for a file and 1777 for a directory"}
     File:
       type: object
+      description: It has at most one of content, blob, stdoutOf and linkTarget
       required: [path]
       properties:
         path: {type: string, description: One that ends in / is a directory}
         content: {type: string, format: byte, nullable: true}
+        blob: {$ref: "#/components/schemas/Digest"}
+        stdoutOf: {type: integer, minimum: 0, description: "Among a step's files, the whole stdout of the earlier step with that index"}
+        linkTarget: {type: string, description: Makes it a symbolic link}
+        owner: {$ref: "#/components/schemas/Owner"}
+        mode: {$ref: "#/components/schemas/Mode"}
     FileEntry:
       type: object
       additionalProperties: false

@@ -12,6 +12,7 @@ import (
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/grading"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/wire"
 )
 
@@ -33,6 +34,10 @@ var answersByError = []struct {
 	{fleet.ErrUnknownEnvironment, http.StatusNotFound, ""},
 	{budget.ErrExhausted, http.StatusTooManyRequests, ""},
 	{budget.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
+	{store.ErrMismatch, http.StatusBadRequest, ""},
+	{store.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
+	{store.ErrFull, http.StatusInsufficientStorage, ""},
+	{store.ErrUnavailable, http.StatusServiceUnavailable, ""},
 	{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
 	{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
 	{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
@@ -82,6 +87,9 @@ func classify(err error) client.Error {
 	}
 	if _, badFiles := errors.AsType[grading.CopyError](err); badFiles {
 		return client.Error{Status: http.StatusBadRequest, Message: message}
+	}
+	if missing, ok := errors.AsType[store.MissingError](err); ok {
+		return client.Error{Status: http.StatusFailedDependency, Message: message, MissingBlobs: &missing.Digests}
 	}
 	for _, answer := range answersByError {
 		if errors.Is(err, answer.err) {

@@ -18,11 +18,14 @@ func (s *Server) run(w *exchange, r *http.Request) error {
 	if err := cmp.Or(environmentErr, err); err != nil {
 		return err
 	}
+	if err := s.requireBlobs(r.Context(), plan.Files); err != nil {
+		return err
+	}
 	answer := runAnswer{encoding: request.Encoding}
 	request = runRequest{} // the plan has its own copy of each stdin
 	ctx, cancel := until(r.Context(), s.lifetime.working)
 	defer cancel()
-	grader := grading.Grader{Coordinator: s.coordinator, Log: s.log, Cleanup: s.lifetime.cleanup}
+	grader := grading.Grader{Coordinator: s.coordinator, Blobs: s.options.Store, Log: s.log, Cleanup: s.lifetime.cleanup}
 	if answer.Result, err = grader.RunInFreshRunner(ctx, environment, plan, w.memory); err != nil {
 		return s.lifetime.blameShutdown(err)
 	}

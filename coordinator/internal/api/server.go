@@ -15,6 +15,7 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/store"
 )
 
 const (
@@ -33,6 +34,7 @@ type Options struct {
 	MemoryBudget int64
 	// Ceilings bound the limits that an environment may set for itself.
 	Ceilings fleet.Ceilings
+	Store    *store.Store
 	Logger   hclog.Logger
 	// Routes are served behind the token and OpenRoutes without it. Their keys are patterns of http.ServeMux.
 	Routes, OpenRoutes map[string]http.Handler
@@ -95,6 +97,7 @@ func (s *Server) routes() []route {
 		environment = "/execution-environments/{environmentId}"
 		runner      = "/runners/{runnerId}"
 		program     = runner + "/executions/{executionId}"
+		blob        = "/blobs/{digest}"
 	)
 	return []route{
 		{get, "/health", s.health, true},
@@ -123,6 +126,13 @@ func (s *Server) routes() []route {
 		{get, runner + "/files", s.listFiles, false},
 		{get, runner + "/files/raw", s.download, false},
 		{put, runner + "/files/raw", s.upload, false},
+		{get, runner + "/files/archive", s.getArchive, false},
+		{put, runner + "/files/archive", s.putArchive, false},
+
+		{put, blob, ofBlob(s.putBlob), false},
+		{http.MethodHead, blob, ofBlob(s.headBlob), false},
+		{get, blob, ofBlob(s.getBlob), false},
+		{del, blob, ofBlob(s.deleteBlob), false},
 
 		{post, runner + "/execute", s.unlessShuttingDown(s.execute), false},
 		{get, runner + "/websocket", s.attach, false},
@@ -190,5 +200,5 @@ func (s *Server) Shutdown(ctx context.Context) error { return s.lifetime.end(ctx
 
 // runner returns the runner that a request's path names.
 func (s *Server) runner(r *http.Request) execution.Runner {
-	return execution.Runner{Coordinator: s.coordinator, ID: r.PathValue("runnerId")}
+	return execution.Runner{Coordinator: s.coordinator, ID: r.PathValue("runnerId"), Blobs: s.options.Store}
 }

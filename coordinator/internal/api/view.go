@@ -95,7 +95,7 @@ func environmentOf(pool fleet.Pool, nodes []fleet.Node) client.Environment {
 	environment := client.Environment{ID: pool.ID, EnvironmentSpec: client.EnvironmentSpec{
 		Image: pool.Image, PrewarmingPoolSize: pool.PoolSize, CPULimit: pool.CPUMHz, MemoryLimit: pool.MemoryMB,
 		NetworkAccess: pool.Network, MaxPoolSize: pool.MaxPoolSize, Runtime: pool.Runtime,
-		ProcessLimit: unlessZero(pool.Processes), DiskLimit: unlessZero(pool.DiskMB),
+		ProcessLimit: unlessZero(pool.Processes), DiskLimit: unlessZero(pool.DiskMB), User: unlessZero(pool.User),
 	}}
 	if len(pool.Ports) > 0 { // Poseidon's empty list is null
 		environment.ExposedPorts = pool.Ports
@@ -108,11 +108,12 @@ func environmentOf(pool fleet.Pool, nodes []fleet.Node) client.Environment {
 	return environment
 }
 
-func unlessZero(limit int) *int {
-	if limit == 0 {
+func unlessZero[T int | string](value T) *T {
+	var zero T
+	if value == zero {
 		return nil
 	}
-	return &limit
+	return &value
 }
 
 func nodeOf(node fleet.Node) client.Node {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"os"
 	"path/filepath"
@@ -160,9 +161,20 @@ func TestUploadsKeepLocalPathsAndRefuseClashes(t *testing.T) {
 	}
 	t.Chdir(filepath.Join(root, "work"))
 
-	got, err := findUploads([]string{"./src/", "../b.c", "src/a.c"})
+	require.NoError(t, errors.Join(os.Symlink("absent", "src/link"), os.Symlink("src", "near"), os.Symlink("../b.c", "far"), os.Chmod("src/a.c", 0o700)))
+
+	got, err := findUploads([]string{"near", "./src/", "../b.c", "src/a.c", "far"})
 	require.NoError(t, err)
-	require.Equal(t, uploads{[]client.File{{Path: "src/"}}, map[string]string{"src/a.c": "src/a.c", "b.c": "../b.c"}}, got)
+	entries := func(owner client.Owner) (lines []string) {
+		for target, found := range got {
+			file := found.entry(target, owner)
+			lines = append(lines, file.Path+" "+file.Mode+file.LinkTarget)
+		}
+		return lines
+	}
+	require.ElementsMatch(t, []string{"src/ ", "src/a.c 0755", "src/link absent", "near src", "b.c ", "far "}, entries(client.OwnerRoot))
+	require.ElementsMatch(t, []string{"src/ 0755", "src/a.c 0755", "src/link absent", "near src", "b.c 0644", "far 0644"}, entries(client.OwnerUser))
+	require.Equal(t, "../b.c", got["b.c"].source)
 	_, err = findUploads([]string{".", "../b.c"})
 	require.EqualError(t, err, "--file: b.c and ../b.c would both be copied to b.c")
 }

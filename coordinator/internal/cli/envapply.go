@@ -63,6 +63,7 @@ The exit code is 1 if the pool cannot fill. The environment is stored even so, a
 	flags.IntVar(&given.CPULimit, "cpu", given.CPULimit, "CPU weight in MHz")
 	given.ProcessLimit = flags.Int("processes", 0, "limit on processes and threads; 0 for the operator's default")
 	given.DiskLimit = flags.Int("disk", 0, "disk limit in MB; 0 for the operator's default")
+	given.User = flags.String("user", "", `the image's unprivileged account; empty for "user"`)
 	flags.BoolVar(&given.NetworkAccess, "network", false, "let runners reach the outside")
 	flags.IntSliceVar(&given.ExposedPorts, "port", nil, "port to expose")
 	flags.StringVar(&given.Runtime, "runtime", "", "the Docker engine's runtime, such as runsc; empty for its default")
@@ -108,6 +109,7 @@ func withFlags(spec, given client.EnvironmentSpec, flags *pflag.FlagSet) client.
 		"cpu":       func() { spec.CPULimit = given.CPULimit },
 		"processes": func() { spec.ProcessLimit = given.ProcessLimit },
 		"disk":      func() { spec.DiskLimit = given.DiskLimit },
+		"user":      func() { spec.User = given.User },
 		"network":   func() { spec.NetworkAccess = given.NetworkAccess },
 		"port":      func() { spec.ExposedPorts = given.ExposedPorts },
 		"runtime":   func() { spec.Runtime = given.Runtime },

@@ -128,6 +128,7 @@ func (o importOptions) importOne(ctx context.Context, api *client.Client, e clie
 // changesNothing reports whether putting a spec would leave the stored one as it is.
 func changesNothing(stored, put client.EnvironmentSpec) bool {
 	put.ProcessLimit, put.DiskLimit = cmp.Or(put.ProcessLimit, stored.ProcessLimit), cmp.Or(put.DiskLimit, stored.DiskLimit)
+	put.User = cmp.Or(put.User, stored.User)
 	stored.ExposedPorts, put.ExposedPorts = slices.Sorted(slices.Values(stored.ExposedPorts)), slices.Sorted(slices.Values(put.ExposedPorts))
 	return reflect.DeepEqual(stored, put)
 }

@@ -34,6 +34,7 @@ const (
 type runOptions struct {
 	environment             int
 	files, variables        []string
+	owner                   string
 	timeLimit, cpuTimeLimit seconds
 	privileged, quiet       bool
 }
@@ -75,6 +76,7 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 	flags := cmd.Flags()
 	flags.IntVarP(&o.environment, "environment", "e", 0, "id of the environment")
 	flags.StringArrayVarP(&o.files, "file", "f", nil, "file or folder to copy into the working directory")
+	flags.StringVar(&o.owner, "owner", string(client.OwnerRoot), "owner of the copies: root, or user if the program is to change them")
 	flags.StringArrayVar(&o.variables, "var", nil, "variable for the program, as NAME=VALUE")
 	flags.VarP(&o.timeLimit, "time-limit", "t", "wall-time limit, such as 2.5 or 1m")
 	flags.Var(&o.cpuTimeLimit, "cpu-time-limit", "CPU-time limit")
@@ -113,6 +115,10 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 	if err != nil {
 		return 0, err
 	}
+	owner := client.Owner(o.owner)
+	if owner != client.OwnerRoot && owner != client.OwnerUser {
+		return 0, fmt.Errorf("--owner: want root or user, got %q", owner)
+	}
 	uploads, err := findUploads(o.files)
 	if err != nil {
 		return 0, err
@@ -129,7 +135,7 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 		return 0, err
 	}
 	defer release()
-	if err := uploads.copyTo(preparing, api, runnerID); err != nil {
+	if err := uploads.copyTo(preparing, api, runnerID, owner); err != nil {
 		return 0, err
 	}
 	outcome, err := a.attach(ctx, api, runnerID, program)

@@ -35,6 +35,8 @@ type Config struct {
 	JobTemplateFile     string
 	PullOnPut           bool
 
+	Store Store
+
 	LogLevel  hclog.Level
 	LogFormat LogFormat
 

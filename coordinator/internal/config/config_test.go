@@ -24,6 +24,7 @@ type sources struct {
 func (s sources) load(t *testing.T) (Config, []string, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
+	t.Setenv("XDG_CACHE_HOME", "/cache")
 	require.NoError(t, os.WriteFile("secret.txt", []byte("\uFEFFfrom-file\r\n"), 0o600))
 	require.NoError(t, os.WriteFile("empty.txt", []byte("\n"), 0o600))
 	if s.file != "" {
@@ -44,6 +45,7 @@ func defaults() Config {
 		ClientTimeout: 2 * time.Minute, ShutdownTimeout: time.Minute,
 		MemoryBudgetMB: 1024, MemoryReservationMB: 32, DiskLimitMB: 1024, MaxDiskLimitMB: 10240, MaxProcessLimit: 4096,
 		PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
+		Store: Store{Dir: "/cache/nereus/store", SizeMB: 10240, Expiry: 168 * time.Hour},
 	}
 }
 
@@ -54,6 +56,7 @@ func TestLoad(t *testing.T) {
 		change  func(*Config)
 	}{
 		{"has defaults", sources{}, func(*Config) {}},
+		{"keeps blobs in systemd's folder", sources{environ: []string{"STATE_DIRECTORY=/a:/b"}}, func(c *Config) { c.Store.Dir = "/a/store" }},
 		{"reads a file of comments", sources{file: "# nothing\n---\n"}, func(*Config) {}},
 		{
 			"puts flags over variables over the file",

@@ -30,6 +30,7 @@ func Load(flags *pflag.FlagSet, environ []string) (c Config, warnings []string, 
 	m := newMerger(&c)
 	own := m.applyPoseidon(file, variables)
 	m.applyOwn(own, variables, flags)
+	c.Store.Dir = cmp.Or(c.Store.Dir, defaultStoreDir(variables))
 	if len(m.mistakes) == 0 {
 		m.mistakes = []error{c.API.complete("tls", "token"), c.Link.complete("link_tls", "link_secret")}
 	}

@@ -60,6 +60,11 @@ func (c *Config) settings() []setting {
 		{"job-template", "", text(&c.JobTemplateFile), "Nomad job file whose placement rules slots follow"},
 		{"pull-on-put", "true", boolean(&c.PullOnPut), "pull an image again when its environment is put"},
 
+		{"store-dir", "", text(&c.Store.Dir), "folder of the blobs (default in systemd's state folder, else in the user's cache)"},
+		{"store-s3", "", text(&c.Store.S3), "address of an S3 bucket for the blobs, such as https://s3.example.com/BUCKET"},
+		{"store-size-mb", "10240", integer(&c.Store.SizeMB, 1, maxMB), "size of all blobs together"},
+		{"store-expiry", "168h", duration(&c.Store.Expiry, time.Second), "how long a blob is kept after its last use"},
+
 		{"log-level", "info", logLevel(&c.LogLevel), "trace, debug, info, warn or error"},
 		{"log-format", "text", logFormat(&c.LogFormat), "text or json"},
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
@@ -24,7 +25,9 @@ import (
 // frames and breaks that a real link gives only by chance.
 type script struct{ acts []func(*wire.Conn) }
 
-func scripted(acts ...func(*wire.Conn)) Runner { return Runner{&script{acts}, "runner"} }
+func scripted(acts ...func(*wire.Conn)) Runner {
+	return Runner{Coordinator: &script{acts}, ID: "runner"}
+}
 
 func (s *script) Open(context.Context, string) (*wire.Conn, error) {
 	if len(s.acts) == 0 {
@@ -225,12 +228,12 @@ func (u *unlinked) Open(ctx context.Context, id string) (*wire.Conn, error) {
 func TestOperationWaitsForItsNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		returning := &unlinked{&script{[]func(*wire.Conn){answering(exited)}}, 3}
-		record, err := Runner{returning, "runner"}.Prepare(t.Context(), wire.Prepare{})
+		record, err := Runner{Coordinator: returning, ID: "runner"}.Prepare(t.Context(), wire.Prepare{})
 		require.NoError(t, err)
 		require.Equal(t, exited, record)
 
 		began, away := time.Now(), &unlinked{script: &script{}}
-		_, err = Runner{away, "runner"}.Prepare(t.Context(), wire.Prepare{})
+		_, err = Runner{Coordinator: away, ID: "runner"}.Prepare(t.Context(), wire.Prepare{})
 		require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
 		require.Equal(t, away.Patience(), time.Since(began))
 	})
@@ -276,7 +279,7 @@ func TestUploadIsNotRepeatedWithTheRestOfItsContent(t *testing.T) {
 		_, err := scripted(receiving(0), receiving(3), func(conn *wire.Conn) {
 			receiving(3)(conn)
 			_ = conn.Send(wire.Updated{})
-		}).Upload(t.Context(), "a", strings.NewReader("content"))
+		}).Upload(t.Context(), client.File{Path: "a"}, strings.NewReader("content"))
 		require.ErrorIs(t, err, ErrUnreachable)
 	})
 }

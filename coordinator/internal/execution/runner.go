@@ -9,6 +9,7 @@ import (
 
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -37,6 +38,8 @@ type Coordinator interface {
 type Runner struct {
 	Coordinator Coordinator
 	ID          string
+	// Blobs has the blobs that its files name.
+	Blobs *store.Store
 }
 
 // ErrUnreachable marks an operation whose connection broke, so that its effect is unknown.

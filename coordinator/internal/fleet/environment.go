@@ -31,6 +31,8 @@ type Environment struct {
 	// Processes and DiskMB are limits of its own. With 0, a runner has the operator's default.
 	Processes int `json:"processes,omitempty"`
 	DiskMB    int `json:"diskMB,omitempty"`
+	// User names the image's unprivileged account, if that is not "user".
+	User string `json:"user,omitempty"`
 }
 
 func (e Environment) followsDemand() bool { return e.MaxPoolSize > e.PoolSize }

@@ -11,6 +11,7 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/link"
 )
 
@@ -24,6 +25,7 @@ const (
 // Grader gives each run a runner of its own.
 type Grader struct {
 	Coordinator *control.Coordinator
+	Blobs       *store.Store
 	Log         hclog.Logger
 	// Cleanup bounds the release of a runner, which must also happen when the run's context has ended.
 	Cleanup context.Context
@@ -42,7 +44,7 @@ func (g Grader) RunInFreshRunner(ctx context.Context, environment int, plan Plan
 	for _, step := range plan.Steps {
 		claim.Inactivity = max(claim.Inactivity, step.Spec.TimeLimit+abandonedAfter)
 	}
-	runner := execution.Runner{Coordinator: g.Coordinator}
+	runner := execution.Runner{Coordinator: g.Coordinator, Blobs: g.Blobs}
 	err := g.Coordinator.Claim(ctx, claim, func(claimed link.Task) error {
 		runner.ID = claimed.ID
 		return nil

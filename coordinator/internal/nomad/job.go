@@ -33,6 +33,9 @@ func (c Cluster) job(env fleet.Environment) (*api.Job, fleet.Definition) {
 		Constraints:      []*api.Constraint{api.NewConstraint("${attr."+link.UnlinkedAttribute+"}", "!=", "true")},
 		TaskGroups:       []*api.TaskGroup{c.group(env)},
 	}
+	if env.User != "" {
+		job.Constrain(api.NewConstraint("${attr."+link.RunnerUserAttribute+"}", "=", "true"))
+	}
 	if c.template != nil {
 		applyTemplate(job, c.template)
 	}
@@ -98,17 +101,18 @@ func dynamicPorts(env fleet.Environment) []api.Port {
 
 // runnerBlock is the part of the driver's task configuration that makes a task a runner.
 type runnerBlock struct {
-	Environment   int  `json:"environment"`
-	Network       bool `json:"network"`
-	MemoryLimitMB int  `json:"memory_limit_mb"`
-	DiskLimitMB   int  `json:"disk_limit_mb"`
+	Environment   int    `json:"environment"`
+	Network       bool   `json:"network"`
+	MemoryLimitMB int    `json:"memory_limit_mb"`
+	DiskLimitMB   int    `json:"disk_limit_mb"`
+	User          string `json:"user,omitempty"`
 }
 
 func (c Cluster) task(env fleet.Environment) *api.Task {
 	diskMB := cmp.Or(min(env.DiskMB, c.options.Ceilings.DiskMB), c.options.DiskLimitMB)
 	task := api.NewTask(fleet.TaskName, link.DriverName).
 		SetConfig("image", env.Image).
-		SetConfig("runner", []runnerBlock{{env.ID, env.Network, env.MemoryMB, diskMB}})
+		SetConfig("runner", []runnerBlock{{env.ID, env.Network, env.MemoryMB, diskMB, env.User}})
 	if env.Processes > 0 {
 		task.SetConfig("pids_limit", min(env.Processes, c.options.Ceilings.Processes)+supervisorPids)
 	}

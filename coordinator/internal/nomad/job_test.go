@@ -110,8 +110,8 @@ func TestAStoredEnvironmentOpens(t *testing.T) {
 	require.Equal(t, stored.Meta.Environment, encode(python), "without limits of its own, it is stored as before")
 
 	stopped, newer, damaged := stored, stored, stored
-	stopped.Stop, newer.Meta.Format, damaged.Meta.Environment = true, "3", "{"
+	stopped.Stop, newer.Meta.Format, damaged.Meta.Environment = true, "4", "{"
 	require.Contains(t, stopped.definition(7).Halted, "was stopped")
-	require.Contains(t, newer.definition(7).Halted, `the format "3"`)
+	require.Contains(t, newer.definition(7).Halted, `the format "4"`)
 	require.Contains(t, damaged.definition(7).Halted, "damaged")
 }

@@ -13,13 +13,19 @@ const (
 	// formatWithLimits is that of an environment with a limit of its own on processes or disk. A coordinator that reads only
 	// the first format halts such an environment, where it would otherwise rewrite it without those limits.
 	formatWithLimits = "2"
+	// formatWithUser is, for the same reason, that of an environment that names its unprivileged account.
+	formatWithUser = "3"
 )
 
 func formatOf(env fleet.Environment) string {
-	if env.Processes > 0 || env.DiskMB > 0 {
+	switch {
+	case env.User != "":
+		return formatWithUser
+	case env.Processes > 0 || env.DiskMB > 0:
 		return formatWithLimits
+	default:
+		return format
 	}
-	return format
 }
 
 // The meta keys of an environment's job. A slot inherits them, and adds its ticket.
@@ -60,8 +66,8 @@ func (j jobRecord) definition(id int) fleet.Definition {
 		Revision: j.Meta.Revision, Notice: j.Meta.Notice, CreateIndex: j.CreateIndex, JobModifyIndex: j.JobModifyIndex,
 	}
 	switch err := json.Unmarshal([]byte(j.Meta.Environment), &d.Environment); {
-	case j.Meta.Format != format && j.Meta.Format != formatWithLimits:
-		d.Halted = fmt.Sprintf("job %s has the format %q, and this release reads up to %q; put the environment again", j.ID, j.Meta.Format, formatWithLimits)
+	case j.Meta.Format != format && j.Meta.Format != formatWithLimits && j.Meta.Format != formatWithUser:
+		d.Halted = fmt.Sprintf("job %s has the format %q, and this release reads up to %q; put the environment again", j.ID, j.Meta.Format, formatWithUser)
 	case err != nil:
 		d.Halted = fmt.Sprintf("the meta key %s of job %s is damaged (%v); put the environment again", environmentKey, j.ID, err)
 	case j.Stop:

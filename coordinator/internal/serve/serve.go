@@ -23,6 +23,7 @@ import (
 	"nereus/coordinator/internal/metrics"
 	"nereus/coordinator/internal/nomad"
 	"nereus/coordinator/internal/statuspage"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/slack"
 	"nereus/shared/version"
 )
@@ -38,6 +39,7 @@ const (
 type service struct {
 	log         hclog.Logger
 	coordinator *control.Coordinator
+	store       *store.Store
 	api         *api.Server
 	http        *http.Server
 }
@@ -68,6 +70,12 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	if err != nil {
 		return nil, err
 	}
+	blobs, err := store.New(store.Options{
+		Dir: c.Store.Dir, S3: c.Store.S3, Size: int64(c.Store.SizeMB) << 20, Expiry: c.Store.Expiry, Log: log.Named("store"),
+	})
+	if err != nil {
+		return nil, err
+	}
 	meters := metrics.New()
 	coordinator := control.New(control.Options{
 		Nomad: nomadClient, LinkSecret: string(c.Link.Secret), Log: log,
@@ -77,11 +85,11 @@ func newService(c config.Config, log hclog.Logger) (*service, error) {
 	})
 	handler := api.New(coordinator, api.Options{
 		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
-		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c),
+		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c), Store: blobs,
 		Routes:     map[string]http.Handler{"GET /metrics": meters.Handler(coordinator)},
 		OpenRoutes: statuspage.Routes(),
 	})
-	return &service{log, coordinator, handler, &http.Server{
+	return &service{log, coordinator, blobs, handler, &http.Server{
 		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
 		ErrorLog: log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}}, nil
@@ -111,6 +119,10 @@ func (s *service) run(ctx context.Context, sockets listeners, shutdownTimeout ti
 	parts.Go(func() error { return s.coordinator.Run(working, sockets.link[0]) })
 	parts.Go(func() error {
 		feedWatchdog(working, s.log, func() { s.coordinator.Ready() })
+		return nil
+	})
+	parts.Go(func() error {
+		s.store.Run(working)
 		return nil
 	})
 	for _, socket := range sockets.api {

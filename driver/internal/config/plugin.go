@@ -74,6 +74,8 @@ type Runners struct {
 	// DNSServers take the place of the node's resolvers.
 	DNSServers []netip.Addr `hcl:"dns_servers"`
 	PidsLimit  int64        `hcl:"pids_limit"`
+	// BlobCacheMB bounds the blobs that the node keeps.
+	BlobCacheMB int64 `hcl:"blob_cache_mb"`
 }
 
 // minRunnerPids leaves programs some room beside the supervisor's own threads.
@@ -88,7 +90,7 @@ func DefaultPlugin() Plugin {
 		AllowRuntimes:       []string{"runc", "runsc", "nvidia"},
 		ImagePullTimeout:    5 * time.Minute,
 		PullActivityTimeout: 2 * time.Minute,
-		Runners:             Runners{Sandbox: string(link.Direct), PidsLimit: 256},
+		Runners:             Runners{Sandbox: string(link.Direct), PidsLimit: 256, BlobCacheMB: 4096},
 		MaxConcurrentStarts: 8,
 		EngineTimeout:       time.Minute,
 		RetentionAge:        24 * time.Hour,
@@ -136,6 +138,7 @@ func (r Runners) validate() error {
 		rule(filepath.IsAbs(r.OCIRuntime) || !strings.Contains(r.OCIRuntime, "/"),
 			"runners.oci_runtime: %q must be a program's name, or an absolute path", r.OCIRuntime),
 		atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids),
+		atLeast("runners.blob_cache_mb", r.BlobCacheMB, 1),
 	)
 }
 

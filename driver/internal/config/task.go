@@ -62,6 +62,8 @@ type Runner struct {
 	DiskLimitMB int64 `hcl:"disk_limit_mb"` // 0 is no limit
 	// MemoryLimitMB is what the environment promises. A runner that Nomad grants less does not start.
 	MemoryLimitMB int64 `hcl:"memory_limit_mb"`
+	// User names the image's unprivileged account, if that is not "user".
+	User string `hcl:"user"`
 }
 
 // Auth is a task's own registry credentials.

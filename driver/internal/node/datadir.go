@@ -23,6 +23,7 @@ const (
 	socketsDir    = "runners"
 	occupantsDir  = "occupants"
 	supervisorDir = "bin"
+	blobsDir      = "blobs"
 )
 
 // lockWait gives the previous driver time to finish shutting down.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"nereus/driver/internal/blobs"
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/journal"
@@ -109,6 +110,7 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 	n.slots = slot.NewTable(slot.Config{
 		Tasks: &task.Shared{
 			Node: n, Ctx: n.ctx, BootID: bootID, Sockets: n.sockets, Disk: n.disk, Timeout: n.config.EngineTimeout, Log: n.log,
+			Blobs: blobs.New(filepath.Join(n.config.DataDir, blobsDir), n.config.Runners.BlobCacheMB<<20),
 		},
 		Roster: n.roster, Host: n, JournalDamage: n.journal.Damage(), Events: events,
 		Occupants: slot.Occupants(filepath.Join(n.config.DataDir, occupantsDir)),

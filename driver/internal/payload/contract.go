@@ -27,8 +27,13 @@ func Capabilities() []string {
 //
 // The supervisor must be PID 1, so the container has no init process, and no terminal either. It needs no variables.
 // Programs inherit the container's, but for NOMAD_*, and its working directory.
-func Command(memoryLimit int64) []string {
-	return []string{BinaryPath, "serve", SocketDir + "/" + SocketName, strconv.FormatInt(memoryLimit, 10)}
+// A user that is not empty names the unprivileged account.
+func Command(memoryLimit int64, user string) []string {
+	command := []string{BinaryPath, "serve", SocketDir + "/" + SocketName, strconv.FormatInt(memoryLimit, 10)}
+	if user != "" {
+		command = append(command, user)
+	}
+	return command
 }
 
 // PauseCommand returns the entrypoint of a container that only holds namespaces until SIGTERM. It needs BinaryPath and

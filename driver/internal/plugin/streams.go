@@ -44,8 +44,9 @@ func (s *server) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 func fingerprintOf(h node.Health) *pb.FingerprintResponse {
 	const prefix = "driver." + link.DriverName
 	attributes := map[string]*pb.Attribute{
-		prefix:                 {Value: &pb.Attribute_Flag{Flag: true}},
-		link.UnlinkedAttribute: {Value: &pb.Attribute_Flag{Flag: h.Unlinked}},
+		prefix:                   {Value: &pb.Attribute_Flag{Flag: true}},
+		link.UnlinkedAttribute:   {Value: &pb.Attribute_Flag{Flag: h.Unlinked}},
+		link.RunnerUserAttribute: {Value: &pb.Attribute_Flag{Flag: true}},
 	}
 	for name, text := range map[string]string{
 		link.DriverIDAttribute:     h.DriverID,

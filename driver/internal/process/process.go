@@ -143,6 +143,15 @@ func (p *Process) Signal(signal unix.Signal) error {
 	return err
 }
 
+// Join moves the calling thread into namespaces of the process, such as unix.CLONE_NEWNS.
+func (p *Process) Join(namespaces int) error {
+	raw, err := p.handle.SyscallConn()
+	if err != nil || raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), namespaces) }) != nil {
+		return ErrGone
+	}
+	return err
+}
+
 // Release stops following a process that may still run. One that has exited needs no call.
 func (p *Process) Release() { _ = p.handle.Close() }
 

@@ -138,7 +138,7 @@ func checkListing() answerCheck {
 func checkDownload() answerCheck {
 	left := int64(-1) // until FileInfo has come
 	return func(frame wire.Frame) (bool, error) {
-		switch size := int64(len(frame.Payload)); {
+		switch {
 		case left < 0:
 			info, err := wire.Decode[wire.FileInfo](frame)
 			if left = info.Size; left < 0 {
@@ -148,11 +148,37 @@ func checkDownload() answerCheck {
 		case left == 0:
 			_, err := wire.Decode[wire.Done](frame)
 			return true, err
-		case frame.Kind != wire.KindData || size == 0 || size > min(left, wire.MaxData):
-			return false, violation("a frame of kind %d and %d bytes in a file with %d to come", frame.Kind, size, left)
 		default:
-			left -= size
-			return false, nil
+			return false, checkContent(frame, &left)
 		}
+	}
+}
+
+// checkContent takes the next frame of a file, of which so many bytes are left.
+func checkContent(frame wire.Frame, left *int64) error {
+	size := int64(len(frame.Payload))
+	if frame.Kind != wire.KindData || size == 0 || size > min(*left, wire.MaxData) {
+		return violation("a frame of kind %d and %d bytes in a file with %d to come", frame.Kind, size, *left)
+	}
+	*left -= size
+	return nil
+}
+
+func checkArchive() answerCheck {
+	var count int
+	var left int64
+	return func(frame wire.Frame) (bool, error) {
+		if left > 0 {
+			return false, checkContent(frame, &left)
+		}
+		if frame.Kind == wire.KindDone {
+			_, err := wire.Decode[wire.Done](frame)
+			return true, err
+		}
+		member, err := wire.Decode[wire.Member](frame)
+		if count, left = count+1, member.Size; err == nil && (count > wire.MaxEntries || left < 0) {
+			err = violation("member %d of an archive, with %d bytes", count, left)
+		}
+		return false, err
 	}
 }

@@ -3,10 +3,8 @@ package runner
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"nereus/driver/internal/disk"
@@ -121,102 +119,6 @@ func (d *diskUse) hasRoom(patience time.Duration) bool {
 	return true
 }
 
-// update follows the frames of one wire.Update.
-type update struct {
-	disk *diskUse
-
-	mu       sync.Mutex // the client's frames may still arrive when the update has ended
-	size     int64
-	borrowed int64 // the size of the largest file that it replaces; the supervisor copies one at a time
-	deletes  bool
-	ended    bool
-}
-
-// allow lets through the frames of an Update. Deleting always works, so that a full runner can be cleared.
-func (u *update) allow(frame wire.Frame) error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	switch frame.Kind {
-	case wire.KindData:
-		return u.allowContent(int64(len(frame.Payload)))
-	case wire.KindDelete:
-		u.deletes = true
-		return nil
-	case wire.KindCopy:
-		u.borrowFor(frame)
-		return nil
-	case wire.KindDone:
-		return nil
-	default:
-		return allowNothing(frame)
-	}
-}
-
-func (u *update) allowContent(size int64) error {
-	if u.disk.limit == 0 || u.ended {
-		return nil
-	}
-	var patience time.Duration
-	if u.deletes {
-		patience = deletionWait
-	}
-	if u.size+size > u.disk.limit || !u.disk.hasRoom(patience) {
-		return u.disk.errOverLimit()
-	}
-	u.size += size
-	u.disk.uploaded.Add(size)
-	return nil
-}
-
 func (d *diskUse) errOverLimit() error {
 	return wire.Failf(wire.TooLarge, "the runner's files are over its disk limit of %d MB", d.limit>>20)
-}
-
-// borrowFor makes room on a quota for a copy beside the file that it replaces.
-func (u *update) borrowFor(frame wire.Frame) {
-	if u.disk.gauge == nil || u.ended {
-		return
-	}
-	change, _ := wire.Decode[wire.Copy](frame) // the supervisor refuses a bad one
-	if more := u.disk.gauge.RoomToReplace(change.Path) - u.borrowed; more > 0 {
-		u.borrowed += more
-		u.disk.gauge.Lend(more)
-	}
-}
-
-// checkAnswer turns copies that a quota has refused into the error that a runner over its limit gets.
-func (u *update) checkAnswer(frame wire.Frame) (bool, error) {
-	updated, err := wire.Decode[wire.Updated](frame)
-	noSpace := func(failure string) bool { return strings.HasSuffix(failure, syscall.ENOSPC.Error()) }
-	if err != nil || u.disk.gauge == nil || !slices.ContainsFunc(updated.Failures, noSpace) {
-		return true, err
-	}
-	if cause := u.disk.gauge.WhyRefused(); cause != "" {
-		return true, wire.Failf(wire.TooLarge, "%s", cause)
-	}
-	return true, u.disk.errOverLimit()
-}
-
-func (u *update) end() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.ended = true
-	u.disk.finished.Add(u.size)
-	if u.borrowed > 0 {
-		u.disk.gauge.Lend(-u.borrowed)
-	}
-}
-
-func (r *Runner) updateFiles(client *wire.Conn, request wire.Update) error {
-	u := &update{disk: &r.disk}
-	if r.disk.gauge != nil && r.disk.gauge.OverLimit() {
-		r.disk.SetOverLimit(true) // the watcher says so only after a while
-	}
-	err := r.transfer(client, request, u.allow, u.checkAnswer)
-	if err == nil {
-		u.end()
-	} else {
-		time.AfterFunc(deletionWait, u.end) // the supervisor has yet to remove the unfinished file
-	}
-	return err
 }

@@ -21,6 +21,8 @@ const (
 var (
 	errClientGone   = errors.New("the coordinator closed the stream")
 	errExchangeOver = errors.New("the operation is over")
+	// errDealtWith is the answer of relayInput's allow for a frame that is to be neither passed on nor refused.
+	errDealtWith = errors.New("the frame needs no relaying")
 )
 
 // exchange is one operation's connection to the supervisor.
@@ -77,7 +79,9 @@ func (x *exchange) relayInput(client *wire.Conn, allow func(wire.Frame) error) {
 			x.abort(errClientGone)
 			return
 		}
-		if err := allow(frame); err != nil {
+		if err := allow(frame); errors.Is(err, errDealtWith) {
+			continue
+		} else if err != nil {
 			x.abort(err)
 			return
 		}

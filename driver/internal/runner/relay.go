@@ -27,18 +27,8 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 		return serve(r, client, frame, r.attach)
 	case wire.KindControl:
 		return serve(r, client, frame, r.control)
-	case wire.KindUpdate:
-		return serve(r, client, frame, r.updateFiles)
-	case wire.KindList:
-		return serve(r, client, frame, func(client *wire.Conn, request wire.List) error {
-			return r.transfer(client, request, allowNothing, checkListing())
-		})
-	case wire.KindDownload:
-		return serve(r, client, frame, func(client *wire.Conn, request wire.Download) error {
-			return r.transfer(client, request, allowNothing, checkDownload())
-		})
 	default:
-		return wire.Failf(wire.Unsupported, "this driver knows no operation of kind %d in a runner", frame.Kind)
+		return r.serveFiles(client, frame)
 	}
 }
 
@@ -68,18 +58,4 @@ func lastFrameAfterRunner(entry *roster.Entry, record link.Execution, delivered 
 
 func covers(delivered, written wire.Offsets) bool {
 	return delivered.Stdout >= written.Stdout && delivered.Stderr >= written.Stderr
-}
-
-// transfer relays an operation on files.
-func (r *Runner) transfer(client *wire.Conn, request wire.Message, allow func(wire.Frame) error, check answerCheck) error {
-	if err := r.noteUse(); err != nil {
-		return err
-	}
-	x, err := r.open(request)
-	if err != nil {
-		return err
-	}
-	defer x.close()
-	go x.relayInput(client, allow)
-	return x.relayAnswer(client, check)
 }

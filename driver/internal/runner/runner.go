@@ -16,12 +16,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"nereus/driver/internal/blobs"
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
@@ -49,7 +51,10 @@ type Config struct {
 	MeasureDisk func(context.Context) (int64, error)
 	// Quota is nil if nothing refuses the runner's writes.
 	Quota disk.Quota
-	Log   hclog.Logger
+	Blobs *blobs.Cache
+	// Bind mounts a file of the node over an empty one in the sandbox. It is nil unless files arrive only before the first program.
+	Bind func(source *os.File, path string) error
+	Log  hclog.Logger
 }
 
 // Runner serves one runner until it ends. An idle one costs a listener, a connection and a goroutine that waits.
@@ -71,6 +76,8 @@ type Runner struct {
 	// watchBudget is how many more frames the supervisor may send on Watch.
 	watchBudget atomic.Int64
 	disk        diskUse
+	// bound has the wire.Copy of each path that Bind has mounted.
+	bound sync.Map
 
 	mu         sync.Mutex // guards the rest, and makes changes to the records of executions take turns
 	inactivity *time.Timer

@@ -36,7 +36,7 @@ func (c *Container) asRunner(task Task, at Placement, node Node) error {
 	if err := c.setLimits(task, node.Cores); err != nil {
 		return err
 	}
-	c.Entrypoint, c.User, c.NoHealthcheck = payload.Command(memory), payload.User, true
+	c.Entrypoint, c.User, c.NoHealthcheck = payload.Command(memory, task.Config.Runner.User), payload.User, true
 	c.Mounts = []engine.Mount{
 		{Type: "bind", Source: at.Supervisor, Target: payload.BinaryPath, ReadOnly: true},
 		{Type: "bind", Source: at.SocketDir, Target: payload.SocketDir, ReadOnly: true},

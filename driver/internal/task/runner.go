@@ -19,7 +19,7 @@ import (
 func (t *Task) listen() (err error) {
 	t.server, err = runner.Listen(runner.Config{
 		Entry: t.entry, Dir: t.shared.Sockets.dir(t.id), Memory: t.sandbox.Memory, Coordinator: t.shared.Node.Coordinator, Log: t.log,
-		Disk: t.shared.Disk, MeasureDisk: t.sandbox.WrittenBytes, Quota: t.sandbox.Quota(),
+		Disk: t.shared.Disk, MeasureDisk: t.sandbox.WrittenBytes, Quota: t.sandbox.Quota(), Blobs: t.shared.Blobs,
 	})
 	return err
 }

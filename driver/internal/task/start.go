@@ -83,7 +83,13 @@ func (t *Task) launch(ctx context.Context, task spec.Task) (err error) {
 	if t.server == nil {
 		return nil
 	}
-	return t.awaitSupervisor(ctx, started.SocketHint)
+	if err := t.awaitSupervisor(ctx, started.SocketHint); err != nil {
+		return err
+	}
+	if greeting, _ := t.server.Supervisor(); greeting.LacksUser {
+		return fmt.Errorf("user: the image has no account %q, or makes it root", task.Config.Runner.User)
+	}
+	return nil
 }
 
 func (t *Task) failStart(err error) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"nereus/driver/internal/blobs"
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/journal"
@@ -64,6 +65,7 @@ type Shared struct {
 	BootID  string
 	Sockets Sockets
 	Disk    *disk.Watcher
+	Blobs   *blobs.Cache
 	// Timeout is how long one call to a sandbox may take.
 	Timeout time.Duration
 	Log     hclog.Logger

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-const unprivilegedName = "user"
+// DefaultName is that of the unprivileged account, unless the environment gives another.
+const DefaultName = "user"
 
 // Account is an identity that programs run as.
 type Account struct {
@@ -21,24 +22,25 @@ type Account struct {
 // Table is what /etc/passwd and /etc/group say.
 type Table struct {
 	Root Account
-	// User is the account named "user". If the image has none, or makes it root, it is nobody, at home in /tmp.
+	// User is the unprivileged account. If the image has none, or makes it root, it is nobody, at home in /tmp.
 	User Account
 
 	users, groups map[uint32]string
 }
 
 // Parse reads the two files' contents, and skips lines that make no sense.
-func Parse(passwd, group string) *Table {
+func Parse(passwd, group, userName string) *Table {
 	t := &Table{
 		Root:   Account{Name: "root", Home: "/root"},
 		User:   Account{Name: "nobody", Home: "/tmp", UID: 65534, GID: 65534},
 		users:  map[uint32]string{0: "root"},
 		groups: map[uint32]string{0: "root"},
 	}
+	found := false
 	for uid, fields := range records(passwd, 7, t.users) {
 		gid, ok := parseID(fields[3])
-		if ok && fields[0] == unprivilegedName && uid != 0 && t.User.Name != unprivilegedName {
-			t.User = Account{Name: unprivilegedName, Home: fields[5], UID: uid, GID: gid}
+		if ok && fields[0] == userName && uid != 0 && !found {
+			t.User, found = Account{Name: userName, Home: fields[5], UID: uid, GID: gid}, true
 		}
 	}
 	t.User.Groups = []uint32{t.User.GID}

@@ -13,6 +13,7 @@ const maxFileSize = 1 << 20
 // Database follows the account files, which a privileged program may change.
 type Database struct {
 	passwd, group string
+	userName      string
 
 	mu       sync.Mutex
 	table    *Table     // guarded by mu
@@ -27,8 +28,8 @@ type version struct {
 }
 
 // NewDatabase reads the files in a folder, which is /etc outside tests.
-func NewDatabase(dir string) *Database {
-	d := &Database{passwd: dir + "/passwd", group: dir + "/group"}
+func NewDatabase(dir, userName string) *Database {
+	d := &Database{passwd: dir + "/passwd", group: dir + "/group", userName: userName}
 	d.Current()
 	return d
 }
@@ -38,7 +39,7 @@ func (d *Database) Current() *Table {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if now := [2]version{versionOf(d.passwd), versionOf(d.group)}; d.table == nil || now != d.versions {
-		d.table, d.versions = Parse(contentOf(d.passwd), contentOf(d.group)), now
+		d.table, d.versions = Parse(contentOf(d.passwd), contentOf(d.group), d.userName), now
 	}
 	return d.table
 }

@@ -82,7 +82,7 @@ func now() time.Time { return time.Now().Truncate(time.Microsecond) }
 
 // setDate sets the access and modification time of an open file. Package unix can do so only by way of a path.
 func setDate(fd int, date time.Time) error {
-	spec := unix.NsecToTimespec(date.UnixNano())
+	spec, _ := unix.TimeToTimespec(date) // every date fits 64 bits
 	times := [2]unix.Timespec{spec, spec}
 	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
 		return errno

@@ -25,6 +25,14 @@ func (s *System) Download(conn *wire.Conn, request wire.Download) error {
 	if err := conn.Queue(wire.FileInfo{Size: size}); err != nil {
 		return err
 	}
+	if err := s.queueContent(conn, request.Path, fd, size); err != nil {
+		return err
+	}
+	return conn.Send(wire.Done{})
+}
+
+// queueContent sends so many bytes of a file, but leaves the last frame queued.
+func (s *System) queueContent(conn *wire.Conn, path string, fd int, size int64) error {
 	buffer := make([]byte, min(size, wire.MaxData))
 	for size > 0 {
 		var n int
@@ -35,7 +43,7 @@ func (s *System) Download(conn *wire.Conn, request wire.Download) error {
 			return err
 		})
 		if err != nil {
-			return badPath(request.Path, err)
+			return badPath(path, err)
 		}
 		conn.QueueData(buffer[:n])
 		if size -= int64(n); size > 0 {
@@ -44,7 +52,7 @@ func (s *System) Download(conn *wire.Conn, request wire.Download) error {
 			}
 		}
 	}
-	return conn.Send(wire.Done{})
+	return nil
 }
 
 // openRegular opens nothing but a regular file. It checks the type first, because opening a FIFO would wake its writer,

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"errors"
 	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
@@ -14,7 +13,11 @@ import (
 
 // draft is a file that is written under a hidden name, and takes its true one when it is whole.
 type draft struct {
-	path    string
+	path  string
+	owner account.Account
+	mode  uint32
+	date  time.Time // zero is the time at which it is whole
+
 	rights  account.Account
 	target  place
 	hidden  string
@@ -23,28 +26,23 @@ type draft struct {
 	content maphash.Hash
 }
 
-func (s *System) newDraft(path string) (*draft, error) {
-	d := &draft{path: path, hidden: hiddenName()}
-	d.content.SetSeed(s.python.seed)
-	var err error
-	d.rights, err = s.atPath(path, true, walk{makeParents: true}, func(target place) (err error) {
-		if d.target.dir, err = unix.FcntlInt(uintptr(target.dir), unix.F_DUPFD_CLOEXEC, 0); err != nil {
-			return err
-		}
-		d.target.name = target.name
-		if d.fd, err = (place{target.dir, d.hidden}).open(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, fileMode); err != nil {
-			_ = unix.Close(d.target.dir)
-		}
+// open makes the hidden file, beside the place that it is to take.
+func (d *draft) open(target place) (err error) {
+	if d.target.dir, err = unix.FcntlInt(uintptr(target.dir), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return err
-	})
-	if err != nil {
-		return nil, err
 	}
-	return d, nil
+	d.target.name, d.hidden = target.name, hiddenName()
+	if d.fd, err = (place{target.dir, d.hidden}).open(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, d.mode&fileMode); err != nil {
+		_ = unix.Close(d.target.dir)
+	}
+	return err
 }
 
-// dateOf returns the present time. For a Python source it may first wait for up to a second.
+// dateOf returns the draft's own date, or else the present time. For a Python source it may first wait for up to a second.
 func (s *System) dateOf(d *draft) time.Time {
+	if !d.date.IsZero() {
+		return d.date
+	}
 	if !isPythonSource(d.target.name) {
 		return now()
 	}
@@ -56,14 +54,7 @@ func (s *System) dateOf(d *draft) time.Time {
 	return s.python.next(source)
 }
 
-// rename gives the draft its true name, in place of any file, link or empty directory.
-func (d *draft) rename() error {
-	dir := d.target.dir
-	err := unix.Renameat(dir, d.hidden, dir, d.target.name)
-	if errors.Is(err, unix.EISDIR) && unix.Unlinkat(dir, d.target.name, unix.AT_REMOVEDIR) == nil {
-		return unix.Renameat(dir, d.hidden, dir, d.target.name)
-	}
-	return err
-}
+// rename gives the draft its true name.
+func (d *draft) rename() error { return d.target.replaceWith(d.hidden) }
 
 func hiddenName() string { return fmt.Sprintf(".nereus-%016x", rand.Uint64()) }

@@ -1,4 +1,4 @@
-// Package files copies, deletes, lists and downloads, in a file system where a hostile user has been at work.
+// Package files copies, deletes, lists, downloads and archives files where a hostile user has been at work.
 //
 // It never lets the kernel follow a link. Root follows only the links that nobody else could have placed; at any other,
 // the operation starts again with the rights of the unprivileged account, and so reaches nothing that the account
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,8 @@ type System struct {
 	accounts *account.Database
 	threads  chan struct{} // has one element for each operation that is in the kernel
 	python   pythonDates
+	// adding is held while a path's directories are made, so that a new one stays empty until it has its owner.
+	adding sync.Mutex
 }
 
 // New returns the file system in which relative paths start at workDir.
@@ -35,7 +38,7 @@ func New(workDir string, accounts *account.Database) *System {
 	if unix.Stat(workDir, &stat) == nil {
 		_ = unix.Chmod(workDir, stat.Mode)
 	}
-	return &System{workDir, accounts, make(chan struct{}, MaxConcurrent), pythonDates{seed: maphash.MakeSeed()}}
+	return &System{workDir: workDir, accounts: accounts, threads: make(chan struct{}, MaxConcurrent), python: pythonDates{seed: maphash.MakeSeed()}}
 }
 
 // withRights runs work with an account's rights to files. The work must not wait for the peer, since it holds one of
@@ -55,6 +58,10 @@ func (s *System) atPath(path string, privileged bool, how walk, work func(place)
 	if err := validatePath(path); err != nil {
 		return account.Account{}, err
 	}
+	if how.makeParents {
+		s.adding.Lock()
+		defer s.adding.Unlock()
+	}
 	attempt := func(who account.Account) error {
 		return s.withRights(who, func() error {
 			how.refuseUserLinks = who.UID == 0
@@ -73,6 +80,14 @@ func (s *System) atPath(path string, privileged bool, how walk, work func(place)
 	}
 	user := s.accounts.Current().User
 	return user, attempt(user)
+}
+
+// owner returns the account to which a copy belongs.
+func (s *System) owner(forUser bool) account.Account {
+	if forUser {
+		return s.accounts.Current().User
+	}
+	return account.Account{}
 }
 
 func (s *System) absolute(path string) string {

@@ -21,8 +21,8 @@ const (
 )
 
 // List sends the entries of a directory in the order of `ls -R`, or the one entry of anything else.
-func (s *System) List(conn *wire.Conn, request wire.List) error {
-	l := listing{system: s, conn: conn, names: s.accounts.Current(), recursive: request.Recursive}
+func (s *System) List(conn *wire.Conn, request wire.List, withHidden bool) error {
+	l := listing{system: s, conn: conn, names: s.accounts.Current(), recursive: request.Recursive, withHidden: withHidden}
 	dir := -1
 	var itself wire.Entry
 	var err error
@@ -49,11 +49,12 @@ func (s *System) List(conn *wire.Conn, request wire.List) error {
 }
 
 type listing struct {
-	system    *System
-	conn      *wire.Conn
-	rights    account.Account
-	names     *account.Table
-	recursive bool
+	system     *System
+	conn       *wire.Conn
+	rights     account.Account
+	names      *account.Table
+	recursive  bool
+	withHidden bool
 
 	count, bytes int // of the names read so far
 	unflushed    int
@@ -108,7 +109,7 @@ func (l *listing) visibleNames(dir, prefixLength int) ([]string, error) {
 			return visible, err
 		}
 		for _, name := range names {
-			if strings.HasPrefix(name, ".") {
+			if !l.withHidden && strings.HasPrefix(name, ".") {
 				continue
 			}
 			if err := l.countName(prefixLength + len(name)); err != nil {

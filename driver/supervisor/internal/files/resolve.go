@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nereus/driver/supervisor/internal/account"
 )
 
 const (
@@ -44,19 +46,12 @@ func (p place) readLink() (string, error) {
 	return string(buffer[:max(n, 0)]), err
 }
 
-// makeDir makes a directory, unless the name is taken.
-func (p place) makeDir(mode uint32) error {
-	if err := unix.Mkdirat(p.dir, p.name, mode); err != nil && !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	return nil
-}
-
 // walk says how a path is resolved.
 type walk struct {
 	followLast      bool // a link at the end is followed too
 	makeParents     bool
-	refuseUserLinks bool // fail with errUserLink at a link that the user could have placed
+	owner           account.Account // of the parents that it makes
+	refuseUserLinks bool            // fail with errUserLink at a link that the user could have placed
 }
 
 // resolve opens the directory of a path's last name, one name at a time. A trailing slash counts as a last name ".".
@@ -82,7 +77,7 @@ func (w walk) resolve(path string) (place, error) {
 		case linkErr != nil && last:
 			return at, nil
 		case linkErr != nil:
-		case w.refuseUserLinks && !onlyRootWrites(at.dir):
+		case w.refuseUserLinks && !at.isTrustedLink():
 			err = errUserLink
 		case links == maxLinks:
 			err = unix.ELOOP
@@ -100,7 +95,7 @@ func (w walk) enter(at place) (int, error) {
 	const flags = unix.O_PATH | unix.O_DIRECTORY
 	dir, err := at.open(flags, 0)
 	if errors.Is(err, unix.ENOENT) && w.makeParents {
-		if err = at.makeDir(parentMode); err == nil {
+		if err = at.makeDir(w.owner, parentMode); err == nil {
 			return at.open(flags, 0)
 		}
 	}
@@ -119,11 +114,15 @@ func namesOf(path string) []string {
 	return names
 }
 
-// onlyRootWrites reports whether only root can have placed the entries of a directory. A link's own owner proves
-// nothing, since a user can move root's links.
-func onlyRootWrites(dir int) bool {
-	var stat unix.Stat_t
-	return unix.Fstat(dir, &stat) == nil && stat.Uid == 0 && stat.Mode&0o022 == 0
+// isTrustedLink reports whether a link is the image's own, or the work of a privileged program. That takes a directory to
+// which only root can add. The link's owner proves nothing, since a user can move root's links.
+func (p place) isTrustedLink() bool {
+	var dir unix.Stat_t
+	if unix.Fstat(p.dir, &dir) != nil || dir.Uid != 0 || dir.Mode&0o022 != 0 {
+		return false
+	}
+	link, err := p.stat()
+	return err == nil && isType(link, unix.S_IFLNK) && link.Gid != copiedLinkGroup
 }
 
 func isType(stat unix.Stat_t, fileType uint32) bool { return stat.Mode&unix.S_IFMT == fileType }

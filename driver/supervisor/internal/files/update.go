@@ -19,6 +19,18 @@ const (
 // Update makes the changes that arrive on the connection, and answers.
 func (s *System) Update(conn *wire.Conn) error {
 	u := update{system: s}
+	return u.serve(conn, u.begin)
+}
+
+// update is the state of one Update or Unpack operation.
+type update struct {
+	system *System
+	result wire.Updated
+	draft  *draft // nil while there is no file to write to
+}
+
+// serve passes the frame of each change to begin, and writes the content that follows it to the draft.
+func (u *update) serve(conn *wire.Conn, begin func(wire.Frame) error) error {
 	defer u.discardDraft()
 	for {
 		frame, err := conn.Receive()
@@ -29,24 +41,14 @@ func (s *System) Update(conn *wire.Conn) error {
 			u.write(frame.Payload)
 			continue
 		}
-		if frame.Kind != wire.KindDelete && frame.Kind != wire.KindCopy && frame.Kind != wire.KindDone {
-			return wire.Failf(wire.Invalid, "a frame of kind %d has no place in an update", frame.Kind)
-		}
 		u.commit()
 		if frame.Kind == wire.KindDone {
 			return conn.Send(u.result)
 		}
-		if err := u.begin(frame); err != nil {
+		if err := begin(frame); err != nil {
 			return wire.Failf(wire.Invalid, "%v", err)
 		}
 	}
-}
-
-// update is the state of one Update operation.
-type update struct {
-	system *System
-	result wire.Updated
-	draft  *draft // nil while there is no file to write to
 }
 
 func (u *update) noteFailure(verb, path string, err error) {
@@ -58,7 +60,7 @@ func (u *update) noteFailure(verb, path string, err error) {
 	}
 }
 
-// begin carries out a Delete or the Copy of a directory, or opens the draft of a file.
+// begin carries out a Delete or the Copy of a directory or link, or opens the draft of a file.
 func (u *update) begin(frame wire.Frame) error {
 	if frame.Kind == wire.KindDelete {
 		change, err := wire.Decode[wire.Delete](frame)
@@ -71,13 +73,38 @@ func (u *update) begin(frame wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	if strings.HasSuffix(change.Path, "/") {
-		err = u.system.makeDir(change.Path)
-	} else {
-		u.draft, err = u.system.newDraft(change.Path)
-	}
-	u.noteFailure("copy", change.Path, err)
+	u.noteFailure("copy", change.Path, u.beginCopy(change))
 	return nil
+}
+
+func (u *update) beginCopy(change wire.Copy) (err error) {
+	s, owner := u.system, u.system.owner(change.ForUser)
+	how := walk{makeParents: true, owner: owner}
+	switch {
+	case strings.HasSuffix(change.Path, "/"):
+		return s.copyDir(change.Path, how, modeOr(change.Mode, dirMode))
+	case change.LinkTarget != "":
+		_, err = s.atPath(change.Path, true, how, func(target place) error { return target.makeLink(change.LinkTarget, owner, now()) })
+		return err
+	}
+	d := &draft{path: change.Path, owner: owner, mode: modeOr(change.Mode, fileMode)}
+	if d.rights, err = s.atPath(change.Path, true, how, d.open); err == nil {
+		u.writeTo(d)
+	}
+	return err
+}
+
+func modeOr(mode *uint32, absent uint32) uint32 {
+	if mode == nil {
+		return absent
+	}
+	return *mode & wire.ModeBits
+}
+
+// writeTo makes an open draft the one that takes the content.
+func (u *update) writeTo(d *draft) {
+	d.content.SetSeed(u.system.python.seed)
+	u.draft = d
 }
 
 func (u *update) write(content []byte) {
@@ -119,7 +146,7 @@ func (u *update) commit() {
 		return
 	}
 	u.noteFailure("copy", d.path, u.system.asRoot(func() error {
-		return errors.Join(giveToRoot(d.fd, fileMode), unix.Close(d.fd), unix.Close(d.target.dir))
+		return errors.Join(give(d.fd, d.owner, d.mode), unix.Close(d.fd), unix.Close(d.target.dir))
 	}))
 	u.draft = nil
 }
@@ -133,26 +160,15 @@ func (u *update) discardDraft() {
 	}
 }
 
-// makeDir makes a directory that every user may add to, in place of any other file of that name.
-func (s *System) makeDir(path string) error {
+// copyDir makes a directory, or gives one that exists its owner and mode.
+func (s *System) copyDir(path string, how walk, mode uint32) error {
 	dir := -1
-	_, err := s.atPath(trimSlashes(path), true, walk{makeParents: true}, func(target place) (err error) {
-		if stat, err := target.stat(); err == nil && !isType(stat, unix.S_IFDIR) {
-			if isType(stat, unix.S_IFLNK) && onlyRootWrites(target.dir) {
-				return nil // the image's own link, such as /lib, stays
-			}
-			if err := unix.Unlinkat(target.dir, target.name, 0); err != nil {
-				return err
-			}
-		}
-		if err := target.makeDir(parentMode); err != nil {
-			return err
-		}
-		if dir, err = target.openDir(); err != nil {
+	_, err := s.atPath(trimSlashes(path), true, how, func(target place) (err error) {
+		if dir, err = target.ensureDir(how.owner, parentMode); dir < 0 {
 			return err
 		}
 		// With the user's rights, this fails on all but the user's own.
-		return unix.Fchmod(dir, dirMode)
+		return unix.Fchmod(dir, mode)
 	})
 	if dir < 0 {
 		return err
@@ -161,7 +177,7 @@ func (s *System) makeDir(path string) error {
 	if err != nil {
 		return err
 	}
-	return s.asRoot(func() error { return errors.Join(setDate(dir, now()), giveToRoot(dir, dirMode)) })
+	return s.asRoot(func() error { return errors.Join(setDate(dir, now()), give(dir, how.owner, mode)) })
 }
 
 // trimSlashes makes a path name the last entry itself, be it a link.
@@ -170,9 +186,4 @@ func trimSlashes(path string) string {
 		return trimmed
 	}
 	return path
-}
-
-// giveToRoot gives a copy to root, so that programs cannot change it.
-func giveToRoot(fd int, mode uint32) error {
-	return errors.Join(unix.Fchown(fd, 0, 0), unix.Fchmod(fd, mode))
 }

@@ -26,6 +26,7 @@ const (
 type Server struct {
 	Executions *execution.Registry
 	Files      *files.System
+	LacksUser  bool // as in wire.Hello
 }
 
 // Serve keeps one unused connection to the socket, for ever.
@@ -59,7 +60,7 @@ func (s Server) awaitOperation(path string) bool {
 	}
 	conn := wire.NewConn(socket)
 	var first wire.Frame
-	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true}); err == nil {
+	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true, LacksUser: s.LacksUser}); err == nil {
 		first, err = conn.ReceiveRequest()
 	}
 	if err != nil {
@@ -121,10 +122,16 @@ func (s Server) operate(conn *wire.Conn, socket *fdio.File, first wire.Frame) er
 		return answer(conn, first, s.Executions.Control)
 	case wire.KindAttach:
 		return wire.Handle(first, func(request wire.Attach) error { return s.Executions.Attach(conn, socket, request) })
-	case wire.KindUpdate:
+	case wire.KindUpdate, wire.KindExtendedUpdate:
 		return s.Files.Update(conn)
 	case wire.KindList:
-		return wire.Handle(first, func(request wire.List) error { return s.Files.List(conn, request) })
+		return wire.Handle(first, func(request wire.List) error { return s.Files.List(conn, request, false) })
+	case wire.KindListHidden:
+		return wire.Handle(first, func(request wire.ListHidden) error { return s.Files.List(conn, wire.List(request), true) })
+	case wire.KindUnpack:
+		return wire.Handle(first, func(request wire.Unpack) error { return s.Files.Unpack(conn, request) })
+	case wire.KindPack:
+		return wire.Handle(first, func(request wire.Pack) error { return s.Files.Pack(conn, request) })
 	case wire.KindDownload:
 		return wire.Handle(first, func(request wire.Download) error { return s.Files.Download(conn, request) })
 	}

@@ -1,0 +1,227 @@
+// Package blobs is the node's cache of blobs. It has a bounded size, and gives out nothing whose digest it has not checked.
+package blobs
+
+import (
+	"container/list"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"nereus/shared/link"
+	"nereus/shared/wire"
+)
+
+const (
+	// formatDir names the version of the layout: one file for each blob, named by the digits of its digest.
+	formatDir = "v1"
+	// fileMode is that of a copy in a runner, since the file itself may be mounted there.
+	fileMode = 0o744
+	// leastSize is what even an empty blob counts, so that the limit also bounds their number.
+	leastSize = 4 << 10
+)
+
+// Cache is safe for concurrent use.
+type Cache struct {
+	dir   string
+	limit int64
+
+	mu      sync.Mutex
+	entries map[link.Digest]*entry
+	unheld  list.List // of *entry, the longest unused first
+	used    int64
+}
+
+type entry struct {
+	digest link.Digest
+	// turn is taken to check or fetch the file. So of many who want a blob, one fetches it and the others find it.
+	turn chan struct{}
+	// checked is guarded by turn. Files are not synced, so each driver checks anew those that it finds.
+	checked bool
+
+	// These are guarded by the cache's mu.
+	size   int64 // as counted; 0 without a file
+	holds  int
+	unheld *list.Element
+}
+
+// Source sends the content of a blob. It calls begin with the size, and writes to the writer that this returns.
+type Source func(digest link.Digest, begin func(size int64) (io.Writer, error)) error
+
+// New returns the cache in a folder, with what an earlier driver has left there.
+func New(dir string, limit int64) *Cache {
+	c := &Cache{dir: filepath.Join(dir, formatDir), limit: limit, entries: map[link.Digest]*entry{}}
+	names, _ := os.ReadDir(c.dir) // the first fetch makes the folder, or says what is wrong with it
+	var files []os.FileInfo
+	for _, name := range names {
+		if file, err := name.Info(); err == nil && link.DigestFromHex(file.Name()).Valid() {
+			files = append(files, file)
+		}
+	}
+	slices.SortFunc(files, func(a, b os.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	for _, file := range files {
+		e := c.hold(link.DigestFromHex(file.Name()))
+		if !c.resize(e, max(file.Size(), leastSize)) {
+			c.discard(e)
+		}
+		c.release(e)
+	}
+	return c
+}
+
+func (c *Cache) path(digest link.Digest) string { return filepath.Join(c.dir, digest.Hex()) }
+
+// Hold gets the blobs that the cache lacks from the source, and keeps them all until release is called.
+func (c *Cache) Hold(ctx context.Context, digests []link.Digest, source Source) (release func(), err error) {
+	if slices.ContainsFunc(digests, func(digest link.Digest) bool { return !digest.Valid() }) {
+		return nil, wire.Failf(wire.Invalid, "a blob's digest is malformed")
+	}
+	// All are held first, or fetching one might evict the next.
+	var held []*entry
+	for _, digest := range slices.Compact(slices.Sorted(slices.Values(digests))) {
+		held = append(held, c.hold(digest))
+	}
+	release = func() {
+		for _, e := range held {
+			c.release(e)
+		}
+	}
+	for _, e := range held {
+		if err := c.fill(ctx, e, held, source); err != nil {
+			release()
+			return nil, err
+		}
+	}
+	return release, nil
+}
+
+// Open returns the file of a blob that is held.
+func (c *Cache) Open(digest link.Digest) (*os.File, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[digest]; e == nil || e.holds == 0 {
+		return nil, wire.Failf(wire.Invalid, "blob %.80s is not held", digest)
+	}
+	return os.Open(c.path(digest))
+}
+
+// fill makes sure that one of a request's held entries has its file.
+func (c *Cache) fill(ctx context.Context, e *entry, held []*entry, source Source) error {
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	var err error
+	if _, absent := os.Stat(c.path(e.digest)); absent != nil || !e.checked && !c.isIntact(e.digest) {
+		if err = c.fetch(e, held, source); err != nil {
+			c.discard(e)
+		}
+	}
+	e.checked = err == nil
+	return err
+}
+
+func (c *Cache) isIntact(digest link.Digest) bool {
+	file, err := os.Open(c.path(digest))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return err == nil && link.DigestOf(sum.Sum(nil)) == digest
+}
+
+func (c *Cache) fetch(e *entry, held []*entry, source Source) error {
+	c.discard(e)
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(c.path(e.digest), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	err = source(e.digest, func(size int64) (io.Writer, error) {
+		if size = max(size, leastSize); size > c.limit || !c.resize(e, size) {
+			return nil, c.whyNoRoom(size, held)
+		}
+		return io.MultiWriter(file, sum), nil
+	})
+	if err := errors.Join(err, file.Chmod(fileMode), file.Close()); err != nil {
+		return err
+	}
+	if got := link.DigestOf(sum.Sum(nil)); got != e.digest {
+		return fmt.Errorf("blob %s has reached the node with the digest %s", e.digest, got)
+	}
+	return nil
+}
+
+func (c *Cache) whyNoRoom(size int64, held []*entry) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range held {
+		size += e.size
+	}
+	if size > c.limit {
+		return wire.Failf(wire.TooLarge, "the blobs of one list of files are over the node's blob_cache_mb of %d", c.limit>>20)
+	}
+	return wire.Failf(wire.Unavailable, "the blobs that are in use fill the node's blob_cache_mb of %d", c.limit>>20)
+}
+
+func (c *Cache) hold(digest link.Digest) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[digest]
+	if e == nil {
+		e = &entry{digest: digest, turn: make(chan struct{}, 1)}
+		c.entries[digest] = e
+	}
+	if e.holds++; e.unheld != nil {
+		c.unheld.Remove(e.unheld)
+		e.unheld = nil
+	}
+	return e
+}
+
+func (c *Cache) release(e *entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch e.holds--; {
+	case e.holds > 0:
+	case e.size == 0:
+		delete(c.entries, e.digest)
+	default:
+		e.unheld = c.unheld.PushBack(e)
+	}
+}
+
+// resize sets what a held entry counts, if evicting others makes room for that.
+func (c *Cache) resize(e *entry, size int64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.used-e.size+size > c.limit {
+		if c.unheld.Len() == 0 {
+			return false
+		}
+		oldest := c.unheld.Remove(c.unheld.Front()).(*entry)
+		_ = os.Remove(c.path(oldest.digest)) // someone else may have
+		delete(c.entries, oldest.digest)
+		c.used -= oldest.size
+	}
+	c.used, e.size = c.used-e.size+size, size
+	return true
+}
+
+// discard removes the file of a held entry.
+func (c *Cache) discard(e *entry) {
+	_ = os.Remove(c.path(e.digest)) // mostly, it has none
+	c.resize(e, 0)
+}

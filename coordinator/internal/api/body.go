@@ -23,6 +23,11 @@ const entryCost = 64
 // readBody decodes the request's JSON object into target. Unknown fields are ignored, as Poseidon does. What the decoded
 // request holds stays on the account.
 func (w *exchange) readBody(limit int, target any) error {
+	return w.readJSON(limit, func(body []byte) error { return decodeBody(body, target) })
+}
+
+// readJSON passes a body that is within the limits and the budget to decode, which must not keep it.
+func (w *exchange) readJSON(limit int, decode func(body []byte) error) error {
 	body, err := w.receive(limit)
 	if errors.Is(err, budget.ErrExhausted) {
 		w.memory.Close()
@@ -43,7 +48,7 @@ func (w *exchange) readBody(limit int, target any) error {
 		return err
 	}
 	defer w.memory.Return(cap(body))
-	return decodeBody(body, target)
+	return decode(body)
 }
 
 // discardBody reads the rest of the body, up to a limit. Many clients read the answer only once they have sent all, and would
@@ -119,7 +124,7 @@ func decodeBody(body []byte, target any) error {
 // fieldName drops the names of embedded Go types from a decoder's path.
 func fieldName(path string) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(path, "."), func(part string) bool {
-		return part != "" && unicode.IsUpper(rune(part[0]))
+		return part != "" && unicode.IsUpper(rune(part[0])) || strings.HasSuffix(part, "Request")
 	}), ".")
 }
 
@@ -147,9 +152,19 @@ func describeType(t reflect.Type) string {
 // badContent names the file whose content is not base64, which the decoder's error does not.
 func badContent(body []byte) string {
 	type file struct{ Content string }
-	var lists struct{ Copy, Files []file }
-	_ = json.Unmarshal(body, &lists)
-	for name, files := range map[string][]file{"copy": lists.Copy, "files": lists.Files} {
+	var request struct {
+		Copy, Files []file
+		Steps       []struct {
+			Files []file
+			Peer  struct{ Files []file }
+		}
+	}
+	_ = json.Unmarshal(body, &request)
+	lists := map[string][]file{"copy": request.Copy, "files": request.Files}
+	for i, step := range request.Steps {
+		lists[fmt.Sprintf("steps[%d].files", i)], lists[fmt.Sprintf("steps[%d].peer.files", i)] = step.Files, step.Peer.Files
+	}
+	for name, files := range lists {
 		for i, file := range files {
 			if _, err := base64.StdEncoding.DecodeString(file.Content); err != nil {
 				return fmt.Sprintf("%s[%d].content", name, i)

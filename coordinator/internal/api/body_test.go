@@ -45,10 +45,15 @@ func TestLongListIsRefusedBeforeItIsDecoded(t *testing.T) {
 
 func TestEveryListOfARequestHasALimit(t *testing.T) {
 	var check func(reflect.Type)
+	seen := map[reflect.Type]bool{}
 	check = func(request reflect.Type) {
-		if request.Kind() != reflect.Struct {
+		if request.Kind() == reflect.Pointer {
+			request = request.Elem()
+		}
+		if request.Kind() != reflect.Struct || seen[request] {
 			return
 		}
+		seen[request] = true
 		for field := range request.Fields() {
 			if kind := field.Type.Kind(); kind != reflect.Map && kind != reflect.Slice {
 				check(field.Type)

@@ -31,4 +31,7 @@ const (
 	defaultStepTime    = time.Minute
 	maxStepTime        = time.Hour
 	defaultOutputLimit = 1 << 20
+	maxWriteLimit      = 1 << 50
+	// maxWarnings lets every step of a run have several.
+	maxWarnings = 10_000
 )

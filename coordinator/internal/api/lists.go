@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"encoding/json"
+	"iter"
 	"strings"
 )
 
@@ -18,7 +19,7 @@ var listLimits = map[string]int{
 // checkLists refuses a body with a list over its limit, and counts the entries of all its arrays and objects.
 //
 // It runs before the decoder, which would make a struct of a hundred bytes for each "{}," first and count afterwards. It
-// follows only strings and brackets, and leaves errors of syntax to the decoder.
+// leaves errors of syntax to the decoder.
 func checkLists(body []byte) (entries int, err error) {
 	type list struct {
 		quotedName []byte
@@ -26,11 +27,10 @@ func checkLists(body []byte) (entries int, err error) {
 	}
 	var open []list
 	var lastString []byte
-	for at := 0; at < len(body); at++ {
-		switch char := body[at]; {
+	for token := range tokens(body) {
+		switch char := token[0]; {
 		case char == '"':
-			lastString = body[at : at+stringLength(body[at:])]
-			at += len(lastString) - 1
+			lastString = token
 		case char == '[' || char == '{':
 			if open, lastString = append(open, list{lastString, 1}), nil; len(open) > maxDepth {
 				return 0, badRequest("the body's JSON is nested over %d deep", maxDepth)
@@ -47,6 +47,25 @@ func checkLists(body []byte) (entries int, err error) {
 		}
 	}
 	return entries, nil
+}
+
+// tokens yields the strings of JSON, with their quotes, and its brackets, commas and colons. It copies nothing.
+func tokens(text []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for at, length := 0, 0; at < len(text); at += length {
+			length = 1
+			switch text[at] {
+			case '"':
+				length = stringLength(text[at:])
+			case '{', '}', '[', ']', ',', ':':
+			default:
+				continue
+			}
+			if !yield(text[at : at+length]) {
+				return
+			}
+		}
+	}
 }
 
 // stringLength measures the JSON string at the start of text, with its quotes.

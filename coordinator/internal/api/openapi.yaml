@@ -602,7 +602,7 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
       responses:
-        "200":
+        "200": &runResult
           description: >-
             What each step did. Outputs and files hold 32 MiB together. Past that stderr is cut first, down to 8 MiB together,
             and always the longest outputs, to one length.
@@ -611,6 +611,26 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/ForeignOrigin"}
         "404": {$ref: "#/components/responses/ClientError"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "424": {$ref: "#/components/responses/MissingBlobs"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /runners/{runnerId}/run:
+    parameters:
+      - $ref: "#/components/parameters/runnerId"
+    post:
+      operationId: runSteps
+      summary: Copy files, run steps on pipes and collect files in a claimed runner, which stays claimed
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/StepsRequest"}}}
+      responses:
+        "200": *runResult
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "409": {description: A step is isolated and the runner has a running execution, content: {application/json: {schema: {$ref: "#/components/schemas/ClientError"}}}}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/MissingBlobs"}
@@ -951,26 +971,49 @@ components:
         signal: {$ref: "#/components/schemas/Signal"}
 
     RunRequest:
+      allOf:
+        - $ref: "#/components/schemas/StepsRequest"
+        - type: object
+          required: [executionEnvironmentId]
+          properties:
+            executionEnvironmentId: {type: integer, minimum: 0}
+            wait: {$ref: "#/components/schemas/Wait"}
+    StepsRequest:
       type: object
-      required: [executionEnvironmentId, steps]
+      required: [steps]
       properties:
-        executionEnvironmentId: {type: integer, minimum: 0}
         files: {type: array, items: {$ref: "#/components/schemas/File"}}
         collect: {type: array, items: {type: string}}
         encoding: {type: string, enum: [text, base64], default: text, description: "Of each step's stdin, stdout and stderr"}
         outputLimit: {type: integer, minimum: 0, default: 1048576, description: Bytes kept of each stream of each step}
-        wait: {$ref: "#/components/schemas/Wait"}
         steps:
           type: array
           minItems: 1
           maxItems: 1000
           items:
             allOf:
-              - $ref: "#/components/schemas/Program"
+              - $ref: "#/components/schemas/Step"
               - type: object
                 properties:
-                  stdin: {type: string}
-                  required: {type: boolean, description: Skips the later steps unless this one exits with 0}
+                  peer:
+                    description: Runs beside an isolated step, and each reads what the other prints. Its isolation is fresh unless given.
+                    allOf: [{$ref: "#/components/schemas/Step"}]
+    Step:
+      description: The four limits need isolation. One that is 0 or left out is an equal share of what remains of the runner's.
+      allOf:
+        - $ref: "#/components/schemas/Program"
+        - type: object
+          properties:
+            stdin: {type: string}
+            stdinFile: {type: string, description: "The path of a file that is stdin, in the place of stdin"}
+            required: {type: boolean, description: Skips the later steps unless this one exits with 0}
+            files: {type: array, items: {$ref: "#/components/schemas/File"}, description: Copied before it starts}
+            collect: {type: array, items: {type: string}, description: Read after its end}
+            isolation: {type: string, enum: [fork, fresh], description: "A sandbox of its own, with the runner's files or the bare image's"}
+            memoryLimit: {type: integer, minimum: 0, description: MB}
+            stackLimit: {type: integer, minimum: 0, description: "MB; without it, as in the runner"}
+            processLimit: {type: integer, minimum: 0, description: Processes and threads}
+            writeLimit: {type: integer, minimum: 0, description: Bytes of its output and files}
     RunResult:
       type: object
       additionalProperties: false
@@ -984,29 +1027,36 @@ components:
             additionalProperties: false
             required: [stdout, stderr]
             properties:
-              skipped: {type: boolean}
-              stdout: {type: string}
-              stderr: {type: string}
-              stdoutTruncated: {type: boolean}
-              stderrTruncated: {type: boolean}
-              verdict: {$ref: "#/components/schemas/Verdict"}
-              usage: {$ref: "#/components/schemas/Usage"}
-        files:
-          type: array
-          items:
-            type: object
-            additionalProperties: false
-            required: [path]
-            properties:
-              path: {type: string}
-              content: {type: string, format: byte}
-              truncated: {type: boolean}
-              error: {type: string, description: Why the file could not be read}
+              <<: &stepResult
+                skipped: {type: boolean}
+                stdout: {type: string}
+                stderr: {type: string}
+                stdoutTruncated: {type: boolean}
+                stderrTruncated: {type: boolean}
+                verdict: {$ref: "#/components/schemas/Verdict"}
+                usage: {$ref: "#/components/schemas/Usage"}
+                leftProcesses: {type: boolean, description: "Of a step that is not isolated, whether any of its descendants lived on"}
+                files: {$ref: "#/components/schemas/CollectedFiles"}
+              peer: {type: object, additionalProperties: false, required: [stdout, stderr], properties: *stepResult}
+              endedFirst: {type: string, enum: [step, peer]}
+        files: {$ref: "#/components/schemas/CollectedFiles"}
+        warnings: {type: array, items: {type: string}, description: One for each unknown field of the request}
+    CollectedFiles:
+      type: array
+      items:
+        type: object
+        additionalProperties: false
+        required: [path]
+        properties:
+          path: {type: string}
+          content: {type: string, format: byte}
+          truncated: {type: boolean}
+          error: {type: string, description: Why the file could not be read}
 
     Reason:
       type: string
-      enum: [exited, signaled, timed_out, cpu_exceeded, cancelled, runner_ended, oom_killed, start_failed, completed, failed, released,
-        inactive, surplus, outdated, stopped, restarted, drained, preempted, killed_externally, engine_restarted, node_rebooted, node_lost]
+      enum: [exited, signaled, timed_out, cpu_exceeded, output_exceeded, cancelled, runner_ended, oom_killed, start_failed, completed, failed,
+        released, inactive, surplus, outdated, stopped, restarted, drained, preempted, killed_externally, engine_restarted, node_rebooted, node_lost]
     Verdict:
       type: object
       additionalProperties: false
@@ -1019,6 +1069,7 @@ components:
         signal: {type: integer}
         cause: {type: string}
         runnerReason: {$ref: "#/components/schemas/Reason"}
+        survivedOomKills: {type: integer, minimum: 1, description: Processes that were killed for memory while an execution ran on}
         inferred: {type: boolean}
         evidence: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Evidence"}}
     Evidence:

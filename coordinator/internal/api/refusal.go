@@ -38,6 +38,7 @@ var answersByError = []struct {
 	{store.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
 	{store.ErrFull, http.StatusInsufficientStorage, ""},
 	{store.ErrUnavailable, http.StatusServiceUnavailable, ""},
+	{fleet.ErrCannotIsolate, http.StatusNotImplemented, ""},
 	{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
 	{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
 	{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
@@ -49,6 +50,7 @@ var answersByError = []struct {
 var statusByCode = map[wire.Code]int{
 	wire.Invalid:     http.StatusBadRequest,
 	wire.NotFound:    http.StatusNotFound,
+	wire.Conflict:    http.StatusConflict,
 	wire.TooLarge:    http.StatusRequestEntityTooLarge,
 	wire.BadPath:     http.StatusFailedDependency,
 	wire.TooMany:     http.StatusTooManyRequests,

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"testing"
 	"time"
 
@@ -26,13 +27,18 @@ func FuzzRequests(f *testing.F) {
 		`{"executionEnvironmentId": 1, "encoding": "base64", "steps": [{"args": ["a"], "stdin": "YQ=="}], "files": [{"path": "a", "content": "!"}]}`,
 		`{"image": "a:1", "prewarmingPoolSize": 1, "cpuLimit": 20, "memoryLimit": 256, "exposedPorts": [0]}`,
 		`{"executionEnvironmentId": 1, "inactivityTimeout": 99999999999999, "labels": {"": "\u0000"}}`,
+		`{"steps": [{"command": "a"}, {"isolation": "fork", "command": "b", "x": [{}], "peer": {"args": ["c"], "files": [{"path": "d", "stdoutOf": 0}]}}]}`,
 		`{"type": "signal", "signal": "kill"}`, `{"type": "resize", "rows": 70000}`, `{"executionEnvironmentId": 1, "wait": 1e300}`,
 	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		decodeThen(t, body, func(r executeRequest) error { _, err := prepareOf("runner", "key", r); return err })
-		decodeThen(t, body, func(r runRequest) error { _, err := r.plan(); return err })
+		decodeThen(t, body, func(r runRequest) error {
+			unknownFields(body, reflect.TypeOf(r))
+			_, err := r.plan()
+			return err
+		})
 		decodeThen(t, body, func(r environmentRequest) error { return r.check(fleet.Ceilings{Processes: 9, DiskMB: 9}) })
 		decodeThen(t, body, func(r claimRequest) error { _, err := r.claim("key"); return err })
 		_, err := checkLists(body)

@@ -2,89 +2,81 @@ package api
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 
-	"nereus/coordinator/client"
+	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/grading"
 )
 
 func (s *Server) run(w *exchange, r *http.Request) error {
 	var request runRequest
-	if err := w.readBody(maxFilesSize, &request); err != nil {
+	warnings, err := w.readBodyWithWarnings(maxFilesSize, &request)
+	if err != nil {
 		return err
 	}
 	environment, environmentErr := requestedEnvironment(request.Environment)
+	wait, waitErr := waitOf(request.Wait)
+	if err := cmp.Or(environmentErr, waitErr); err != nil {
+		return err
+	}
+	return s.answerRun(w, &request.stepsRequest, warnings, func(ctx context.Context, plan grading.Plan) (grading.Result, error) {
+		result, err := s.grader().RunInFreshRunner(ctx, fleet.Claim{Environment: environment, Wait: wait}, plan, w.memory)
+		if errors.Is(err, fleet.ErrCannotIsolate) {
+			err = fmt.Errorf("steps[%d].isolation: %w: %s", slices.IndexFunc(plan.Steps, grading.Step.Isolated), err, s.whyNoIsolation(ctx, environment))
+		}
+		return result, err
+	})
+}
+
+func (s *Server) runSteps(w *exchange, r *http.Request) error {
+	var request stepsRequest
+	warnings, err := w.readBodyWithWarnings(maxFilesSize, &request)
+	if err != nil {
+		return err
+	}
+	return s.answerRun(w, &request, warnings, func(ctx context.Context, plan grading.Plan) (grading.Result, error) {
+		return s.grader().RunInClaimedRunner(ctx, r.PathValue("runnerId"), plan, w.memory)
+	})
+}
+
+func (s *Server) answerRun(
+	w *exchange, request *stepsRequest, warnings []string, carryOut func(context.Context, grading.Plan) (grading.Result, error),
+) error {
 	plan, err := request.plan()
-	if err := cmp.Or(environmentErr, err); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := s.requireBlobs(r.Context(), plan.Files); err != nil {
-		return err
-	}
-	answer := runAnswer{encoding: request.Encoding}
-	request = runRequest{} // the plan has its own copy of each stdin
-	ctx, cancel := until(r.Context(), s.lifetime.working)
+	answer := runAnswer{encoding: request.Encoding, warnings: warnings}
+	*request = stepsRequest{} // the plan has its own copy of each stdin
+	ctx, cancel := until(w.request.Context(), s.lifetime.working)
 	defer cancel()
-	grader := grading.Grader{Coordinator: s.coordinator, Blobs: s.options.Store, Log: s.log, Cleanup: s.lifetime.cleanup}
-	if answer.Result, err = grader.RunInFreshRunner(ctx, environment, plan, w.memory); err != nil {
+	if err = s.requireBlobs(ctx, plan.FileLists()...); err == nil {
+		answer.Result, err = carryOut(ctx, plan)
+	}
+	if err != nil {
 		return s.lifetime.blameShutdown(err)
 	}
 	return w.streamAnswer(answer.write)
 }
 
-// runAnswer writes what a client reads as a client.RunResult.
-type runAnswer struct {
-	grading.Result
-	encoding client.Encoding
+func (s *Server) grader() grading.Grader {
+	return grading.Grader{Coordinator: s.coordinator, Blobs: s.options.Store, Log: s.log, Cleanup: s.lifetime.cleanup}
 }
 
-func (a runAnswer) write(j *jsonStream) {
-	j.member("runnerId").raw(encoded(a.RunnerID))
-	j.member("steps").array(func() {
-		for _, step := range a.Steps {
-			a.writeStep(j, step)
-		}
-	})
-	j.member("files").array(func() {
-		for _, file := range a.Files {
-			writeCollectedFile(j, file)
-		}
-	})
-}
-
-func (a runAnswer) writeStep(j *jsonStream, step grading.StepResult) {
-	if step.Skipped {
-		j.raw(encoded(client.StepResult{Skipped: true}))
-		return
+// whyNoIsolation says why an environment's runners cannot isolate steps.
+func (s *Server) whyNoIsolation(ctx context.Context, environment int) string {
+	nodes := s.coordinator.Status().Nodes
+	if pool, _ := s.coordinator.Environment(ctx, environment, false); pool.Docker > 0 {
+		return "its runners are in Docker's sandbox, as " + whyDocker(pool.Runtime, nodes)
 	}
-	j.object(func() {
-		a.writeOutput(j.member("stdout"), step.Stdout)
-		a.writeOutput(j.member("stderr"), step.Stderr)
-		j.flag("stdoutTruncated", step.Stdout.Truncated)
-		j.flag("stderrTruncated", step.Stderr.Truncated)
-		j.member("verdict").raw(encoded(step.Execution.Verdict))
-		if usage := usageOf(step.Execution); usage != nil {
-			j.member("usage").raw(encoded(usage))
+	for _, node := range nodes {
+		if problem := node.Report.IsolationProblem; problem != "" {
+			return fmt.Sprintf("on node %s, %s", node.Name, problem)
 		}
-	})
-}
-
-func (a runAnswer) writeOutput(j *jsonStream, output *grading.Output) {
-	if a.encoding == client.Base64 {
-		j.base64(output.Buffer)
-	} else {
-		j.text(output.Buffer, output.Truncated)
 	}
-}
-
-func writeCollectedFile(j *jsonStream, file grading.CollectedFile) {
-	if file.Err != nil {
-		j.raw(encoded(client.CollectedFile{Path: file.Path, Error: file.Err.Error()}))
-		return
-	}
-	j.object(func() {
-		j.member("path").raw(encoded(file.Path))
-		j.member("content").base64(file.Content.Buffer)
-		j.flag("truncated", file.Content.Truncated)
-	})
+	return "an older driver has started its runners"
 }

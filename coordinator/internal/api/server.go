@@ -142,6 +142,7 @@ func (s *Server) routes() []route {
 		{post, program + "/signal", s.signal, false},
 
 		{post, "/run", s.unlessShuttingDown(s.run), false},
+		{post, runner + "/run", s.unlessShuttingDown(s.runSteps), false},
 	}
 }
 

@@ -60,22 +60,22 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 
 // Open returns a connection for one operation in a claimed runner. It makes one attempt, and waits for an unlinked node as
 // long as the context allows. After fleet.ErrNodeUnreachable, another attempt may succeed.
-func (c *Coordinator) Open(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, false)
+func (c *Coordinator) Open(ctx context.Context, to link.Route) (*wire.Conn, error) {
+	return c.route(ctx, to, false)
 }
 
 // Resume is Open for a program that has started: it reaches the driver's record of the program even if the runner has
 // ended. Without a deadline, it waits until the node returns or is lost.
-func (c *Coordinator) Resume(ctx context.Context, runnerID string) (*wire.Conn, error) {
-	return c.route(ctx, runnerID, true)
+func (c *Coordinator) Resume(ctx context.Context, to link.Route) (*wire.Conn, error) {
+	return c.route(ctx, to, true)
 }
 
-func (c *Coordinator) route(ctx context.Context, runnerID string, evenEnded bool) (*wire.Conn, error) {
-	driver, err := c.locate(ctx, runnerID, evenEnded)
+func (c *Coordinator) route(ctx context.Context, to link.Route, evenEnded bool) (*wire.Conn, error) {
+	driver, err := c.locate(ctx, to.RunnerID, evenEnded)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := driver.Route(runnerID)
+	conn, err := driver.Route(to)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 // operate sends an operation to a runner through Open or Resume, and returns how the simulated runner answered.
-func operate(ctx context.Context, open func(context.Context, string) (*wire.Conn, error), runnerID string) error {
-	conn, err := open(ctx, runnerID)
+func operate(ctx context.Context, open func(context.Context, link.Route) (*wire.Conn, error), runnerID string) error {
+	conn, err := open(ctx, link.Route{RunnerID: runnerID})
 	if err != nil {
 		return err
 	}

@@ -39,9 +39,14 @@ func (r Runner) Attach(ctx context.Context, id string, from wire.Offsets) (*Atta
 	return r.attach(ctx, wire.Attach{ID: id, From: from})
 }
 
-// Start prepares a program and attaches to it in one step. The caller calls Close.
-func (r Runner) Start(ctx context.Context, prepare wire.Prepare) (*Attachment, error) {
-	return r.attach(ctx, wire.Attach{ID: prepare.ID, Prepare: &prepare})
+// Start prepares a program and attaches to it in one step. With keepStdout, the node keeps all of its stdout, whatever the
+// spec's limit on what is passed on. The caller calls Close.
+func (r Runner) Start(ctx context.Context, prepare wire.Prepare, keepStdout bool) (*Attachment, error) {
+	request := wire.Attach{ID: prepare.ID, Prepare: &prepare}
+	if limit := &prepare.Spec.OutputLimit; keepStdout {
+		request.KeepStdout, limit.Stdout = limit.Stdout, 0
+	}
+	return r.attach(ctx, request)
 }
 
 func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, error) {
@@ -173,15 +178,19 @@ func (a *Attachment) pass(frame wire.Frame, sink Sink) error {
 }
 
 func (a *Attachment) end(frame wire.Frame) error {
+	record, err := endedRecord(frame)
+	if err == nil {
+		a.record = record
+	}
+	return err
+}
+
+func endedRecord(frame wire.Frame) (link.Execution, error) {
 	record, err := wire.Decode[link.Execution](frame)
-	if err != nil {
-		return err
+	if err == nil && record.Verdict == nil {
+		err = fmt.Errorf("%w: execution %.100q ended without a verdict", wire.ErrProtocol, record.ID)
 	}
-	if record.Verdict == nil {
-		return fmt.Errorf("%w: execution %s ended without a verdict", wire.ErrProtocol, a.request.ID)
-	}
-	a.record = record
-	return nil
+	return record, err
 }
 
 // Write gives the program input, and waits while it does not read. Input after the end of either is dropped.

@@ -29,7 +29,7 @@ func scripted(acts ...func(*wire.Conn)) Runner {
 	return Runner{Coordinator: &script{acts}, ID: "runner"}
 }
 
-func (s *script) Open(context.Context, string) (*wire.Conn, error) {
+func (s *script) Open(context.Context, link.Route) (*wire.Conn, error) {
 	if len(s.acts) == 0 {
 		return nil, &control.GoneError{Verdict: &verdict.Verdict{Reason: verdict.NodeLost}}
 	}
@@ -43,10 +43,12 @@ func (s *script) Open(context.Context, string) (*wire.Conn, error) {
 	return wire.NewConn(near), nil
 }
 
-func (s *script) Resume(ctx context.Context, id string) (*wire.Conn, error) { return s.Open(ctx, id) }
-func (s *script) Refine(e link.Execution) link.Execution                    { return e }
-func (s *script) Patience() time.Duration                                   { return 10 * time.Second }
-func (s *script) Instance() string                                          { return "instance" }
+func (s *script) Resume(ctx context.Context, to link.Route) (*wire.Conn, error) {
+	return s.Open(ctx, to)
+}
+func (s *script) Refine(e link.Execution) link.Execution { return e }
+func (s *script) Patience() time.Duration                { return 10 * time.Second }
+func (s *script) Instance() string                       { return "instance" }
 func (s *script) WhyGone(context.Context, string) error {
 	return &control.GoneError{Verdict: &verdict.Verdict{Reason: verdict.Drained}}
 }
@@ -215,10 +217,10 @@ type unlinked struct {
 	failures int
 }
 
-func (u *unlinked) Open(ctx context.Context, id string) (*wire.Conn, error) {
+func (u *unlinked) Open(ctx context.Context, to link.Route) (*wire.Conn, error) {
 	if u.failures--; u.failures < 0 {
 		if len(u.acts) > 0 {
-			return u.script.Open(ctx, id)
+			return u.script.Open(ctx, to)
 		}
 		<-ctx.Done()
 	}

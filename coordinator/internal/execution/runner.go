@@ -21,9 +21,9 @@ const repeatFor = 15 * time.Second
 // Coordinator reaches runners through their drivers.
 type Coordinator interface {
 	// Open makes one attempt at a connection for an operation. The context bounds its wait for a node that is not linked.
-	Open(ctx context.Context, runnerID string) (*wire.Conn, error)
+	Open(ctx context.Context, to link.Route) (*wire.Conn, error)
 	// Resume is Open for a program that has started, whose record it reaches even if the runner has ended.
-	Resume(ctx context.Context, runnerID string) (*wire.Conn, error)
+	Resume(ctx context.Context, to link.Route) (*wire.Conn, error)
 	// Patience is how long a request should wait for a node that is not linked.
 	Patience() time.Duration
 	// WhyGone explains a driver's answer Gone.
@@ -40,7 +40,13 @@ type Runner struct {
 	ID          string
 	// Blobs has the blobs that its files name.
 	Blobs *store.Store
+	// Step, unless empty, makes operations on files reach the sandbox of that isolated step.
+	Step string
+	// Outputs has the ids of the executions whose stdout the node keeps, by the index that a file's StdoutOf gives.
+	Outputs []string
 }
+
+func (r Runner) route() link.Route { return link.Route{RunnerID: r.ID, Step: r.Step} }
 
 // ErrUnreachable marks an operation whose connection broke, so that its effect is unknown.
 var ErrUnreachable = errors.New("the connection to the runner broke")
@@ -77,7 +83,7 @@ type (
 func (r Runner) open(ctx context.Context) (*wire.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Coordinator.Patience())
 	defer cancel()
-	conn, err := r.Coordinator.Open(ctx, r.ID)
+	conn, err := r.Coordinator.Open(ctx, r.route())
 	if err != nil && ctx.Err() != nil {
 		return nil, unrepeatable{err}
 	}
@@ -86,7 +92,7 @@ func (r Runner) open(ctx context.Context) (*wire.Conn, error) {
 
 // resume connects for a program that has started, and waits until the node links or counts as lost.
 func (r Runner) resume(ctx context.Context) (*wire.Conn, error) {
-	return r.Coordinator.Resume(ctx, r.ID)
+	return r.Coordinator.Resume(ctx, r.route())
 }
 
 // do runs an operation that is safe to repeat, for as long as a client would wait.

@@ -48,8 +48,12 @@ func BlobsOf(lists ...[]client.File) (digests []link.Digest) {
 // copyOf takes a file entry that has been checked.
 func (r Runner) copyOf(file client.File) wire.Copy {
 	mode, _ := ParseMode(file.Mode)
+	var stdoutOf string
+	if file.StdoutOf != nil {
+		stdoutOf = r.Outputs[*file.StdoutOf]
+	}
 	return wire.Copy{
-		Path: file.Path, Blob: file.Blob,
+		Path: file.Path, Blob: file.Blob, StdoutOf: stdoutOf,
 		Attributes: wire.Attributes{ForUser: file.Owner == client.OwnerUser, Mode: mode, LinkTarget: file.LinkTarget},
 	}
 }

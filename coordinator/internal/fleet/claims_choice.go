@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"time"
-
-	"nereus/shared/link"
 )
 
 const (
@@ -16,7 +14,7 @@ const (
 	sharePatience = 50 * time.Millisecond
 )
 
-func canIsolate(t *task) bool { return t.Sandbox == link.Direct }
+func canIsolate(t *task) bool { return t.StepRoom != nil }
 
 func (s *stock) anyIdleIsolates() bool {
 	for e := s.byPhase[idle].Front(); e != nil; e = e.Next() {

@@ -4,38 +4,15 @@ package grading
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
-	"sync"
-	"time"
-
-	"github.com/google/uuid"
 
 	"nereus/coordinator/client"
-	"nereus/coordinator/internal/budget"
 	"nereus/coordinator/internal/execution"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
-
-// Plan is a run whose request has been checked.
-type Plan struct {
-	Files   []client.File
-	Steps   []Step
-	Collect []string
-	// OutputLimit is how many bytes are kept of each stream of each step.
-	OutputLimit int
-	// Wait is that of the claim for its runner.
-	Wait *time.Duration
-}
-
-// Step is one program of a run.
-type Step struct {
-	Spec  wire.Spec
-	Stdin []byte
-	// Required skips the later steps unless this one exits with 0.
-	Required bool
-}
 
 // Result has one entry for each step and each collected path of its Plan.
 type Result struct {
@@ -44,11 +21,14 @@ type Result struct {
 	Files    []CollectedFile
 }
 
-// StepResult is what a step did. A skipped step has nothing else.
-type StepResult struct {
-	Skipped        bool
+// StepResult has one entry for each side of its Step, or none if that was skipped.
+type StepResult []SideResult
+
+// SideResult is what one program did.
+type SideResult struct {
 	Stdout, Stderr *Output
 	Execution      link.Execution
+	Files          []CollectedFile
 }
 
 // CollectedFile has either its content, or the reason why it could not be read.
@@ -59,111 +39,111 @@ type CollectedFile struct {
 }
 
 // CopyError says that some of a plan's files could not be made.
-type CopyError struct{ Updated wire.Updated }
+type CopyError struct{ cause string }
 
-func (e CopyError) Error() string { return "files: " + execution.DescribeFailures(e.Updated) }
+func (e CopyError) Error() string { return "files: " + e.cause }
 
 // run is a plan under way.
 type run struct {
 	plan    Plan
 	runner  execution.Runner
 	outputs *outputs
+	// cleanup returns a context for what must also happen when the run's has ended.
+	cleanup func() (context.Context, context.CancelFunc)
+
+	// lastReaders is the plan's. kept has the executions whose stdout the node keeps, by the index of the last step that needs it.
+	lastReaders map[int]int
+	kept        map[int][]string
 }
 
-// Run carries out a plan in a claimed runner. The result's outputs are held on the account.
-func Run(ctx context.Context, runner execution.Runner, plan Plan, memory *budget.Account) (Result, error) {
-	r := run{plan, runner, newOutputs(memory, MaxOutput)}
-	if err := r.copyFiles(ctx); err != nil {
+func (r *run) carryOut(ctx context.Context) (result Result, err error) {
+	r.lastReaders, r.kept = r.plan.lastReaders(), map[int][]string{}
+	r.runner.Outputs = make([]string, len(r.plan.Steps))
+	defer r.dropAllStdout()
+
+	result.RunnerID = r.runner.ID
+	if err := copyFiles(ctx, r.runner, r.plan.Files); err != nil {
 		return Result{}, err
 	}
-	steps, err := r.runSteps(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	files := make([]CollectedFile, len(plan.Collect))
-	for i, path := range plan.Collect {
-		if files[i], err = r.collect(ctx, path); err != nil {
+	result.Steps = make([]StepResult, len(r.plan.Steps))
+	for i, step := range r.plan.Steps {
+		if result.Steps[i], err = r.runStep(ctx, i); err != nil {
 			return Result{}, err
 		}
+		r.dropStdout(ctx, i)
+		if endsTheRun(step, result.Steps[i]) {
+			break
+		}
 	}
-	return Result{runner.ID, steps, files}, nil
+	result.Files, err = r.collect(ctx, r.runner, r.plan.Collect)
+	return result, err
 }
 
-func (r run) copyFiles(ctx context.Context) error {
-	if len(r.plan.Files) == 0 {
+func endsTheRun(step Step, result StepResult) bool {
+	for i, side := range result {
+		ending := side.Execution.Verdict
+		succeeded := ending.Reason == verdict.Exited && ending.ExitCode != nil && *ending.ExitCode == 0
+		if ending.Reason == verdict.RunnerEnded || step[i].Required && !succeeded {
+			return true
+		}
+	}
+	return false
+}
+
+// keepStdout reports whether a later step needs the stdout of the step with that index, and if so notes its execution.
+func (r *run) keepStdout(index int, executionID string) bool {
+	reader, needed := r.lastReaders[index]
+	if needed {
+		r.runner.Outputs[index], r.kept[reader] = executionID, append(r.kept[reader], executionID)
+	}
+	return needed
+}
+
+// dropStdout frees what no step after that one needs, since a runner may keep only so much. If it fails, the runner's end frees it.
+func (r *run) dropStdout(ctx context.Context, lastReader int) {
+	if ids := r.kept[lastReader]; len(ids) > 0 && r.runner.DropStdout(ctx, ids) == nil {
+		delete(r.kept, lastReader)
+	}
+}
+
+// dropAllStdout frees what was kept for steps that did not run.
+func (r *run) dropAllStdout() {
+	ctx, cancel := r.cleanup()
+	defer cancel()
+	for lastReader := range r.kept {
+		r.dropStdout(ctx, lastReader)
+	}
+}
+
+func copyFiles(ctx context.Context, into execution.Runner, files []client.File) error {
+	if len(files) == 0 {
 		return nil
 	}
-	updated, err := r.runner.Update(ctx, client.FileUpdate{Copy: r.plan.Files})
+	updated, err := into.Update(ctx, client.FileUpdate{Copy: files})
 	if err == nil && updated.Failed > 0 {
-		return CopyError{updated}
+		return CopyError{execution.DescribeFailures(updated)}
 	}
 	return err
 }
 
-func (r run) runSteps(ctx context.Context) (results []StepResult, err error) {
-	skip := false
-	for _, step := range r.plan.Steps {
-		result := StepResult{Skipped: true}
-		if !skip {
-			if result, err = r.runStep(ctx, step); err != nil {
-				return nil, err
-			}
-			ending := result.Execution.Verdict
-			skip = ending.Reason == verdict.RunnerEnded || step.Required && !succeeded(*ending)
+// collect also returns what it has read before an error.
+func (r *run) collect(ctx context.Context, from execution.Runner, paths []string) (files []CollectedFile, _ error) {
+	for _, path := range paths {
+		content := r.outputs.addAnswer(MaxOutput)
+		err := from.Download(ctx, wire.Download{Path: path}, func(int64) io.Writer { return untilTruncated{content} })
+		switch {
+		case err == nil || errors.Is(err, errTruncated):
+			files = append(files, CollectedFile{Path: path, Content: content})
+			r.outputs.fit()
+		case execution.RunnerVerdict(err) != nil || wire.CodeOf(err) == wire.BadPath:
+			content.Truncate(0)
+			files = append(files, CollectedFile{Path: path, Err: err})
+		default:
+			content.Truncate(0)
+			return files, fmt.Errorf("collect %.100q: %w", path, err)
 		}
-		results = append(results, result)
 	}
-	return results, nil
-}
-
-func succeeded(v verdict.Verdict) bool {
-	return v.Reason == verdict.Exited && v.ExitCode != nil && *v.ExitCode == 0
-}
-
-func (r run) runStep(ctx context.Context, step Step) (StepResult, error) {
-	stdout, stderr := r.outputs.addAnswer(r.plan.OutputLimit), r.outputs.addStderr(r.plan.OutputLimit)
-	// One byte more than is kept shows whether a stream was cut.
-	step.Spec.OutputLimit = wire.OutputSizes{Stdout: int64(stdout.limit) + 1, Stderr: int64(stderr.limit) + 1}
-	record, err := r.execute(ctx, step, func(piece execution.Output) error {
-		if piece.Stream == wire.Stderr {
-			return stderr.keep(piece.Data)
-		}
-		return stdout.keep(piece.Data)
-	})
-	r.outputs.fit()
-	return StepResult{Stdout: stdout, Stderr: stderr, Execution: record}, err
-}
-
-func (r run) execute(ctx context.Context, step Step, sink execution.Sink) (link.Execution, error) {
-	program, err := r.runner.Start(ctx, wire.Prepare{ID: uuid.NewString(), Spec: step.Spec})
-	if ending := execution.RunnerVerdict(err); ending != nil {
-		return link.Execution{}.AfterRunner(ending), nil
-	}
-	if err != nil {
-		return link.Execution{}, err
-	}
-	defer program.Close(ctx) // the runner's release ends what a failed cancel leaves
-	var feeder sync.WaitGroup
-	defer feeder.Wait()
-	feeder.Go(func() {
-		program.Write(step.Stdin)
-		program.CloseInput()
-	})
-	return program.Follow(ctx, sink)
-}
-
-func (r run) collect(ctx context.Context, path string) (CollectedFile, error) {
-	content := r.outputs.addAnswer(MaxOutput)
-	err := r.runner.Download(ctx, wire.Download{Path: path}, func(int64) io.Writer { return untilTruncated{content} })
-	if execution.RunnerVerdict(err) != nil || wire.CodeOf(err) == wire.BadPath {
-		content.Truncate(0)
-		return CollectedFile{Path: path, Err: err}, nil
-	}
-	if errors.Is(err, errTruncated) {
-		err = nil
-	}
-	r.outputs.fit()
-	return CollectedFile{Path: path, Content: content}, err
+	return files, nil
 }
 
 var errTruncated = errors.New("the rest of the file is not kept")

@@ -25,6 +25,11 @@ func (o *Output) keep(data []byte) error {
 	return err
 }
 
+func (o *Output) empty() {
+	o.Truncate(0)
+	o.Truncated = false
+}
+
 // outputs shares a run's room among its streams and files, so that a noisy step costs no other step its answer.
 //
 // When they no longer fit, stderr gives way first, down to a quarter of the room. Among the stderr streams, and among

@@ -22,12 +22,12 @@ type Link struct {
 func (l *Link) Close() { l.session.Close() }
 
 // Route returns a stream to a runner, with its first frame queued.
-func (l *Link) Route(runnerID string) (*wire.Conn, error) {
+func (l *Link) Route(to link.Route) (*wire.Conn, error) {
 	conn, err := l.session.Open()
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.Queue(link.Route{RunnerID: runnerID})
+	return conn, conn.Queue(to)
 }
 
 // Call sends an operation and returns its one answer.

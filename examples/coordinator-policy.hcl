@@ -8,6 +8,7 @@ namespace "nereus" {
   # Environments are parameterized jobs and slots are dispatched from them. submit-job also stops and purges.
   capabilities = ["list-jobs", "read-job", "submit-job", "dispatch-job"]
 
+  # These hold the verdicts of lost runners, and let several coordinators find each other. write covers locks.
   variables {
     path "nereus/*" {
       capabilities = ["list", "read", "write", "destroy"]

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -18,6 +19,40 @@ type Status struct {
 	Incomplete string `json:"incomplete,omitempty"`
 	// LinkProblem says that no driver has linked although Nomad sees healthy nodes, and until when no loss is declared.
 	LinkProblem string `json:"linkProblem,omitempty"`
+
+	// Coordinators are this one and the others that live, oldest first. While Nomad is away, they are as last known.
+	Coordinators []Coordinator `json:"coordinators"`
+	// Leads says that this coordinator leads. Leader is the instance of whichever does, if any.
+	Leads  bool   `json:"leads"`
+	Leader string `json:"leader,omitempty"`
+	// Alone is why no other coordinator can run beside this one, and LeadProblem why it cannot take part in the election.
+	Alone       string `json:"alone,omitempty"`
+	LeadProblem string `json:"leadProblem,omitempty"`
+}
+
+// Coordinator is one of those that share the cluster.
+type Coordinator struct {
+	Instance string    `json:"instance"`
+	Host     string    `json:"host"`
+	Address  string    `json:"address"` // of its API, on that host
+	Version  string    `json:"version"`
+	Started  time.Time `json:"started"`
+	Leader   bool      `json:"leader"`
+	// Leaving says that it shuts down, or has handed over to a successor.
+	Leaving bool `json:"leaving"`
+	// Links are the ids of the nodes whose drivers are linked to it.
+	Links []string `json:"links"`
+}
+
+// Unlinked returns the names of the nodes that another coordinator reaches, and the given one does not.
+func (s Status) Unlinked(c Coordinator) (names []string) {
+	for _, node := range s.Nodes {
+		reaches := func(c Coordinator) bool { return slices.Contains(c.Links, node.ID) }
+		if !reaches(c) && slices.ContainsFunc(s.Coordinators, reaches) {
+			names = append(names, node.Name)
+		}
+	}
+	return names
 }
 
 // MayUndercount reports whether there are counts of runners, and Incomplete says why they may be too low.
@@ -76,7 +111,7 @@ func (n Node) DescribeSandbox() string {
 	return string(n.Sandbox)
 }
 
-// Status returns pools, nodes and links, and Nomad's state.
+// Status returns coordinators, pools, nodes and links, and Nomad's state.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	return ask[Status](ctx, c, get("/status", nil))
 }

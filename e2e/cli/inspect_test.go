@@ -67,6 +67,7 @@ func TestStatusAndRunnerRemoval(t *testing.T) {
 	runner := o.claim(nil)
 	status := o.must("status")
 	require.Regexp(t, `Nomad +reachable`, status)
+	require.Regexp(t, `(?m)^\w{12} +\S+ +127\.0\.0\.1:\d+ +\S+ +\S+ +leader \(this one\) +2 +-$`, status)
 	require.Regexp(t, `(?m)^`+runner.NodeName+` +\w{8} +ready +up for \S+ +\d+\.\d+\.\d+ +\d\S+ +\d+ +1 +\d+ +direct \(crun \S+\) +-$`, status)
 	require.Equal(t, "runner "+runner.ID+" released\n", o.must("runner", "rm", runner.ID))
 	require.NotContains(t, o.must("runner", "list"), runner.ID)
@@ -89,6 +90,7 @@ func TestDoctorNamesEachFaultWithItsFix(t *testing.T) {
 		asCoordinator := o.with(c.Coordinator.Env...)
 		report := asCoordinator.awaits(`ok +node node1 +linked`, "doctor")
 		require.Regexp(t, `ok +rights`, report)
+		require.Regexp(t, `ok +lead +it is the only coordinator and leads; Nomad and its token allow more`, report)
 		require.Regexp(t, `warning +node node1 +sandbox direct \(runc \S+\): crun would start runners faster\n +fix: install crun`, report)
 		require.Regexp(t, `\n\* node1: sandbox direct \(runc \S+\): crun would`, o.must("status"))
 		require.Regexp(t, `warning +memory .*\n +fix: nomad operator scheduler set-config -memory-oversubscription=true`, report)
@@ -99,7 +101,7 @@ func TestDoctorNamesEachFaultWithItsFix(t *testing.T) {
 		reader := c.MustNomad(t, "acl", "token", "create", "-policy", "reader", "-t", "{{.SecretID}}")
 		r := o.with("NOMAD_TOKEN=" + reader).try("doctor")
 		require.Equal(t, 1, r.code)
-		require.Regexp(t, `lacks submit-job, dispatch-job, .*write on variables nereus/\*, read on nodes, read on operator\n +fix: `, r.stdout)
+		require.Regexp(t, `lacks submit-job, dispatch-job, .*write on variables nereus/\*, destroy on variables nereus/\*, read on nodes, read on operator\n +fix: `, r.stdout)
 		require.Regexp(t, `failure +namespace`, o.with("NOMAD_NAMESPACE=absent").try("doctor").stdout)
 		require.Regexp(t, `failure +nomad .*\n +fix: .*NOMAD_CACERT`, o.with("NOMAD_CACERT=").try("doctor").stdout)
 
@@ -142,6 +144,8 @@ func TestMetrics(t *testing.T) {
 	require.Regexp(t, `nereus_pool_sandbox_slots{environment="1",sandbox="direct"} [1-9]`, metrics)
 	require.Contains(t, metrics, `nereus_pool_vacant_slots{environment="1"} `)
 	require.Contains(t, metrics, "nereus_nomad_up 1")
+	require.Contains(t, metrics, "nereus_leader 1")
+	require.Regexp(t, `nereus_coordinator_links{.*} 2`, metrics)
 	require.NotContains(t, metrics, `environment="987"`)
 
 	rules, err := os.ReadFile(example("alerts.yaml"))

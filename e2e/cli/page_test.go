@@ -84,6 +84,7 @@ func TestStatusPage(t *testing.T) {
 	require.Empty(t, p.text("#dashboard"))
 	p.enter("#token", token)
 	p.shows("#pools", `(?s)Environment 1.*`+cluster.ImageDebian+`.*3\s*idle\s*0\s*used.*\d+\s*vacant.*sandbox direct`)
+	p.shows("#coordinators", `(?s)\(this one\)\s+leader.*\s2\s*$`)
 	p.shows("#nodes", `(?s)node1\s+ready\s+up.*direct \(crun .*node2\s+ready\s+up`)
 
 	runner := o.claim(nil)

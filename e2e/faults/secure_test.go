@@ -69,7 +69,7 @@ func TestLeastPrivilege(t *testing.T) {
 func (s scene) awaitVariables(present bool) {
 	s.T.Helper()
 	s.Eventually(func(t *assert.CollectT) {
-		variables, _, err := s.API.Variables().PrefixList("nereus/", nil)
+		variables, _, err := s.API.Variables().PrefixList("nereus/lost/", nil)
 		require.NoError(t, err)
 		assert.Equal(t, present, len(variables) > 0)
 	})

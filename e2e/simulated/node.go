@@ -37,8 +37,7 @@ type Node struct {
 	open       map[string]link.Slot        // by allocation id
 	busyUntil  time.Time                   // with refills
 	revision   uint64
-	session    *link.Session // the latest, or nil
-	reports    uint64        // sent on that session
+	sessions   map[*link.Session]uint64 // one for each coordinator, with the number of its last report
 	cut        bool
 	asked      map[wire.Kind]int
 	refused    map[wire.Kind]bool
@@ -49,16 +48,17 @@ func newNode(name string, tellNomad func(jobID string)) *Node {
 		Name: name, id: uuid.NewString(), token: uuid.NewString(), tellNomad: tellNomad, index: 1,
 		tasks: map[string]link.Task{}, executions: map[string][]link.Execution{},
 		latest: map[string]string{}, open: map[string]link.Slot{},
-		asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
+		sessions: map[*link.Session]uint64{}, asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
 	}
 }
 
-// Cut breaks the node's link, and keeps it down until Mend. Nomad still reaches the node.
+// Cut breaks the node's links, and keeps them down until Mend. Nomad still reaches the node.
 func (n *Node) Cut() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.cut = true; n.session != nil {
-		n.session.Close()
+	n.cut = true
+	for session := range n.sessions {
+		session.Close()
 	}
 }
 
@@ -106,7 +106,7 @@ func (n *Node) ReportExecution(execution link.Execution) {
 	n.report(link.Report{Execution: &execution})
 }
 
-// store and the two below need mu.
+// store and the three below need mu.
 func (n *Node) store(task link.Task) link.Task {
 	task.Revision = n.nextRevision()
 	n.tasks[task.ID] = task
@@ -119,16 +119,30 @@ func (n *Node) nextRevision() uint64 {
 	return n.revision
 }
 
-func (n *Node) report(reports ...link.Report) {
-	if n.session == nil {
-		return
+func (n *Node) report(report link.Report) {
+	for session := range n.sessions {
+		n.reportOn(session, report)
 	}
+}
+
+func (n *Node) reportOn(session *link.Session, reports ...link.Report) {
 	for _, report := range reports {
-		n.reports++
-		report.Number = n.reports
-		_ = n.session.Reports.Queue(report) // a report fits a frame
+		n.sessions[session]++
+		report.Number = n.sessions[session]
+		_ = session.Reports.Queue(report) // a report fits a frame
 	}
-	_ = n.session.Reports.Flush() // after a break, the next snapshot has the tasks
+	_ = session.Reports.Flush() // after a break, the next snapshot has the tasks
+}
+
+// relay passes a notice on to the other coordinators.
+func (n *Node) relay(from *link.Session, notice link.Notice) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for session := range n.sessions {
+		if session != from {
+			n.reportOn(session, link.Report{Notice: &notice})
+		}
+	}
 }
 
 func (n *Node) keepLinked(ctx context.Context, dial func() (net.Conn, error), secret string) {
@@ -160,7 +174,7 @@ func (n *Node) link(ctx context.Context, dial func() (net.Conn, error), secret s
 	if err != nil {
 		return
 	}
-	defer session.Close()
+	defer n.unlink(session)
 	if !n.sendSnapshot(session) {
 		return
 	}
@@ -169,8 +183,15 @@ func (n *Node) link(ctx context.Context, dial func() (net.Conn, error), secret s
 		if err != nil {
 			return
 		}
-		go n.serve(stream)
+		go n.serve(session, stream)
 	}
+}
+
+func (n *Node) unlink(session *link.Session) {
+	session.Close()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.sessions, session)
 }
 
 // sendSnapshot returns false if the node was cut off during the handshake.
@@ -180,7 +201,6 @@ func (n *Node) sendSnapshot(session *link.Session) bool {
 	if n.cut {
 		return false
 	}
-	n.session, n.reports = session, 0
 	snapshot := []link.Report{{Node: &link.Node{Hostname: n.Name}}}
 	for _, slot := range n.open {
 		snapshot = append(snapshot, link.Report{Slot: &slot})
@@ -188,6 +208,6 @@ func (n *Node) sendSnapshot(session *link.Session) bool {
 	for _, task := range n.tasks {
 		snapshot = append(snapshot, link.Report{Task: &task})
 	}
-	n.report(append(snapshot, link.Report{Synced: true})...)
+	n.reportOn(session, append(snapshot, link.Report{Synced: true})...)
 	return true
 }

@@ -9,8 +9,8 @@ import (
 	"nereus/shared/wire"
 )
 
-// serve carries out one operation of the coordinator.
-func (n *Node) serve(stream *wire.Conn) {
+// serve carries out one operation of a coordinator.
+func (n *Node) serve(session *link.Session, stream *wire.Conn) {
 	defer stream.Close()
 	frame, err := stream.Receive()
 	if err != nil {
@@ -23,14 +23,14 @@ func (n *Node) serve(stream *wire.Conn) {
 	if refused {
 		err = wire.Failf(wire.Unavailable, "the journal cannot be written")
 	} else {
-		err = n.answer(stream, frame)
+		err = n.answer(session, stream, frame)
 	}
 	if err != nil {
 		_ = stream.Send(wire.AsFailure(err)) // the stream may be what failed
 	}
 }
 
-func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
+func (n *Node) answer(session *link.Session, stream *wire.Conn, frame wire.Frame) error {
 	switch frame.Kind {
 	case link.KindClaim:
 		return apply(n, stream, frame, func(r link.Claim) string { return r.RunnerID })
@@ -38,6 +38,8 @@ func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
 		return apply(n, stream, frame, func(r link.Amend) string { return r.RunnerID })
 	case link.KindRetire:
 		return apply(n, stream, frame, func(r link.Retire) string { return r.RunnerID })
+	case link.KindAdmit:
+		return apply(n, stream, frame, func(r link.Admit) string { return r.RunnerID })
 	case link.KindEnd:
 		return apply(n, stream, frame, func(r link.End) string { return r.RunnerID })
 	case link.KindSettle:
@@ -53,6 +55,11 @@ func (n *Node) answer(stream *wire.Conn, frame wire.Frame) error {
 			if n.Task(r.RunnerID).State != link.Claimed {
 				return wire.Failf(wire.Gone, "runner %s is not claimed", r.RunnerID)
 			}
+			return stream.Send(wire.Done{})
+		})
+	case link.KindNotice:
+		return wire.Handle(frame, func(notice link.Notice) error {
+			n.relay(session, notice)
 			return stream.Send(wire.Done{})
 		})
 	case link.KindRefreshImage:

@@ -15,17 +15,17 @@ func (w *World) routes() http.Handler {
 	mux.HandleFunc("PUT /v1/jobs", w.register)
 	mux.HandleFunc("PUT /v1/job/{id}/dispatch", w.dispatch)
 	mux.HandleFunc("DELETE /v1/job/{id}", w.deregister)
-	mux.HandleFunc("PUT /v1/var/{id...}", w.putVariable)
-	mux.HandleFunc("DELETE /v1/var/{id...}", w.deleteVariable)
+	mux.HandleFunc("PUT /v1/var/{id...}", w.onVariables(w.putVariable))
+	mux.HandleFunc("DELETE /v1/var/{id...}", w.onVariables(w.deleteVariable))
 	mux.HandleFunc("GET /v1/event/stream", w.stream)
 	mux.Handle("GET /v1/operator/scheduler/configuration", w.one("scheduler", w.scheduler))
 	mux.Handle("GET /v1/job/{id}", w.one("job", w.job))
 	mux.Handle("GET /v1/node/{id}", w.one("node", w.node))
 	mux.Handle("GET /v1/allocation/{id}", w.one("alloc", w.allocation))
-	mux.Handle("GET /v1/var/{id...}", w.one("variable", func(path string) []byte { return w.variables[path] }))
+	mux.Handle("GET /v1/var/{id...}", w.onVariables(w.getVariable))
 	mux.Handle("GET /v1/jobs", w.many(w.jobs))
 	mux.Handle("GET /v1/nodes", w.many(w.nodes))
-	mux.Handle("GET /v1/vars", w.many(w.variableNames))
+	mux.Handle("GET /v1/vars", w.onVariables(w.listVariables))
 	mux.Handle("GET /v1/allocations", w.many(w.unfinishedAllocations))
 	mux.Handle("GET /v1/job/{id}/allocations", w.many(w.allocationsOf))
 	mux.Handle("GET /v1/job/{id}/evaluations", w.many(func(string) [][]byte { return nil }))
@@ -115,13 +115,6 @@ func (w *World) jobs(string) (found [][]byte) {
 	}
 	for _, s := range w.slots {
 		found = append(found, s.jobEntry)
-	}
-	return found
-}
-
-func (w *World) variableNames(string) (found [][]byte) {
-	for path := range w.variables {
-		found = append(found, fmt.Appendf(nil, `{"Path": %q}`, path))
 	}
 	return found
 }

@@ -59,7 +59,7 @@ func (n *Node) record() *nomad.NodeListStub {
 }
 
 type record interface {
-	*nomad.Job | *nomad.JobListStub | *nomad.AllocationListStub | *nomad.NodeListStub
+	*nomad.Job | *nomad.JobListStub | *nomad.AllocationListStub | *nomad.NodeListStub | *nomad.Variable | []*nomad.VariableMetadata
 }
 
 func encode[R record](r R) []byte {

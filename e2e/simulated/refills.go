@@ -49,6 +49,7 @@ func (n *Node) fill(request link.Fill) (link.Task, error) {
 	next := link.Task{
 		ID: newRunnerID(last.Environment), State: link.Starting, Created: time.Now(), Runner: true, Environment: last.Environment,
 		Name: last.Name, AllocID: last.AllocID, JobID: last.JobID, Namespace: last.Namespace, NodeID: last.NodeID, NodeName: last.NodeName, Image: last.Image,
+		Admitted: last.Admitted,
 	}
 	n.latest[next.AllocID] = next.ID
 	n.busyUntil = time.Now().Add(max(time.Until(n.busyUntil), 0) + refillCost/2 + rand.N(refillCost))

@@ -29,9 +29,11 @@ type World struct {
 	index            uint64
 	oversubscription bool
 	environments     map[string]*nomad.Job
-	slots            map[string]*slot  // by job id
-	dispatched       map[string]*slot  // by idempotency token
-	variables        map[string][]byte // by path
+	slots            map[string]*slot     // by job id
+	dispatched       map[string]*slot     // by idempotency token
+	variables        map[string]*variable // by path
+	variablesIndex   uint64
+	withoutLocks     bool
 	subscribers      map[chan []byte]bool
 	placements       int
 }
@@ -41,7 +43,7 @@ func New(nodes int) *World {
 	w := &World{
 		stopped: make(chan struct{}), index: 1, oversubscription: true,
 		environments: map[string]*nomad.Job{}, slots: map[string]*slot{}, dispatched: map[string]*slot{},
-		variables: map[string][]byte{}, subscribers: map[chan []byte]bool{},
+		variables: map[string]*variable{}, subscribers: map[chan []byte]bool{},
 	}
 	for i := range nodes {
 		w.Nodes = append(w.Nodes, newNode(fmt.Sprint("node", i), w.finish))
@@ -50,7 +52,7 @@ func New(nodes int) *World {
 	return w
 }
 
-// Link keeps every driver linked until the context ends or the world is stopped.
+// Link keeps every driver linked to one coordinator, until the context ends or the world is stopped.
 func (w *World) Link(ctx context.Context, address, secret string) {
 	w.LinkThrough(ctx, func() (net.Conn, error) { return net.Dial("tcp", address) }, secret)
 }
@@ -84,11 +86,11 @@ func (w *World) Slots() (stopped map[string]bool) {
 	return stopped
 }
 
-// Variables returns the paths of Nomad's variables.
-func (w *World) Variables() []string {
+// Index returns the Raft index, which rises with each write.
+func (w *World) Index() uint64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Sorted(maps.Keys(w.variables))
+	return w.index
 }
 
 // SetOversubscription changes the scheduler's configuration.

@@ -37,8 +37,13 @@ func (w *World) register(out http.ResponseWriter, in *http.Request) {
 	job := request.Job
 	job.Canonicalize()
 	job.Status, job.CreateIndex = new("running"), new(w.index+1)
+	var oldIndex uint64
 	if old := w.environments[*job.ID]; old != nil {
-		job.CreateIndex = old.CreateIndex
+		job.CreateIndex, oldIndex = old.CreateIndex, *old.JobModifyIndex
+	}
+	if request.EnforceIndex && request.JobModifyIndex != oldIndex {
+		http.Error(out, nomad.RegisterEnforceIndexErrPrefix+": the job has changed", http.StatusInternalServerError)
+		return
 	}
 	w.environments[*job.ID] = job
 	w.jobChanged(job, "JobRegistered")
@@ -104,19 +109,4 @@ func (w *World) deregister(out http.ResponseWriter, in *http.Request) {
 		})
 	}
 	_, _ = io.WriteString(out, "{}")
-}
-
-func (w *World) putVariable(out http.ResponseWriter, in *http.Request) {
-	if variable, ok := decode[json.RawMessage](out, in); ok {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.variables[in.PathValue("id")] = variable
-	}
-}
-
-func (w *World) deleteVariable(out http.ResponseWriter, in *http.Request) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.variables, in.PathValue("id"))
-	out.WriteHeader(http.StatusNoContent)
 }

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: The coordinator does not answer. Runners live on, but no client reaches them.
 
+      - alert: NereusNoLeader
+        expr: max(nereus_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No coordinator leads, so pools get no new slots. Run `nereus doctor`.
+
       - alert: NereusRefusesClaims
         expr: increase(nereus_claims_total{result="refused"}[5m]) > 0
         labels: {severity: critical}

@@ -1112,7 +1112,7 @@ components:
     Status:
       type: object
       additionalProperties: false
-      required: [version, instance, ready, nomad, executionEnvironments, nodes]
+      required: [version, instance, ready, nomad, executionEnvironments, nodes, coordinators, leads]
       properties:
         version: {type: string}
         instance: {type: string, description: New at each start}
@@ -1130,6 +1130,24 @@ components:
         nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
         incomplete: {type: string, description: Why the counts of runners may be too low}
         linkProblem: {type: string, description: "No driver has linked although Nomad sees healthy nodes, so no loss is declared yet"}
+        coordinators: {type: array, items: {$ref: "#/components/schemas/Coordinator"}}
+        leads: {type: boolean, description: This coordinator leads}
+        leader: {type: string, description: The instance that leads}
+        alone: {type: string, description: Why no other coordinator can run beside this one}
+        leadProblem: {type: string, description: Why this coordinator cannot take part in the election}
+    Coordinator:
+      type: object
+      additionalProperties: false
+      required: [instance, host, address, version, started, leader, leaving, links]
+      properties:
+        instance: {type: string}
+        host: {type: string}
+        address: {type: string, description: "Of its API, on that host"}
+        version: {type: string}
+        started: {$ref: "#/components/schemas/Time"}
+        leader: {type: boolean}
+        leaving: {type: boolean, description: "It shuts down, or has handed over"}
+        links: {type: array, items: {type: string}, description: The ids of the nodes whose drivers are linked to it}
     Node:
       type: object
       additionalProperties: false

@@ -86,5 +86,7 @@ func (s *Server) status(w *exchange, r *http.Request) error {
 		},
 		Environments: each(status.Pools, func(pool fleet.Pool) client.Environment { return environmentOf(pool, nodes) }),
 		Nodes:        each(nodes, nodeOf),
+		Coordinators: coordinatorsOf(status), Leads: status.Lead.Leads, Leader: status.Lead.Leader,
+		Alone: status.Lead.Alone, LeadProblem: status.Lead.Problem,
 	})
 }

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"nereus/coordinator/client"
@@ -8,7 +10,7 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "status", Short: "Show pools, nodes, their links and their sandboxes", Args: cobra.NoArgs,
+		Use: "status", Short: "Show coordinators, pools, nodes, their links and their sandboxes", Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			status, err := api.Status(cmd.Context())
 			if err != nil {
@@ -33,7 +35,11 @@ func renderStatus(t *text, address string, status client.Status) {
 	if status.MayUndercount() {
 		t.row("Counts", "may be too low: "+status.Incomplete)
 	}
+	if status.LeadProblem != "" && status.Nomad.Reachable {
+		t.row("Election", "failed to "+status.LeadProblem)
+	}
 	t.paragraph()
+	renderCoordinators(t, status)
 	if status.Ready {
 		renderEnvironments(t, status.Environments)
 	} else {
@@ -62,4 +68,26 @@ func renderStatus(t *text, address string, status client.Status) {
 		notes.add(n.Name, "sandbox "+n.DescribeSandbox()+": ", n.SandboxCause)
 	}
 	notes.render(t)
+}
+
+// renderCoordinators shows nothing for a coordinator of a release that names none.
+func renderCoordinators(t *text, status client.Status) {
+	if len(status.Coordinators) == 0 {
+		return
+	}
+	t.row("COORDINATOR", "HOST", "ADDRESS", "VERSION", "AGE", "ROLE", "LINKS", "NOT LINKED")
+	for _, c := range status.Coordinators {
+		role := "follower"
+		if c.Leader {
+			role = "leader"
+		}
+		if c.Leaving {
+			role += ", leaving"
+		}
+		if c.Instance == status.Instance {
+			role += " (this one)"
+		}
+		t.row(c.Instance, c.Host, c.Address, c.Version, age(c.Started), role, len(c.Links), orAbsent(strings.Join(status.Unlinked(c), ", ")))
+	}
+	t.paragraph()
 }

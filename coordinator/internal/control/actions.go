@@ -34,6 +34,7 @@ func (c *Coordinator) start(action fleet.Action) {
 		c.announce(action)
 	case fleet.Gap:
 		c.feed.markGap()
+		c.spreadNews() // it may stand for the loss of a stand-in
 	case fleet.Ask:
 		driver := c.links[action.DriverID]
 		c.workers.Go(func() { c.ask(driver, action) })
@@ -94,7 +95,7 @@ func (c *Coordinator) callNomad(ctx context.Context, action fleet.Action) func(*
 		c.noteFailure("purge", action.Slot, err)
 		return func(f *fleet.Fleet) { f.Purged(action, err) }
 	case fleet.RecordLoss:
-		err := c.recordLoss(ctx, action.Runner)
+		err := c.recordLoss(ctx, action.Runner, action.Term)
 		return func(f *fleet.Fleet) { f.LossRecorded(action, err) }
 	case fleet.DeleteLoss:
 		err := c.deleteLoss(ctx, action.RunnerID)
@@ -106,7 +107,7 @@ func (c *Coordinator) callNomad(ctx context.Context, action fleet.Action) func(*
 	case fleet.ReadEnvironment:
 		definition, err := nomad.Definition(ctx, action.Environment)
 		c.noteFailure("read", fleet.JobID(action.Environment), err)
-		return func(f *fleet.Fleet) { f.EnvironmentRead(action, definition, err) }
+		return func(f *fleet.Fleet) { f.EnvironmentRead(action, definition, err); c.requestRound() }
 	case fleet.Inquire:
 		alloc, node, err := nomad.Allocation(ctx, action.Namespace, action.AllocID)
 		c.noteFailure("read allocation", action.AllocID, err)
@@ -127,8 +128,11 @@ func (c *Coordinator) noteFailure(verb, object string, err error) {
 
 // recordLoss stores a lost runner's verdict, and then stops its slot. If the token has no right to variables, the slot is
 // stopped all the same, so that the node's return does not revive the runner; the write still counts as failed.
-func (c *Coordinator) recordLoss(ctx context.Context, runner link.Task) error {
-	err := c.options.Nomad.RecordLoss(ctx, runner)
+func (c *Coordinator) recordLoss(ctx context.Context, runner link.Task, term uint64) error {
+	if term == fleet.TermWithoutLock { // Nomad has a number for such a term too
+		c.view(func(*fleet.Fleet) { term = c.standing.Term })
+	}
+	err := c.options.Nomad.RecordLoss(ctx, runner, term)
 	if err == nil || errors.Is(err, nomad.ErrDenied) {
 		err = errors.Join(err, c.options.Nomad.Stop(ctx, runner.JobID))
 	}

@@ -40,6 +40,9 @@ func (c *Coordinator) Claim(ctx context.Context, request fleet.Claim, deliver fu
 }
 
 func (c *Coordinator) obtain(ctx context.Context, request fleet.Claim) (link.Task, error) {
+	if err := c.confirmUnknown(ctx, request.Environment); err != nil {
+		return link.Task{}, err
+	}
 	if request.Key != "" {
 		switch first, err := c.reclaim(ctx, request); {
 		case err != nil:

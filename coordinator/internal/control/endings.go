@@ -6,7 +6,7 @@ import "nereus/coordinator/internal/fleet"
 func (c *Coordinator) announce(ending fleet.Announce) {
 	event := Event{Task: ending.Task, Execution: ending.Execution, Refined: ending.Refined}
 	event.Past = event.Verdict().Time.Before(c.started)
-	if event = c.feed.add(event); c.options.OnEvent != nil {
+	if event = c.feed.add(event); c.options.OnEvent != nil && c.standing.countsVerdicts() {
 		c.options.OnEvent(event)
 	}
 }

@@ -2,8 +2,10 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -12,6 +14,9 @@ import (
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
+
+// defineTimeout bounds a change that keeps losing to those of other coordinators.
+const defineTimeout = 30 * time.Second
 
 // Environments returns every environment. With fetch, it reads Nomad first.
 func (c *Coordinator) Environments(ctx context.Context, fetch bool) ([]fleet.Pool, error) {
@@ -34,6 +39,9 @@ func (c *Coordinator) Environment(ctx context.Context, id int, fetch bool) (pool
 		}
 	}
 	if err := c.awaitEnvironments(ctx); err != nil {
+		return pool, err
+	}
+	if err := c.confirmUnknown(ctx, id); err != nil {
 		return pool, err
 	}
 	var found bool
@@ -65,8 +73,9 @@ func (c *Coordinator) readDefinition(ctx context.Context, id int) (*fleet.Defini
 	return definition, err
 }
 
-// ChangeEnvironment stores what change makes of the stored environment, which is nil for a new one. No other change
-// comes in between. Idle runners that no longer match are replaced; claimed ones are left alone.
+// ChangeEnvironment stores what change makes of the stored environment, which is nil for a new one. If another
+// coordinator's change comes in between, it calls change again. Idle runners that no longer match are replaced; claimed ones
+// are left alone.
 func (c *Coordinator) ChangeEnvironment(
 	ctx context.Context, id int, change func(stored *fleet.Environment) (fleet.Environment, error),
 ) (created bool, err error) {
@@ -87,15 +96,28 @@ func (c *Coordinator) ChangeEnvironment(
 		return false, err
 	}
 	c.refreshImageEverywhere(ctx, env)
+	c.awaitPeers(ctx)
 	return old == nil, nil
 }
 
 // define stores what choose makes of an environment's present definition, unless that is nil, and returns the old one.
 func (c *Coordinator) define(
 	ctx context.Context, cluster nomad.Cluster, id int, choose func(old *fleet.Definition) (*fleet.Environment, error),
-) (*fleet.Definition, error) {
+) (old *fleet.Definition, err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, defineTimeout)
+	defer cancel()
+	err = Pacing.Do(ctx, func(err error) bool { return errors.Is(err, nomad.ErrConflict) }, func() error {
+		old, err = c.defineOnce(ctx, cluster, id, choose)
+		return err
+	})
+	return old, err
+}
+
+func (c *Coordinator) defineOnce(
+	ctx context.Context, cluster nomad.Cluster, id int, choose func(old *fleet.Definition) (*fleet.Environment, error),
+) (*fleet.Definition, error) {
 	old, err := c.readDefinition(ctx, id)
 	if err != nil {
 		return nil, err
@@ -115,7 +137,8 @@ func (c *Coordinator) define(
 	return old, nil
 }
 
-// updateDefinitions rewrites the jobs that a change of Nomad's settings or of the coordinator's has outdated.
+// updateDefinitions rewrites the jobs that a change of Nomad's settings or of the coordinator's has outdated. Only the
+// leader does, since coordinators have different settings while they are replaced in turn.
 func (c *Coordinator) updateDefinitions(ctx context.Context) {
 	cluster, err := c.options.Nomad.Cluster(ctx)
 	if err != nil {
@@ -123,8 +146,10 @@ func (c *Coordinator) updateDefinitions(ctx context.Context) {
 		return
 	}
 	c.nomadStatus.change(func(s *NomadStatus) { s.Oversubscription = cluster.Oversubscription })
+	var leads bool
+	c.view(func(*fleet.Fleet) { leads = c.standing.leads() })
 	outdated := func(stored *fleet.Definition) bool {
-		return stored != nil && stored.Halted == "" && !cluster.Current(*stored)
+		return leads && stored != nil && stored.Halted == "" && !cluster.Current(*stored)
 	}
 	for _, pool := range c.pools() {
 		if outdated(&pool.Definition) {
@@ -146,6 +171,7 @@ func (c *Coordinator) DeleteEnvironment(ctx context.Context, id int) error {
 		return err
 	}
 	c.log.Info("environment deleted", "environment", id)
+	c.awaitPeers(ctx)
 	// The reconciler ends them too, and for as long as it takes. This only makes the answer wait for it.
 	ctx, cancel := context.WithTimeout(ctx, c.Patience())
 	defer cancel()

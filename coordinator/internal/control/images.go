@@ -1,11 +1,15 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/linkserver"
+	"nereus/coordinator/internal/nomad"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -15,19 +19,16 @@ const (
 	// new one. A pull that takes longer goes on.
 	refreshPatience = time.Second
 	refreshTimeout  = time.Hour
+	// putsShared bounds the puts in a presence. A put waits for the peers, so they miss none unless so many come at once.
+	putsShared = 16
 )
 
-// imagePut is the latest put of an environment, kept for the drivers that were unlinked at that time.
-type imagePut struct {
-	image string
-	at    time.Time
-}
-
-// refreshImageEverywhere has each node replace its idle runners if the tag of an environment's image has moved.
+// refreshImageEverywhere has each node replace its idle runners if the tag of an environment's image has moved. The put
+// is kept for the drivers that are unlinked now, and for the peers.
 func (c *Coordinator) refreshImageEverywhere(ctx context.Context, env fleet.Environment) {
 	var refreshes []<-chan struct{}
 	c.update(func(*fleet.Fleet) {
-		c.puts[env.ID] = imagePut{env.Image, time.Now()}
+		c.puts[env.ID] = nomad.ImagePut{Environment: env.ID, Image: env.Image, At: time.Now()}
 		for _, l := range c.links {
 			refreshes = append(refreshes, c.refreshImage(l, env.Image))
 		}
@@ -46,9 +47,37 @@ func (c *Coordinator) refreshImageEverywhere(ctx context.Context, env fleet.Envi
 func (c *Coordinator) refreshImagesPutSince(l *linkserver.Link, since time.Time) {
 	refreshed := map[string]bool{}
 	for _, put := range c.puts {
-		if put.at.After(since) && !refreshed[put.image] {
-			refreshed[put.image] = true
-			c.refreshImage(l, put.image)
+		if put.At.After(since) && !refreshed[put.Image] {
+			refreshed[put.Image] = true
+			c.refreshImage(l, put.Image)
+		}
+	}
+}
+
+// latestPuts needs mu.
+func (c *Coordinator) latestPuts() []nomad.ImagePut {
+	puts := slices.SortedFunc(maps.Values(c.puts), func(a, b nomad.ImagePut) int {
+		return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Environment, b.Environment))
+	})
+	return puts[:min(len(puts), putsShared)]
+}
+
+// takePeersPuts passes a put that a peer has taken on to the drivers which that peer does not reach. The caller holds mu.
+func (c *Coordinator) takePeersPuts(f *fleet.Fleet) {
+	for _, peer := range c.standing.Peers {
+		for _, put := range peer.Puts {
+			if !put.At.After(c.puts[put.Environment].At) || put.At.Before(c.started) {
+				continue
+			}
+			if _, exists := f.Pool(put.Environment); !exists {
+				continue
+			}
+			c.puts[put.Environment] = put
+			for id, l := range c.links {
+				if !slices.Contains(peer.Drivers, id) {
+					c.refreshImage(l, put.Image)
+				}
+			}
 		}
 	}
 }

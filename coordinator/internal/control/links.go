@@ -42,6 +42,7 @@ func (c *Coordinator) reported(l *linkserver.Link, report link.Report) {
 	c.update(func(f *fleet.Fleet) {
 		if c.links[l.DriverID] == l {
 			f.Reported(l.DriverID, report)
+			c.standing.overtaken = c.standing.overtaken || report.Notice != nil && report.Notice.Term > c.standing.Roster.Lead.Term
 		}
 	})
 }

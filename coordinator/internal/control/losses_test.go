@@ -21,7 +21,9 @@ func (s *scene) claimAndCut() link.Task {
 	return runner
 }
 
-func variableOf(runner link.Task) string { return "nereus/lost/" + runner.ID }
+const lostFolder = "nereus/lost/"
+
+func variableOf(runner link.Task) string { return lostFolder + runner.ID }
 
 func TestALossOutlastsARestartAndTheNodesReturn(t *testing.T) {
 	play(t, 2, func(t *testing.T, s *scene) {
@@ -30,7 +32,7 @@ func TestALossOutlastsARestartAndTheNodesReturn(t *testing.T) {
 		require.Empty(t, s.reasonOf(runner.ID))
 		s.pass(2 * moment)
 		require.Equal(t, []string{"node_lost"}, s.announced(runner.ID))
-		require.Equal(t, []string{variableOf(runner)}, s.world.Variables())
+		require.Equal(t, []string{variableOf(runner)}, s.world.Variables(lostFolder))
 		require.True(t, s.world.Slots()[runner.JobID], "its slot is stopped and kept")
 
 		s.restart()
@@ -39,7 +41,7 @@ func TestALossOutlastsARestartAndTheNodesReturn(t *testing.T) {
 		s.nodeOf(runner).Mend()
 		s.pass(moment)
 		require.Equal(t, verdict.NodeLost, s.finalVerdict(runner).Reason)
-		require.Empty(t, s.world.Variables())
+		require.Empty(t, s.world.Variables(lostFolder))
 		require.NotContains(t, s.world.Slots(), runner.JobID)
 	})
 }
@@ -47,7 +49,7 @@ func TestALossOutlastsARestartAndTheNodesReturn(t *testing.T) {
 func TestAFailedWriteOfAVerdictIsRepeatedBeforeTheSlotIsStopped(t *testing.T) {
 	play(t, 2, func(t *testing.T, s *scene) {
 		runner := s.claimAndCut()
-		s.nomad.fail(unknown500, "PUT /v1/var/")
+		s.nomad.fail(unknown500, "PUT /v1/var/"+lostFolder)
 		s.pass(grace + moment)
 		require.Equal(t, verdict.NodeLost, s.reasonOf(runner.ID))
 		require.Positive(t, s.nomad.count("PUT /v1/var/"+variableOf(runner)))
@@ -55,7 +57,7 @@ func TestAFailedWriteOfAVerdictIsRepeatedBeforeTheSlotIsStopped(t *testing.T) {
 
 		s.nomad.mend()
 		s.pass(2 * time.Minute)
-		require.Equal(t, []string{variableOf(runner)}, s.world.Variables())
+		require.Equal(t, []string{variableOf(runner)}, s.world.Variables(lostFolder))
 		require.True(t, s.world.Slots()[runner.JobID])
 	})
 }
@@ -65,7 +67,7 @@ func TestALossIsFinishedAfterARestartBetweenItsWriteAndItsStop(t *testing.T) {
 		runner := s.claimAndCut()
 		s.nomad.fail(unknown500, "DELETE /v1/job/"+url.PathEscape(runner.JobID))
 		s.pass(grace + moment)
-		require.Equal(t, []string{variableOf(runner)}, s.world.Variables())
+		require.Equal(t, []string{variableOf(runner)}, s.world.Variables(lostFolder))
 		s.restart()
 		s.pass(2 * moment)
 		require.Subset(t, s.world.Slots(), map[string]bool{runner.JobID: false}, "its slot is not stopped yet")
@@ -87,12 +89,12 @@ func TestAFailedDeleteOfAVerdictIsRepeated(t *testing.T) {
 		s.nomad.fail(unknown500, "DELETE /v1/var/")
 		s.nodeOf(runner).Mend()
 		s.pass(moment)
-		require.NotEmpty(t, s.world.Variables())
+		require.NotEmpty(t, s.world.Variables(lostFolder))
 		require.Contains(t, s.world.Slots(), runner.JobID)
 
 		s.nomad.mend()
 		s.pass(2 * time.Minute)
-		require.Empty(t, s.world.Variables())
+		require.Empty(t, s.world.Variables(lostFolder))
 		require.NotContains(t, s.world.Slots(), runner.JobID)
 	})
 }

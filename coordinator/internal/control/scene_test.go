@@ -2,6 +2,8 @@ package control_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"runtime"
@@ -17,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/election"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/nomad"
 	"nereus/e2e/simulated"
@@ -47,7 +50,13 @@ type scene struct {
 	links *address
 	// secret is the next coordinator's. Drivers always have linkSecret.
 	secret string
-	stop   func()
+	// predecessor and onEvent are the next coordinator's too.
+	predecessor string
+	onEvent     func(control.Event)
+	// stop ends the coordinator, and unlink keeps the drivers from it.
+	stop, unlink func()
+	// refused gets the error of a coordinator that may not run beside another.
+	refused chan error
 }
 
 // play runs a test against a coordinator to which the given number of nodes have linked. Such tests are never parallel.
@@ -55,15 +64,31 @@ func play(t *testing.T, nodes int, test func(t *testing.T, s *scene)) {
 	// Yamux keeps timers in a sync.Pool, and a timer must not leave its bubble. Two collections empty the pool.
 	defer func() { runtime.GC(); runtime.GC() }()
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{t: t, world: simulated.New(nodes), links: new(address), secret: linkSecret}
-		s.nomad = serveNomad(t, s.world)
+		s := newScene(t, simulated.New(nodes))
 		s.start()
-		var drivers sync.WaitGroup
-		drivers.Go(func() { s.world.LinkThrough(t.Context(), s.links.dial, linkSecret) })
-		t.Cleanup(func() { s.stop(); drivers.Wait() })
+		s.link()
 		s.pass(moment)
 		test(t, s)
 	})
+}
+
+// newScene returns the place of one coordinator, with its own way to Nomad and its own address for links.
+func newScene(t *testing.T, world *simulated.World) *scene {
+	s := &scene{t: t, world: world, nomad: serveNomad(t, world), links: new(address), secret: linkSecret, refused: make(chan error, 1)}
+	t.Cleanup(func() {
+		s.stop()
+		s.unlink()
+		assert.Empty(t, s.refused)
+	})
+	return s
+}
+
+// link has every driver dial the coordinator, until unlink.
+func (s *scene) link() {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	var drivers sync.WaitGroup
+	drivers.Go(func() { s.world.LinkThrough(ctx, s.links.dial, linkSecret) })
+	s.unlink = func() { cancel(); drivers.Wait() }
 }
 
 // start starts a coordinator, and returns before it has heard from anyone.
@@ -75,12 +100,18 @@ func (s *scene) start() {
 	coordinator := control.New(control.Options{
 		Nomad: client, LinkSecret: s.secret, Log: hclog.New(&hclog.LoggerOptions{Output: s.t.Output()}), PullOnPut: true,
 		ClaimWait: claimWait, NodeGrace: grace, ListInterval: listInterval, Retention: retention,
-		PlacementTimeout: time.Minute, ShrinkAfter: shrinkAfter,
+		PlacementTimeout: time.Minute, ShrinkAfter: shrinkAfter, Predecessor: s.predecessor, OnEvent: s.onEvent,
 	})
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	listener := s.links.listen()
-	running.Go(func() { assert.NoError(s.t, coordinator.Run(ctx, listener)) })
+	running.Go(func() {
+		if err := coordinator.Run(ctx, listener); errors.Is(err, election.ErrNotAlone) {
+			s.refused <- err
+		} else {
+			assert.NoError(s.t, err)
+		}
+	})
 	s.Coordinator, s.stop = coordinator, func() { cancel(); running.Wait() }
 }
 
@@ -272,6 +303,7 @@ type address struct {
 }
 
 type listener struct {
+	name  string
 	conns chan net.Conn
 	open  context.Context
 	close context.CancelFunc
@@ -280,7 +312,7 @@ type listener struct {
 func (a *address) listen() net.Listener {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.present = &listener{conns: make(chan net.Conn)}
+	a.present = &listener{name: fmt.Sprintf("%p", a), conns: make(chan net.Conn)}
 	a.present.open, a.present.close = context.WithCancel(context.Background())
 	return a.present
 }
@@ -308,4 +340,4 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) Close() error   { l.close(); return nil }
-func (l *listener) Addr() net.Addr { return &net.UnixAddr{Name: "memory"} }
+func (l *listener) Addr() net.Addr { return &net.UnixAddr{Name: l.name} }

@@ -235,7 +235,7 @@ func TestARunnerThatNobodyCanNameIsLostWithItsNode(t *testing.T) {
 		s.pass(moment)
 		require.Equal(t, "node_lost", s.finalVerdict(held).String())
 		require.Equal(t, verdict.Released, s.reasonOf(first.ID))
-		require.Empty(t, s.world.Variables())
+		require.Empty(t, s.world.Variables(lostFolder))
 		require.Empty(t, s.world.Slots())
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/nomad"
 	"nereus/shared/retry"
 )
 
@@ -45,6 +46,36 @@ func (n *nomadStatus) change(change func(*NomadStatus)) (before NomadStatus) {
 	return before
 }
 
+// LeadStatus says which coordinators there are, and which one leads. While Nomad is away, the others are as last known.
+type LeadStatus struct {
+	// Leads says that this coordinator does. Leader is the instance of any that does.
+	Leads  bool
+	Leader string
+	// Alone is why no other coordinator can run beside this one, and Problem why it cannot take part in the election.
+	Alone, Problem string
+	Coordinators   []nomad.Presence // oldest first
+}
+
+// leadStatus needs mu.
+func (c *Coordinator) leadStatus(f *fleet.Fleet) LeadStatus {
+	s := &c.standing
+	status := LeadStatus{Leads: s.leads(), Problem: s.problem, Coordinators: []nomad.Presence{c.presence(f)}}
+	if status.Leads {
+		status.Leader = c.instance
+	}
+	if s.Alone != nil {
+		status.Alone = s.Alone.Error()
+	}
+	for _, peer := range s.Peers {
+		status.Coordinators = append(status.Coordinators, peer.Presence)
+		if peer.Instance == s.Roster.Lead.Instance && peer.Stage.MayLead() {
+			status.Leader = peer.Instance
+		}
+	}
+	slices.SortStableFunc(status.Coordinators, func(a, b nomad.Presence) int { return a.Started.Compare(b.Started) })
+	return status
+}
+
 // Status is all that the coordinator can say of the cluster without asking anyone.
 type Status struct {
 	// Ready says that the environments have been read.
@@ -53,6 +84,7 @@ type Status struct {
 	// Nomad sees some as healthy.
 	Incomplete, LinkProblem string
 	Nomad                   NomadStatus
+	Lead                    LeadStatus
 	Pools                   []fleet.Pool // in order of id
 	Nodes                   []fleet.Node // in order of name
 }
@@ -60,7 +92,7 @@ type Status struct {
 // Status never waits. Call AwaitStart first, unless the moments after a start are of interest.
 func (c *Coordinator) Status() (status Status) {
 	c.view(func(f *fleet.Fleet) {
-		status = Status{Ready: f.HasListed(), LinkProblem: f.LinkProblem(), Pools: f.Pools()}
+		status = Status{Ready: f.HasListed(), LinkProblem: f.LinkProblem(), Lead: c.leadStatus(f), Pools: f.Pools()}
 		if err := f.Incomplete(); err != nil {
 			status.Incomplete = err.Error()
 		}
@@ -73,9 +105,9 @@ func (c *Coordinator) Status() (status Status) {
 	return status
 }
 
-// Ready reports whether the environments have been read.
+// Ready reports whether the environments have been read, and the other coordinators looked for.
 func (c *Coordinator) Ready() (ready bool) {
-	c.view(func(f *fleet.Fleet) { ready = f.HasListed() })
+	c.view(func(*fleet.Fleet) { ready = c.standing.tookPart })
 	return ready
 }
 
@@ -88,7 +120,12 @@ func (c *Coordinator) AwaitStart(ctx context.Context) {
 func (c *Coordinator) awaitComplete(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, c.started.Add(startWindow))
 	defer cancel()
-	return c.await(ctx, (*fleet.Fleet).Incomplete)
+	return c.await(ctx, func(f *fleet.Fleet) error {
+		if err := f.Incomplete(); err != nil || c.standing.tookPart {
+			return err
+		}
+		return fmt.Errorf("%w: the other coordinators have not been looked for yet", fleet.ErrNomadUnreachable)
+	})
 }
 
 // awaitEnvironments is AwaitStart, and fails if the environments have not been read soon after that.

@@ -77,10 +77,7 @@ func (c *Coordinator) keepListing() {
 
 func (c *Coordinator) list(ctx context.Context) error {
 	began, at := c.mark(), time.Now()
-	listing, err := c.options.Nomad.List(ctx, func(runnerID string) (known bool) {
-		c.view(func(f *fleet.Fleet) { known = f.HoldsLoss(runnerID) })
-		return known
-	})
+	listing, err := c.options.Nomad.List(ctx, c.holdsLoss)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -97,5 +94,11 @@ func (c *Coordinator) list(ctx context.Context) error {
 		f.Listed(began, listing, c.letOthersIn)
 		c.spreadNews()
 	})
+	c.requestRound() // a peer may wait for this coordinator to have its change
 	return nil
+}
+
+func (c *Coordinator) holdsLoss(runnerID string) (holds bool) {
+	c.view(func(f *fleet.Fleet) { holds = f.HoldsLoss(runnerID) })
+	return holds
 }

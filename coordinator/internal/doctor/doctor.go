@@ -39,7 +39,10 @@ type Coordinator struct {
 
 // Examine judges what the coordinator and Nomad have said. Either may have failed to answer.
 func Examine(c Coordinator, n Nomad) []Finding {
-	return slices.Concat(examineCoordinator(c), examineLinks(c), examineNomad(n), examineScheduler(n), examineNodes(c, n), examinePools(c))
+	return slices.Concat(
+		examineCoordinator(c), examineLead(c), examinePeers(c), examineLinks(c),
+		examineNomad(n), examineScheduler(n), examineNodes(c, n), examinePools(c),
+	)
 }
 
 func examineCoordinator(c Coordinator) []Finding {

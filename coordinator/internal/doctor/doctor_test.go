@@ -16,6 +16,9 @@ func sound() (Coordinator, Nomad) {
 		Version: "1.0.0", Ready: true, Nomad: client.NomadStatus{Reachable: true},
 		Nodes:        []client.Node{{ID: "1", Name: "a", Status: "ready", Linked: true, DriverVersion: "1.0.0", Cgroups: "v2", Sandbox: client.SandboxDirect}},
 		Environments: []client.Environment{{ID: 7}},
+		Coordinators: []client.Coordinator{
+			{Instance: "x", Version: "1.0.0", Leader: true, Links: []string{"1"}}, {Instance: "y", Version: "1.0.0", Links: []string{"1"}},
+		},
 	}}
 	n := Nomad{Nodes: []cause.Node{{ID: "1", Name: "a"}}, Scheduler: &api.SchedulerConfiguration{MemoryOversubscriptionEnabled: true}}
 	n.Nodes[0].Drivers.Nereus = cause.Driver{Detected: true, Healthy: true}
@@ -36,6 +39,12 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		{"nothing", func(*Coordinator, *Nomad) {}, nil},
 		{"no coordinator", func(c *Coordinator, _ *Nomad) { *c = Coordinator{Err: errors.New("refused")} }, []string{"failure coordinator"}},
 		{"coordinator without Nomad", func(c *Coordinator, _ *Nomad) { c.Nomad.Reachable = false }, []string{"failure coordinator"}},
+		{"no leader", func(c *Coordinator, _ *Nomad) { c.Coordinators[0].Leader = false }, []string{"warning lead"}},
+		{"no part in the election", func(c *Coordinator, _ *Nomad) { c.LeadProblem = "keep its lock" }, []string{"failure lead"}},
+		{"a peer lacks a link", func(c *Coordinator, _ *Nomad) { c.Coordinators[1].Links = nil }, []string{"failure coordinator y"}},
+		{"a peer leaves", func(c *Coordinator, _ *Nomad) { c.Coordinators[1].Links, c.Coordinators[1].Leaving = nil, true }, nil},
+		{"a peer's version", func(c *Coordinator, _ *Nomad) { c.Coordinators[1].Version = "0.9.0" }, []string{"warning coordinator y"}},
+		{"a release without peers", func(c *Coordinator, _ *Nomad) { c.Coordinators = nil }, nil},
 		{"no Nomad", func(_ *Coordinator, n *Nomad) { *n = Nomad{Err: errors.New("refused")} }, []string{"failure nomad"}},
 		{"rights", func(_ *Coordinator, n *Nomad) { n.Denied = []string{"submit-job"} }, []string{"failure rights"}},
 		{"namespace", func(_ *Coordinator, n *Nomad) { n.NoNamespace = true }, []string{"failure namespace"}},
@@ -79,4 +88,10 @@ func TestANodesDefaultRuntimeIsNamed(t *testing.T) {
 	c, n := sound()
 	c.Nodes[0].Docker, c.Nodes[0].Runtime, c.Nodes[0].GVisor = "26", "safe", true
 	require.Contains(t, Examine(c, n), Finding{OK, "node a", "linked; driver 1.0.0, Docker 26, cgroups v2, default runtime safe (gVisor)", ""})
+}
+
+func TestALoneCoordinatorIsToldWhatMoreWouldNeed(t *testing.T) {
+	c, n := sound()
+	c.Coordinators, c.Alone = c.Coordinators[:1], "there are no locks"
+	require.Contains(t, Examine(c, n), Finding{OK, "lead", "it must be the only coordinator, because there are no locks; " + needsOfSeveral, ""})
 }

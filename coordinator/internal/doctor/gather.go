@@ -58,6 +58,8 @@ func AskNomad(ctx context.Context, config *api.Config) Nomad {
 	n.note("dispatch-job", errorOf(client.Jobs().Dispatch(absent, nil, nil, "", write)))
 	n.note("read on variables nereus/*", errorOf(client.Variables().Peek(variable.Path, read)))
 	n.note("write on variables nereus/*", errorOf(client.Variables().CheckedUpdate(variable, write)))
+	_, err = client.Variables().CheckedDelete(variable.Path, variable.ModifyIndex, write)
+	n.note("destroy on variables nereus/*", err)
 	n.note("read on nodes", query(client, "/v1/nodes", &n.Nodes, read))
 	n.note("read on operator", query(client, "/v1/operator/scheduler/configuration", &scheduler, read))
 	err = errorOf(client.Namespaces().Info(n.Namespace, read))

@@ -26,6 +26,7 @@ var soundAnswers = map[string]answer{
 	"PUT /v1/job/{id}/dispatch":                {http.StatusInternalServerError, "parameterized job not found"},
 	"GET /v1/var/":                             {http.StatusNotFound, "variable not found"},
 	"PUT /v1/var/":                             {http.StatusConflict, `{}`},
+	"DELETE /v1/var/":                          {http.StatusConflict, `{}`},
 	"GET /v1/nodes":                            {http.StatusOK, `[{"Name": "a", "Drivers": {"nereus": {"Detected": true, "Healthy": true}}}]`},
 	"GET /v1/operator/scheduler/configuration": {http.StatusOK, `{"SchedulerConfig": {"MemoryOversubscriptionEnabled": true}}`},
 	"GET /v1/namespace/{name}":                 {http.StatusOK, `{}`},

@@ -17,6 +17,8 @@ type lead struct {
 	beganAt Mark
 	// unbrokenSince is when the term began, or last went on after a lapse.
 	unbrokenSince time.Time
+	// trouble is why the latest renewal failed.
+	trouble error
 }
 
 // leads reports whether the reconciler may act.
@@ -41,6 +43,9 @@ func (f *Fleet) Lead(term uint64, until time.Time) {
 		f.reviewAll()
 	}
 }
+
+// Renewed takes the outcome of an attempt to keep the lead, so that a pool which gets no slots can name the cause.
+func (f *Fleet) Renewed(err error) { f.lead.trouble = err }
 
 // reviewAll has everything reviewed on which the reconciler may have to act.
 func (f *Fleet) reviewAll() {

@@ -1,5 +1,7 @@
 package fleet
 
+import "cmp"
+
 // standBy takes the place of a review while this coordinator does not lead. It decides nothing.
 func (r *Reconciler) standBy(s subject) {
 	switch s.kind {
@@ -38,7 +40,7 @@ func (r *Reconciler) obstacleAsFollower(environment int, stock *stock) string {
 	case told != "":
 		return told
 	case lacksSlots && r.lead.term != 0:
-		return undispatchedFact(ErrNomadUnreachable.Error() + " to renew the lead")
+		return undispatchedFact("the lead was not renewed: " + cmp.Or(r.lead.trouble, ErrNomadUnreachable).Error())
 	case lacksSlots && leader == "":
 		return undispatchedFact("no coordinator leads")
 	case stock.count(blocked) > 0: // without a linked node, the leader's notices do not arrive

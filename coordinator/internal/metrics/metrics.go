@@ -32,7 +32,7 @@ func New() *Meters {
 			Name: "nereus_claims_total", Help: "Claims by result: granted, refused, abandoned or failed.",
 		}, []string{environmentLabel, "result"}),
 		verdicts: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "nereus_verdicts_total", Help: "Verdicts. A stop that Nomad explains later counts again under that reason.",
+			Name: "nereus_verdicts_total", Help: "Verdicts, counted by the leader alone. A stop that Nomad explains later counts again under that reason.",
 		}, []string{"kind", "reason", "expected"}),
 		claimWait: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "nereus_claim_wait_seconds", Help: "Time until a claim was granted.",

@@ -31,6 +31,11 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	all.flag("nomad_stream_up", "Whether Nomad's event stream is open.", status.Ready && status.Nomad.StreamProblem == "")
 	all.set("nomad_lag_seconds", "Age of the last complete list of Nomad's state, which bounds how stale the view is.",
 		time.Since(cmp.Or(status.Nomad.LastList, s.started)).Seconds())
+	all.flag("leader", "Whether this coordinator leads.", status.Lead.Leads)
+	for _, c := range status.Lead.Coordinators {
+		gauges{out, prometheus.Labels{"coordinator": c.Instance, "host": c.Host, "address": c.Address}}.
+			set("coordinator_links", "Drivers linked to each coordinator that this one knows to live.", float64(len(c.Drivers)))
+	}
 	for _, pool := range status.Pools {
 		collectPool(out, pool)
 	}

@@ -28,6 +28,7 @@ const (
 	parseRoute     = "/v1/jobs/parse"
 	lossesRoute    = "/v1/vars"
 	lossRoute      = "/v1/var/nereus/lost/1-a"
+	leadRoute      = "/v1/var/" + leadPath
 )
 
 var (
@@ -51,6 +52,7 @@ func clientOf(t *testing.T, changed answers) *Client {
 		schedulerRoute:    {http.StatusOK, `{"SchedulerConfig": {"MemoryOversubscriptionEnabled": true}}`},
 		parseRoute:        {http.StatusOK, `{}`},
 		lossesRoute:       {http.StatusOK, `[]`},
+		leadRoute:         {http.StatusNotFound, "variable not found"},
 		"/v1/jobs":        {http.StatusOK, `[]`},
 		"/v1/allocations": {http.StatusOK, `[]`},
 		"/v1/nodes":       {http.StatusOK, `[]`},
@@ -83,8 +85,10 @@ func TestAnUnclearAnswerIsAnError(t *testing.T) {
 		{"the scheduler's configuration", schedulerRoute, cluster},
 		{"the list of losses", lossesRoute, list},
 		{"one loss", lossRoute, list},
+		{"the lead, by which a loss is judged", leadRoute, list},
+		{"the roster", leadRoute, func(ctx context.Context, c *Client) error { return errorOf(c.Roster(ctx, Roster{})) }},
 		{"the list of jobs", "/v1/jobs", list},
-		{"storing a loss", lossRoute, func(ctx context.Context, c *Client) error { return c.RecordLoss(ctx, link.Task{ID: "1-a"}) }},
+		{"storing a loss", lossRoute, func(ctx context.Context, c *Client) error { return c.RecordLoss(ctx, link.Task{ID: "1-a"}, 1) }},
 		{"deleting a loss", lossRoute, func(ctx context.Context, c *Client) error { return c.DeleteLoss(ctx, "1-a") }},
 		{"an environment", "/v1/job/nereus-env-1", func(ctx context.Context, c *Client) error { return errorOf(c.Definition(ctx, 1)) }},
 		{"a slot", "/v1/job/nereus-env-1/d", func(ctx context.Context, c *Client) error { return errorOf(c.Slot(ctx, "nereus-env-1/d")) }},
@@ -158,6 +162,6 @@ func TestATokenWithoutRightsOnVariablesListsNoLosses(t *testing.T) {
 	listing, err := client.List(t.Context(), noLossIsKnown)
 	require.NoError(t, err)
 	require.Empty(t, listing.Losses)
-	require.ErrorIs(t, client.RecordLoss(t.Context(), link.Task{ID: "1-a"}), ErrDenied)
+	require.ErrorIs(t, client.RecordLoss(t.Context(), link.Task{ID: "1-a"}, 1), ErrDenied)
 	require.ErrorIs(t, client.DeleteLoss(t.Context(), "1-a"), ErrDenied)
 }

@@ -12,14 +12,19 @@ import (
 	"nereus/coordinator/internal/fleet"
 )
 
-// These two come beside fleet.ErrNomadRefused, and are the only errors from which a caller may conclude anything. A
+// These come beside fleet.ErrNomadRefused, and are the only errors from which a caller may conclude anything. A
 // proxy in front of Nomad sends 403 and 404 too, so each is recognised by Nomad's own words.
 var (
 	// ErrDenied says that the token has no right to a call.
 	ErrDenied = errors.New("not allowed to this token")
+	// ErrConflict says that a record has changed since it was read, and was left alone.
+	ErrConflict = errors.New("changed by somebody else meanwhile")
 	// errNotFound says that Nomad has no such record.
 	errNotFound = errors.New("no such record")
 )
+
+// ErrNoLocks says that Nomad is older than 1.7.
+var ErrNoLocks = errors.New("this Nomad has no locks, which came with version 1.7")
 
 var (
 	notFoundWords = regexp.MustCompile(`^(job|alloc|node|variable) not found`)
@@ -33,7 +38,10 @@ func classify(err error) error {
 	if err == nil {
 		return nil
 	}
+	_, variableChanged := errors.AsType[api.ErrCASConflict](err)
 	switch status, body := AnswerOf(err); {
+	case variableChanged, strings.Contains(body, api.RegisterEnforceIndexErrPrefix):
+		return fmt.Errorf("%w: %w: %w", fleet.ErrNomadRefused, ErrConflict, err)
 	case status == 0, status == http.StatusTooManyRequests, status > http.StatusNotImplemented,
 		status == http.StatusInternalServerError && outageWords.MatchString(body):
 		return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)

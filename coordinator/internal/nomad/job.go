@@ -138,7 +138,7 @@ func (c Cluster) task(env fleet.Environment) *api.Task {
 }
 
 // encode is for values that JSON can always hold.
-func encode[T fleet.Environment | link.Task | *api.Job](value T) string {
+func encode[T fleet.Environment | link.Task | *api.Job | Presence | Lead](value T) string {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err)

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// format is the version of what Nereus stores in Nomad: the meta keys below, and the variables of lost runners.
+	// format is the version of what Nereus stores in Nomad: the meta keys below, and its variables.
 	format = "1"
 	// formatWithLimits is that of an environment with a limit of its own on processes or disk. A coordinator that reads only
 	// the first format halts such an environment, where it would otherwise rewrite it without those limits.

@@ -10,14 +10,19 @@ import (
 )
 
 // Register stores an environment in the place of old, which is nil for a new one. It writes nothing if they are equal.
+// If Nomad no longer has old, the error is ErrConflict.
 func (c *Client) Register(ctx context.Context, cluster Cluster, env fleet.Environment, old *fleet.Definition) (fleet.Definition, error) {
 	job, definition := cluster.job(env)
 	if old != nil && old.Halted == "" && old.Revision == definition.Revision && old.Notice == definition.Notice &&
 		encode(old.Environment) == encode(env) {
 		return *old, nil
 	}
+	var oldIndex uint64
+	if old != nil {
+		oldIndex = old.JobModifyIndex
+	}
 	err := c.write(ctx, func(options *api.WriteOptions) error {
-		answer, _, err := c.api.Jobs().Register(job, options)
+		answer, _, err := c.api.Jobs().EnforceRegister(job, oldIndex, options)
 		if err == nil {
 			definition.CreateIndex, definition.JobModifyIndex = answer.JobModifyIndex, answer.JobModifyIndex
 		}

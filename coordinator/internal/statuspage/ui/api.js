@@ -7,12 +7,14 @@
  *   sandboxCause?: string, problem?: string, note?: string}} Pool
  * @typedef {{id: number, image: string, prewarmingPoolSize: number, maxPoolSize?: number, memoryLimit: number,
  *   processLimit?: number, diskLimit?: number, networkAccess: boolean, pool?: Pool}} Environment
- * @typedef {{name: string, status: string, draining: boolean, linked: boolean, since?: string, driverVersion?: string,
- *   docker?: string, sandbox?: string, ociRuntime?: string, sandboxCause?: string, problem?: string, idle: number,
- *   used: number, vacant: number}} ClusterNode
- * @typedef {{version: string, ready: boolean, nomad: {reachable: boolean, problem?: string},
+ * @typedef {{id: string, name: string, status: string, draining: boolean, linked: boolean, since?: string,
+ *   driverVersion?: string, docker?: string, sandbox?: string, ociRuntime?: string, sandboxCause?: string, problem?: string,
+ *   idle: number, used: number, vacant: number}} ClusterNode
+ * @typedef {{instance: string, host: string, address: string, version: string, started: string, leader: boolean,
+ *   leaving: boolean, links: string[]}} Coordinator
+ * @typedef {{version: string, instance: string, ready: boolean, nomad: {reachable: boolean, problem?: string},
  *   executionEnvironments: Environment[] | null, nodes: ClusterNode[] | null, linkProblem?: string,
- *   incomplete?: string}} Status
+ *   incomplete?: string, coordinators: Coordinator[], leader?: string, leadProblem?: string}} Status
  * @typedef {{stdout: string, stderr: string, stdoutTruncated?: boolean, stderrTruncated?: boolean, verdict: Verdict,
  *   usage?: {wallMs: number, peakMemoryBytes: number}}} Step
  */

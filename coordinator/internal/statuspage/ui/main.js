@@ -1,6 +1,7 @@
 /** @import {Status} from "./api.js" */
 import * as api from "./api.js";
 import { offerEnvironments } from "./console.js";
+import { showCoordinators } from "./coordinators.js";
 import { badge, element, find, messageOf, pause, show } from "./dom.js";
 import { followEndings } from "./endings.js";
 import { showNodes } from "./nodes.js";
@@ -31,7 +32,8 @@ async function signIn() {
 }
 
 /** @param {Status} status */
-function showStatus({ version, ready, nomad, executionEnvironments, nodes, linkProblem, incomplete }) {
+function showStatus(status) {
+  const { version, ready, nomad, executionEnvironments, nodes, linkProblem, incomplete, leader, leadProblem } = status;
   signInForm.hidden = true;
   dashboard.hidden = false;
   signOut.hidden = api.token.get() === null;
@@ -41,7 +43,13 @@ function showStatus({ version, ready, nomad, executionEnvironments, nodes, linkP
     badge(ready ? "Coordinator ready" : "Coordinator not ready", ready),
     badge(nomad.reachable ? "Nomad reachable" : `Nomad out of reach: ${nomad.problem ?? "no answer yet"}`, nomad.reachable),
   );
-  showWarnings([linkProblem && `Links: ${linkProblem}`, ready && incomplete && `Counts may be too low: ${incomplete}`]);
+  showWarnings([
+    linkProblem && `Links: ${linkProblem}`,
+    ready && incomplete && `Counts may be too low: ${incomplete}`,
+    nomad.reachable && !leader && "No coordinator leads, so pools get no new slots.",
+    nomad.reachable && leadProblem && `This coordinator failed to ${leadProblem}`,
+  ]);
+  showCoordinators(status);
   showPools(executionEnvironments ?? []);
   offerEnvironments(executionEnvironments ?? []);
   showNodes(nodes ?? []);

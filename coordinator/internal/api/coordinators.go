@@ -1,0 +1,27 @@
+package api
+
+import (
+	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/nomad"
+)
+
+// coordinatorsOf leaves out a link to a driver that Nomad shows on no node.
+func coordinatorsOf(status control.Status) []client.Coordinator {
+	nodeIDs := map[string]string{} // by driver id
+	for _, node := range status.Nodes {
+		nodeIDs[node.DriverID] = node.ID
+	}
+	return each(status.Lead.Coordinators, func(p nomad.Presence) client.Coordinator {
+		links := []string{}
+		for _, driverID := range p.Drivers {
+			if id := nodeIDs[driverID]; id != "" {
+				links = append(links, id)
+			}
+		}
+		return client.Coordinator{
+			Instance: p.Instance, Host: p.Host, Address: p.Address, Version: p.Release, Started: p.Started,
+			Leader: p.Instance == status.Lead.Leader, Leaving: p.Stage >= nomad.Leaving, Links: links,
+		}
+	})
+}

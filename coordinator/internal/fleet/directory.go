@@ -30,6 +30,7 @@ type Directory struct {
 	tasksByJob, tasksByAlloc index
 	tasksByKey               index // by the hash of an idempotency key
 	standIns                 index // by their environment's job
+	knownFromNomad           index // lost runners that no driver has reported, by node id
 	openByJob                map[string][]*openSlot
 	// endings and olderMishaps are lists of *task, in the order of their announcements.
 	endings, olderMishaps list.List
@@ -39,7 +40,7 @@ func newDirectory(l *loop, nomad *Picture) *Directory {
 	return &Directory{
 		loop: l, nomad: nomad, drivers: map[string]*driver{},
 		tasks: map[string]*task{}, tasksByJob: index{}, tasksByAlloc: index{}, tasksByKey: index{},
-		standIns: index{}, openByJob: map[string][]*openSlot{},
+		standIns: index{}, knownFromNomad: index{}, openByJob: map[string][]*openSlot{},
 	}
 }
 
@@ -191,6 +192,9 @@ func (d *Directory) driverChanged(host *driver) {
 	}
 	for _, nodeID := range d.nomad.nodesByDriver.ids(host.id) {
 		d.nomad.nodeChanged(nodeID)
+		for _, id := range d.knownFromNomad.ids(nodeID) { // their slots may be gone
+			d.agenda.add(taskSubject(id))
+		}
 	}
 }
 

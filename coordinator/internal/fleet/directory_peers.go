@@ -49,6 +49,10 @@ func (d *Directory) SetPeers(peers []Peer) {
 
 func (d *Directory) hasPeers() bool { return len(d.peers) > 0 }
 
+func (d *Directory) hadPeersSince(at time.Time) bool {
+	return d.hasPeers() || !d.lastHadPeers.Before(at)
+}
+
 func (d *Directory) isPeer(instance string) bool {
 	return slices.ContainsFunc(d.peers, func(p Peer) bool { return p.Instance == instance })
 }
@@ -63,9 +67,7 @@ func (d *Directory) leadingPeer() string {
 
 // othersMayHaveUsed reports whether another coordinator may have filled or claimed on an unlinked driver, unseen by this
 // one. What the peers say of their links is too late to rule that out.
-func (d *Directory) othersMayHaveUsed(host *driver) bool {
-	return d.hasPeers() || !d.lastHadPeers.Before(host.since)
-}
+func (d *Directory) othersMayHaveUsed(host *driver) bool { return d.hadPeersSince(host.since) }
 
 // unreachedSince returns since when no coordinator is known to have reached an unlinked driver. A leader answers for that
 // only while it has watched its peers without a break, as a lone one does only since its start.

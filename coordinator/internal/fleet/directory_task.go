@@ -129,6 +129,9 @@ func (d *Directory) index(t *task) {
 	if t.driver != nil && t.Lease != nil && t.Lease.Key != "" {
 		d.tasksByKey.add(t.Lease.Key, t.ID)
 	}
+	if t.driver == nil {
+		d.knownFromNomad.add(t.NodeID, t.ID)
+	}
 	if t.isStandIn() {
 		d.standIns.add(JobID(t.Environment), t.ID)
 	}
@@ -139,6 +142,9 @@ func (d *Directory) unindex(t *task) {
 	d.tasksByAlloc.remove(t.AllocID, t.ID)
 	if t.Lease != nil {
 		d.tasksByKey.remove(t.Lease.Key, t.ID)
+	}
+	if t.driver == nil {
+		d.knownFromNomad.remove(t.NodeID, t.ID)
 	}
 	if t.isStandIn() {
 		d.standIns.remove(JobID(t.Environment), t.ID)

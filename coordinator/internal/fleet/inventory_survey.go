@@ -110,18 +110,21 @@ func (i *Inventory) surveyOf(s *slot) survey {
 	return v
 }
 
-// reportPatience is more than a driver's report can be on its way: a link that is silent for that long has ended.
-const reportPatience = 15 * time.Second
+// admissionPatience is how long after the start of a term the runners that its predecessor admits have all been reported.
+// That one may believe in its lead for up to 15 s more, and a link on which a report takes 10 s has ended.
+const admissionPatience = 25 * time.Second
 
 // mayHaveBeenAdmitted reports whether an earlier leader may have admitted a runner of which this one has yet to hear.
 func (i *Inventory) mayHaveBeenAdmitted(v *survey, s *slot) bool {
-	switch {
+	switch reported := i.lead.began.Add(admissionPatience); {
 	case !i.lead.locked() || s.dispatchedIn(i.lead.term) || s.origin == foreign || v.occupant != nil || v.Open || v.spent:
 		return false
-	case !v.Placed:
-		return s.lastRead < i.lead.beganAt
+	case v.Placed:
+		return slices.ContainsFunc(s.allocs, allocationRecord.Live) && !v.reached(i.now, reported)
+	case i.runners.hadPeersSince(i.lead.began):
+		return s.readAt.Before(reported)
 	default:
-		return slices.ContainsFunc(s.allocs, allocationRecord.Live) && !v.reached(i.now, i.lead.began.Add(reportPatience))
+		return s.lastRead < i.lead.beganAt
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"nereus/shared/verdict"
 )
 
-// client claims a runner, holds it for a while and releases it. One with a key repeats a claim whose answer it missed.
+// client claims a runner from any coordinator, holds it for a while and releases it. One with a key repeats a claim whose answer it missed.
 type client struct {
 	w       *world
 	request fleet.Claim
@@ -31,8 +31,8 @@ func (w *world) startClient() {
 }
 
 func (cl *client) claim() {
-	c := cl.w.coordinator
-	if cl.tries++; c == nil {
+	c, found := pick(cl.w, cl.w.coordinators())
+	if cl.tries++; !found {
 		cl.retry()
 		return
 	}
@@ -68,6 +68,10 @@ func (cl *client) answered(c *coordinator, granted link.Task, err error) {
 	if err != nil {
 		return
 	}
+	if c.paused {
+		c.whenAwake(func() { cl.answered(c, granted, nil) })
+		return
+	}
 	told := c.alive() && !w.unlucky(0.1)
 	c.update(func(f *fleet.Fleet) { f.Delivered(granted.ID, told) })
 	if !told {
@@ -78,7 +82,7 @@ func (cl *client) answered(c *coordinator, granted link.Task, err error) {
 	w.checkDelivery(r)
 	w.history.held[r.ID] = r
 	w.soon(func() {
-		if r.node.link != nil {
+		if r.node.linked() {
 			r.node.confirm(r)
 		}
 	})
@@ -88,7 +92,7 @@ func (cl *client) answered(c *coordinator, granted link.Task, err error) {
 
 func (cl *client) release(r *runner) {
 	w := cl.w
-	if r.node.link == nil && r.State != link.Ended {
+	if !r.node.linked() && r.State != link.Ended {
 		w.after(time.Second, func() { cl.release(r) })
 		return
 	}
@@ -114,11 +118,11 @@ func (w *world) putEnvironment(id int) {
 	w.environmentChanged(id)
 }
 
-// environmentChanged tells the coordinator as its own write does, or leaves it to find out, as after an operator's.
+// environmentChanged tells a coordinator as its own write does, or leaves all to find out, as after an operator's.
 func (w *world) environmentChanged(id int) {
 	w.logf("environment %d is %+v", id, w.nomad.definition(id))
 	w.nomad.publish(edge.Event{Reread: fleet.JobID(id)})
-	if c := w.coordinator; c != nil && !w.unlucky(0.3) {
+	if c, found := pick(w, w.coordinators()); found && !w.unlucky(0.3) {
 		c.update(func(f *fleet.Fleet) { f.Defined(f.Mark(), id, w.nomad.definition(id)) })
 	}
 }

@@ -1,23 +1,45 @@
 package simulation
 
 import (
-	"errors"
-	"slices"
 	"time"
 
 	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/fleet"
-	"nereus/shared/link"
 )
 
-var errLinkBroke = errors.New("the link broke")
+// seat is a machine on which one coordinator after another runs.
+type seat struct {
+	number      int
+	coordinator *coordinator // nil while it is down
+	// lastInstance ran there last.
+	lastInstance string
+	nomadCut     int // faults under way
+}
 
 // coordinator does for the real fleet what package control does in production.
 type coordinator struct {
-	w       *world
-	fleet   *fleet.Fleet
-	alarm   time.Time
-	clients map[string]*client
+	w        *world
+	seat     *seat
+	instance string
+	// predecessor is the instance that it knows to be dead.
+	predecessor string
+	fleet       *fleet.Fleet
+	alarm       time.Time
+	clients     map[string]*client
+	// links are those that it believes to have, by driver id.
+	links map[string]*connection
+
+	// term and peers are those of its last round. In roundsAhead of them in a row it had more links than the leader.
+	term        uint64
+	peers       []fleet.Peer
+	roundsAhead int
+
+	// backlog is what happens to it while it is paused, and unsent what it was about to send when the pause began.
+	paused          bool
+	backlog, unsent []func()
+	// pauseAt pauses it between the decision on an action and the request, once.
+	pauseAt func(fleet.Action) bool
+
 	// stopped holds the slots that this instance has asked Nomad to stop.
 	stopped map[string]bool
 	// knowsLoss holds the lost runners that a list has named.
@@ -26,30 +48,77 @@ type coordinator struct {
 	heardOpen map[string]bool
 }
 
-func (w *world) startCoordinator() {
-	c := &coordinator{w: w, clients: map[string]*client{}, stopped: map[string]bool{}, knowsLoss: map[string]bool{}, heardOpen: map[string]bool{}}
+func (w *world) startCoordinator(s *seat) {
+	c := &coordinator{
+		w: w, seat: s, instance: w.name("instance"), clients: map[string]*client{}, links: map[string]*connection{},
+		stopped: map[string]bool{}, knowsLoss: map[string]bool{}, heardOpen: map[string]bool{},
+	}
+	if len(w.seats) == 1 || !w.unlucky(0.5) {
+		c.predecessor = s.lastInstance
+	}
 	c.fleet = fleet.New(fleet.Settings{
-		Instance: w.name("instance"), Secret: "secret", ClaimWait: 5 * time.Second, NodeGrace: grace,
+		Instance: c.instance, Secret: "secret", ClaimWait: 5 * time.Second, NodeGrace: grace,
 		PlacementTimeout: 15 * time.Second, Retention: time.Hour, ShrinkAfter: 10 * time.Second,
 	}, w.now)
-	c.fleet.Lead(fleet.TermWithoutLock, w.now.Add(time.Hour))
-	w.coordinator = c
-	w.logf("coordinator starts")
-	c.list()
+	s.coordinator, s.lastInstance = c, c.instance
+	w.logf("%s starts", c.instance)
+	c.keepListing()
+	if w.nomad.old {
+		c.fleet.Lead(fleet.TermWithoutLock, w.now.Add(time.Hour))
+	} else {
+		c.holdRound()
+	}
 	for _, n := range w.nodes {
-		w.soon(n.dial)
+		w.soon(func() { n.dial(s) })
 	}
 }
 
-func (c *coordinator) alive() bool { return c.w.coordinator == c }
+// coordinators returns those that live.
+func (w *world) coordinators() (alive []*coordinator) {
+	for _, s := range w.seats {
+		if s.coordinator != nil {
+			alive = append(alive, s.coordinator)
+		}
+	}
+	return alive
+}
+
+func (c *coordinator) alive() bool { return c.seat.coordinator == c }
+
+// whenAwake runs at once, or after a pause.
+func (c *coordinator) whenAwake(run func()) {
+	if c.paused {
+		c.backlog = append(c.backlog, run)
+	} else {
+		run()
+	}
+}
+
+func (c *coordinator) after(delay time.Duration, run func()) {
+	c.w.after(delay, func() {
+		if c.alive() {
+			c.whenAwake(run)
+		}
+	})
+}
+
+// send has a request arrive, even if the coordinator dies meanwhile.
+func (c *coordinator) send(arrive func()) {
+	if c.paused {
+		c.unsent = append(c.unsent, arrive)
+	} else {
+		c.w.soon(arrive)
+	}
+}
 
 func (c *coordinator) update(change func(*fleet.Fleet)) {
-	if !c.alive() {
-		return
-	}
-	c.fleet.Advance(c.w.now)
-	change(c.fleet)
-	c.step()
+	c.whenAwake(func() {
+		if c.alive() {
+			c.fleet.Advance(c.w.now)
+			change(c.fleet)
+			c.step()
+		}
+	})
 }
 
 func (c *coordinator) step() {
@@ -66,31 +135,36 @@ func (c *coordinator) step() {
 	}
 }
 
-func (c *coordinator) list() {
-	if !c.alive() {
-		return
-	}
-	began := c.fleet.Mark()
-	var listing fleet.Listing
-	c.call(func(n *nomad) error { listing = n.list(); return nil }, func(f *fleet.Fleet, err error) {
+func (c *coordinator) keepListing() {
+	c.list(func(err error) {
 		if err != nil {
-			c.w.after(time.Second, c.list)
-			return
+			c.after(time.Second, c.keepListing)
+		} else {
+			c.after(listInterval, c.keepListing)
 		}
-		for _, lost := range listing.Losses {
-			c.knowsLoss[lost.ID] = true
-		}
-		f.Listed(began, listing, c.step)
-		c.w.after(listInterval, c.list)
 	})
 }
 
-// call reaches Nomad even if the coordinator dies meanwhile, and may lose the answer to a write that was applied.
+func (c *coordinator) list(done func(error)) {
+	began := c.fleet.Mark()
+	var listing fleet.Listing
+	c.call(func(n *nomad) error { listing = n.list(); return nil }, func(f *fleet.Fleet, err error) {
+		if err == nil {
+			for _, lost := range listing.Losses {
+				c.knowsLoss[lost.ID] = true
+			}
+			f.Listed(began, listing, c.step)
+		}
+		done(err)
+	})
+}
+
+// call may lose the answer to a write that was applied.
 func (c *coordinator) call(apply func(*nomad) error, finish func(*fleet.Fleet, error)) {
 	w := c.w
-	w.soon(func() {
+	c.send(func() {
 		err := fleet.ErrNomadUnreachable
-		if w.nomad.down == 0 {
+		if w.nomad.down == 0 && c.seat.nomadCut == 0 {
 			if err = apply(w.nomad); w.unlucky(0.05) {
 				err = fleet.ErrNomadUnreachable
 			}
@@ -100,25 +174,59 @@ func (c *coordinator) call(apply func(*nomad) error, finish func(*fleet.Fleet, e
 }
 
 func (c *coordinator) start(action fleet.Action) {
+	w := c.w
+	if c.pauseAt != nil && !w.calm && c.pauseAt(action) {
+		c.pauseAt = nil
+		w.pause(c, lockLife+w.upTo(grace))
+	}
 	switch action := action.(type) {
 	case fleet.Answer:
-		c.w.logf("claim %s: runner %q, %v", action.ClaimID, action.Runner.ID, action.Err)
-		c.w.soon(func() { c.clients[action.ClaimID].answered(c, action.Runner, action.Err) })
+		w.logf("%s: claim %s: runner %q, %v", c.instance, action.ClaimID, action.Runner.ID, action.Err)
+		w.soon(func() { c.clients[action.ClaimID].answered(c, action.Runner, action.Err) })
 	case fleet.Announce:
-		c.w.logf("verdict of %s: %s", action.Task.ID, action.Task.Verdict)
-		c.w.checkAnnouncement(action.Task)
+		w.logf("%s: verdict of %s: %s", c.instance, action.Task.ID, action.Task.Verdict)
+		w.checkAnnouncement(c, action.Task)
 	case fleet.Ask:
-		c.w.logf("ask %s: %T %+v", action.DriverID, action.Request, action.Request)
+		w.logf("%s: ask %s: %T %+v", c.instance, action.DriverID, action.Request, action.Request)
 		c.ask(action)
+	case fleet.Notify:
+		w.logf("%s: %+v", c.instance, action.Notice)
+		c.notify(action)
 	case fleet.RecordLoss:
-		c.w.logf("record the loss of %s", action.Runner.ID)
-		c.w.checkRecordedLoss(action.Runner)
-		c.startWrite(action)
+		w.logf("%s: record the loss of %s in %s", c.instance, action.Runner.ID, action.Runner.JobID)
+		w.checkRecordedLoss(c, action.Runner)
+		c.recordLoss(action)
 	default:
-		c.w.logf("%T %+v", action, action)
+		w.logf("%s: %T %+v", c.instance, action, action)
 		c.startWrite(action)
 		c.startRead(action)
 	}
+}
+
+// recordLoss makes two requests, of which each may land late.
+func (c *coordinator) recordLoss(action fleet.RecordLoss) {
+	lost := action.Runner
+	c.call(func(n *nomad) error {
+		if _, exists := n.losses[lost.ID]; exists {
+			return nil
+		}
+		if !n.old && action.Term != n.roster.term {
+			c.w.history.voidLosses++
+			return fleet.ErrDeposed
+		}
+		n.losses[lost.ID], c.w.history.lostAllocations[lost.AllocID] = lost, true
+		return nil
+	}, func(f *fleet.Fleet, err error) {
+		if err != nil {
+			f.LossRecorded(action, err)
+			return
+		}
+		c.stopped[lost.JobID] = true
+		c.call(func(n *nomad) error {
+			n.deregister(lost.JobID, false)
+			return nil
+		}, func(f *fleet.Fleet, err error) { f.LossRecorded(action, err) })
+	})
 }
 
 func (c *coordinator) startWrite(action fleet.Action) {
@@ -132,17 +240,13 @@ func (c *coordinator) startWrite(action fleet.Action) {
 	case fleet.Purge:
 		c.stopped[action.Slot] = true
 		c.w.checkPurge(c, action.Slot)
+		term := c.term
 		c.call(func(n *nomad) error {
+			c.w.history.latePurges += count(term != n.roster.term)
+			c.w.checkPurgeLands(action.Slot)
 			n.deregister(action.Slot, true)
 			return nil
 		}, func(f *fleet.Fleet, err error) { f.Purged(action, err) })
-	case fleet.RecordLoss:
-		c.stopped[action.Runner.JobID] = true
-		c.call(func(n *nomad) error {
-			n.losses[action.Runner.ID] = action.Runner
-			n.deregister(action.Runner.JobID, false)
-			return nil
-		}, func(f *fleet.Fleet, err error) { f.LossRecorded(action, err) })
 	case fleet.DeleteLoss:
 		c.call(func(n *nomad) error {
 			delete(n.losses, action.RunnerID)
@@ -173,32 +277,4 @@ func (c *coordinator) startRead(action fleet.Action) {
 			return nil
 		}, func(f *fleet.Fleet, err error) { f.Inquired(action, &alloc, &host, err) })
 	}
-}
-
-// ask loses the request or its answer if the link breaks on the way. An operation on a slot may also be carried out long
-// after it has timed out, even when its coordinator is gone.
-func (c *coordinator) ask(action fleet.Ask) {
-	w := c.w
-	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.driverID == action.DriverID })]
-	l := n.link
-	w.require(l != nil, "link", "an operation on %s went to an unlinked node", action.TaskID)
-	if _, isClaim := action.Request.(link.Claim); isClaim {
-		w.checkOffer(c, w.history.runners[action.TaskID])
-	}
-	w.soon(func() {
-		answer, err := link.Task{}, errLinkBroke
-		switch {
-		case n.link != l:
-		case action.TaskID == "" && w.unlucky(0.1):
-			w.after(w.upTo(15*time.Second), func() { _, _ = n.serve("", action.Request) })
-		default:
-			answer, err = n.serve(action.TaskID, action.Request)
-		}
-		w.soon(func() {
-			if n.link != l {
-				answer, err = link.Task{}, errLinkBroke
-			}
-			c.update(func(f *fleet.Fleet) { f.Answered(action, answer, err) })
-		})
-	})
 }

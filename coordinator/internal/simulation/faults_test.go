@@ -18,7 +18,7 @@ type fault struct {
 
 var faults = []fault{
 	{"Nomad is down", false, (*world).stopNomad},
-	{"coordinator is killed", false, (*world).killCoordinator},
+	{"coordinator is killed", false, onCoordinator((*world).kill)},
 	{"link is cut", false, func(w *world, n *node) { w.cutLink(n, w.outage()) }},
 	{"client is cut from Nomad", false, func(w *world, n *node) { w.cutClient(n, w.outage()) }},
 	{"agent restarts", false, (*world).restartAgent},
@@ -59,7 +59,47 @@ var faults = []fault{
 	{"environment is stopped", true, (*world).stopEnvironment},
 }
 
-func (w *world) injectFault() {
+// faultsAmongSeveral strike one coordinator, the leader more often than not.
+var faultsAmongSeveral = []fault{
+	{"coordinator is killed", false, onCoordinator((*world).kill)},
+	{"coordinator is paused", false, onCoordinator(func(w *world, c *coordinator) { w.pause(c, w.outage()) })},
+	{"scheduler stalls, and the leader is to be paused as it withdraws a slot", true, func(w *world, n *node) {
+		w.during(w.upTo(grace), &w.nomad.stalled, w.nomad.schedule)
+		w.putEnvironment(w.anyEnvironment())
+		pauseAt(func(w *world, action fleet.Action) bool {
+			purge, isPurge := action.(fleet.Purge)
+			return isPurge && w.nomad.jobs[purge.Slot] != nil && w.nomad.jobs[purge.Slot].wanted
+		})(w, n)
+	}},
+	{"coordinator is to be paused at a write", false, pauseAt(func(w *world, action fleet.Action) bool {
+		switch action.(type) {
+		case fleet.Dispatch, fleet.Purge, fleet.DeleteLoss, fleet.Ask:
+			return w.unlucky(0.1)
+		default:
+			return false
+		}
+	})},
+	{"link is cut, and the leader is to be paused at a loss", false, func(w *world, n *node) {
+		w.cutLink(n, grace+w.upTo(grace/2))
+		pauseAt(func(_ *world, action fleet.Action) bool {
+			_, isLoss := action.(fleet.RecordLoss)
+			return isLoss
+		})(w, n)
+	}},
+	{"link to one coordinator is cut", false, func(w *world, n *node) {
+		onCoordinator(func(w *world, c *coordinator) { w.cutRoute(n, c.seat, w.upTo(3*grace)) })(w, n)
+	}},
+	{"coordinator is cut from Nomad", false, onCoordinator(func(w *world, c *coordinator) { w.during(w.outage(), &c.seat.nomadCut, func() {}) })},
+	{"Nomad is down, and a coordinator is killed", false, onCoordinator(func(w *world, c *coordinator) {
+		w.stopNomad(nil)
+		w.kill(c)
+	})},
+}
+
+func (w *world) injectFault()             { w.injectOneOf(faults) }
+func (w *world) injectFaultAmongSeveral() { w.injectOneOf(faultsAmongSeveral) }
+
+func (w *world) injectOneOf(faults []fault) {
 	f, _ := pick(w, faults)
 	n, _ := pick(w, w.nodes)
 	if !f.viaNomad || w.nomad.down == 0 {
@@ -75,6 +115,23 @@ func onRunner(inject func(*world, *runner)) func(*world, *node) {
 			inject(w, r)
 		}
 	}
+}
+
+func onCoordinator(inject func(*world, *coordinator)) func(*world, *node) {
+	return func(w *world, _ *node) {
+		alive := w.coordinators()
+		leaders := slices.DeleteFunc(slices.Clone(alive), func(c *coordinator) bool { return c.instance != w.nomad.roster.leader })
+		if c, ok := pick(w, slices.Concat(alive, leaders, leaders)); ok {
+			w.logf("it strikes %s", c.instance)
+			inject(w, c)
+		}
+	}
+}
+
+func pauseAt(strikes func(*world, fleet.Action) bool) func(*world, *node) {
+	return onCoordinator(func(w *world, c *coordinator) {
+		c.pauseAt = func(action fleet.Action) bool { return strikes(w, action) }
+	})
 }
 
 // outage is a blink, or may well outlast the grace.
@@ -94,6 +151,9 @@ func (w *world) during(length time.Duration, faults *int, healed func()) {
 
 func (w *world) stopNomad(*node) {
 	w.during(w.outage(), &w.nomad.down, func() {
+		for _, m := range w.nomad.roster.members {
+			m.expires = w.now.Add(lockLife) // a new leader of Nomad's starts the locks' timers anew
+		}
 		w.nomad.schedule()
 		for _, n := range w.nodes {
 			n.sync()
@@ -101,20 +161,56 @@ func (w *world) stopNomad(*node) {
 	})
 }
 
-func (w *world) killCoordinator(*node) {
-	if w.coordinator == nil {
+func (w *world) kill(c *coordinator) {
+	c.seat.coordinator = nil
+	for _, n := range w.nodes {
+		n.hangUp(c.seat)
+	}
+	w.after(w.upTo(5*time.Second), func() { w.startCoordinator(c.seat) })
+}
+
+// pause stops a coordinator's process. When it goes on, it first acts on its old knowledge, and only then reads the news.
+func (w *world) pause(c *coordinator, length time.Duration) {
+	if c.paused {
 		return
 	}
-	w.coordinator = nil
-	for _, n := range w.nodes {
-		n.hangUp()
+	c.paused = true
+	w.logf("%s is paused", c.instance)
+	if length > linkTimeout {
+		w.after(linkTimeout, func() {
+			for _, n := range w.nodes {
+				if c.alive() {
+					n.hangUp(c.seat)
+				}
+			}
+		})
 	}
-	w.after(w.upTo(5*time.Second), w.startCoordinator)
+	w.after(length, func() {
+		w.logf("%s goes on", c.instance)
+		backlog, unsent := c.backlog, c.unsent
+		c.paused, c.backlog, c.unsent = false, nil, nil
+		for _, arrive := range unsent {
+			w.soon(arrive)
+		}
+		c.update(func(*fleet.Fleet) {})
+		for _, run := range backlog {
+			c.whenAwake(run)
+		}
+		for _, n := range w.nodes {
+			w.soon(func() { n.dial(c.seat) })
+		}
+	})
 }
 
 func (w *world) cutLink(n *node, length time.Duration) {
-	n.hangUp()
-	w.during(length, &n.linkCut, n.dial)
+	for _, s := range w.seats {
+		w.cutRoute(n, s, length)
+	}
+}
+
+func (w *world) cutRoute(n *node, s *seat, length time.Duration) {
+	n.hangUp(s)
+	w.during(length, &n.routes[s.number].cut, func() { n.dial(s) })
 }
 
 func (w *world) cutClient(n *node, length time.Duration) { w.during(length, &n.nomadCut, n.sync) }

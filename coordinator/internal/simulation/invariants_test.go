@@ -2,7 +2,9 @@ package simulation
 
 import (
 	"cmp"
+	"slices"
 
+	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -14,6 +16,7 @@ const (
 	oneTrueVerdict = "every ending has one true verdict"
 	notKnowing     = "not knowing is not gone"
 	purgeIsSafe    = "no purge can end a runner in an open slot"
+	fenced         = "no runner is offered while a purge of its slot may land"
 	noVacantLeak   = "no vacant slot is left over"
 	converges      = "the fleet converges"
 )
@@ -25,26 +28,36 @@ type history struct {
 	delivered, givenUp map[string]bool
 	announced          map[string]verdict.Reason
 	// Sets of slots.
-	orphans, strangers, purgedByOperator map[string]bool
-	// lostAllocations were given up as a whole, by a coordinator that could not name their runners.
+	orphans, strangers, purgedByOperator, purgeAsked map[string]bool
+	// lostAllocations were given up as a whole, with whatever runner they hold.
 	lostAllocations map[string]bool
-	refills         int
+	refills, terms  int
+	// latePurges and voidLosses count the writes that landed after their term.
+	latePurges, voidLosses int
 }
 
 func newHistory() history {
 	return history{
 		runners: map[string]*runner{}, held: map[string]*runner{}, delivered: map[string]bool{}, announced: map[string]verdict.Reason{},
 		givenUp: map[string]bool{}, orphans: map[string]bool{}, strangers: map[string]bool{}, purgedByOperator: map[string]bool{},
-		lostAllocations: map[string]bool{},
+		lostAllocations: map[string]bool{}, purgeAsked: map[string]bool{},
 	}
 }
 
-// pastGrace reports whether the coordinator may give up on a node.
-func (w *world) pastGrace(n *node) bool { return n.link == nil && w.now.Sub(n.unlinked) >= grace }
+// pastGrace reports whether a coordinator may give up on a node: it has not reached it for the grace, and nor has any
+// other that could tell it so.
+func (w *world) pastGrace(c *coordinator, n *node) bool {
+	own := n.routes[c.seat.number]
+	return own.link == nil && w.now.Sub(own.unlinked) >= grace && w.now.Sub(n.lastVouchedFor) >= grace &&
+		!slices.ContainsFunc(n.routes, func(r route) bool { return r.link != nil && n.vouchedFor(r.link.to) })
+}
 
 func (w *world) lost(r *runner) bool {
-	return w.history.givenUp[r.ID] || w.history.lostAllocations[r.AllocID] || w.pastGrace(r.node)
+	return w.history.givenUp[r.ID] || w.history.lostAllocations[r.AllocID]
 }
+
+// fences reports whether a node's runners are safe from the purge of another instance. That takes locks and admissions.
+func (w *world) fences(n *node) bool { return !w.nomad.old && !n.released() }
 
 func (w *world) checkDelivery(r *runner) {
 	w.require(!w.history.delivered[r.ID], claimedOnce, "runner %s was handed to a second client", r.ID)
@@ -52,7 +65,9 @@ func (w *world) checkDelivery(r *runner) {
 }
 
 func (w *world) checkOffer(c *coordinator, r *runner) {
-	w.require(!c.stopped[r.JobID], claimedIsKept, "runner %s was offered after its slot was stopped", r.ID)
+	w.require(!c.stopped[r.JobID] || w.lost(r), claimedIsKept, "runner %s was offered after its slot was stopped", r.ID)
+	doomed := w.history.purgeAsked[r.JobID] && w.fences(r.node) && r.State != link.Ended && !w.lost(r)
+	w.require(!doomed, fenced, "runner %s was offered by %s", r.ID, c.instance)
 	w.require(!w.history.strangers[r.JobID], claimedOnce, "runner %s of a stranger's slot was offered", r.ID)
 }
 
@@ -62,10 +77,11 @@ func (w *world) checkEnd(r *runner, ending verdict.Verdict) {
 	w.require(w.history.held[r.ID] == nil || excused, claimedIsKept, "held runner %s was ended as %s", r.ID, ending)
 }
 
-func (w *world) checkRecordedLoss(lost link.Task) {
-	if w.history.runners[lost.ID] == nil && !w.history.lostAllocations[lost.AllocID] {
-		w.require(w.pastGrace(w.nomad.allocs[lost.AllocID].node), oneTrueVerdict, "slot %s was given up within its grace", lost.JobID)
-		w.history.lostAllocations[lost.AllocID] = true
+// checkRecordedLoss lets a coordinator that has taken others into account give up nothing before the write has landed.
+func (w *world) checkRecordedLoss(c *coordinator, lost link.Task) {
+	if !w.history.lostAllocations[lost.AllocID] && !w.history.givenUp[lost.ID] {
+		w.require(w.pastGrace(c, w.nomad.allocs[lost.AllocID].node), oneTrueVerdict, "slot %s was given up within its grace", lost.JobID)
+		w.history.lostAllocations[lost.AllocID] = len(c.peers) == 0 && c.fleet.HoldsLoss(lost.ID)
 	}
 }
 
@@ -74,12 +90,25 @@ func (w *world) checkPurge(c *coordinator, slot string) {
 	if w.nomad.jobs[slot] == nil {
 		return
 	}
+	w.history.purgeAsked[slot] = true
 	for _, a := range w.nomad.jobs[slot].allocs {
-		w.require(!c.heardOpen[a.ID] || w.pastGrace(a.node), purgeIsSafe, "slot %s was purged while it was open", slot)
+		if w.pastGrace(c, a.node) {
+			w.history.lostAllocations[a.ID] = true
+		}
+		w.require(!c.heardOpen[a.ID] || !a.slot.Open && len(w.seats) > 1 || w.history.lostAllocations[a.ID], purgeIsSafe, "slot %s was purged while it was open", slot)
 	}
-	for _, r := range w.history.runners {
-		if r.JobID == slot && r.Lease != nil && !w.lost(r) {
-			w.require(r.State == link.Ended, claimedIsKept, "the slot of claimed runner %s was purged", r.ID)
+	w.requireUnclaimed(slot, func(n *node) bool { return len(w.seats) == 1 || w.fences(n) })
+}
+
+// checkPurgeLands is for a purge that may have been decided long ago.
+func (w *world) checkPurgeLands(slot string) { w.requireUnclaimed(slot, w.fences) }
+
+func (w *world) requireUnclaimed(slot string, on func(*node) bool) {
+	if j := w.nomad.jobs[slot]; j != nil {
+		for _, a := range j.allocs {
+			if r := a.node.running[a.ID]; r != nil && on(r.node) && !w.lost(r) {
+				w.require(r.State != link.Claimed, claimedIsKept, "the slot of claimed runner %s was purged", r.ID)
+			}
 		}
 	}
 }
@@ -89,17 +118,17 @@ func (w *world) checkWhy(r *runner, why verdict.Verdict) {
 	w.require(why.Reason == truth || r.alloc.ambiguous, oneTrueVerdict, "runner %s was %s, and got %s", r.ID, truth, why.Reason)
 }
 
-func (w *world) checkAnnouncement(task link.Task) {
+func (w *world) checkAnnouncement(c *coordinator, task link.Task) {
 	r, before, now := w.history.runners[task.ID], w.history.announced[task.ID], task.Verdict.Reason
 	if now == verdict.NodeLost {
-		w.require(w.lost(r), oneTrueVerdict, "runner %s was given up within its grace", r.ID)
+		w.require(w.lost(r) || len(c.peers) == 0 && w.pastGrace(c, r.node), oneTrueVerdict, "runner %s was given up too early", r.ID)
 		w.history.givenUp[r.ID] = true
 	}
 	// A new instance may repeat `stopped` until it has asked Nomad again, and a loss may be forgotten before it is stored.
 	_, stored := w.nomad.losses[r.ID]
-	unstored := before == verdict.NodeLost && !stored || !r.Settled && now == verdict.Stopped
+	unstored := before == verdict.NodeLost && !stored || !task.Settled && now == verdict.Stopped
 	final := before != "" && before != verdict.Stopped && w.history.delivered[r.ID] && !r.alloc.ambiguous
-	w.require(!final || now == before || unstored || w.replacedByLoss(r.ID, before, now), oneTrueVerdict, "runner %s was %s, and then %s", r.ID, before, now)
+	w.require(!final || now == before || unstored || c.replacedByLoss(r.ID, before, now), oneTrueVerdict, "runner %s was %s, and then %s", r.ID, before, now)
 	if now != verdict.Stopped || before == "" {
 		w.history.announced[r.ID] = now
 	}
@@ -107,31 +136,46 @@ func (w *world) checkAnnouncement(task link.Task) {
 
 // replacedByLoss excuses what a new instance cannot know: an ending in a journal that is out of its reach, and a loss
 // in a Nomad that is.
-func (w *world) replacedByLoss(id string, before, now verdict.Reason) bool {
-	return now == verdict.NodeLost || before == verdict.NodeLost && !w.coordinator.knowsLoss[id]
+func (c *coordinator) replacedByLoss(id string, before, now verdict.Reason) bool {
+	return now == verdict.NodeLost || before == verdict.NodeLost && !c.knowsLoss[id]
 }
 
 func (w *world) checkStep() {
 	w.steps++
-	w.require(w.steps < maxSteps, converges, "%d steps suggest a hot loop", w.steps)
+	w.require(w.steps < maxSteps*len(w.seats), converges, "%d steps suggest a hot loop", w.steps)
 	w.require(len(w.nomad.jobs) < maxSlots, converges, "Nomad has %d slots", len(w.nomad.jobs))
-	c := w.coordinator
-	if c == nil {
-		return
+	for _, s := range w.seats {
+		if c := s.coordinator; c != nil && !c.paused {
+			c.checkHeldRunners()
+		}
 	}
+}
+
+func (c *coordinator) checkHeldRunners() {
+	w := c.w
 	for id, r := range w.history.held {
 		if r.State == link.Ended {
 			continue
 		}
 		view, known := c.fleet.Task(id)
-		gone := known && view.Verdict != nil || !known && c.fleet.Uncertainty() == nil
+		gone := known && view.Verdict != nil || !known && c.fleet.Uncertainty() == nil && !c.cannotKnow(r)
 		if gone && !w.lost(r) && !w.history.purgedByOperator[r.JobID] {
-			w.require(false, notKnowing, "held runner %s is taken for gone", id)
+			w.require(false, notKnowing, "%s takes held runner %s for gone", c.instance, id)
 		}
 		if _, stored := w.nomad.losses[id]; stored && known && view.Verdict == nil && c.knowsLoss[id] {
 			w.require(false, oneTrueVerdict, "lost runner %s lives again", id)
 		}
 	}
+}
+
+// cannotKnow excuses a fleet that has not heard of a runner. Package control lets a link's reports catch up before it
+// answers. And a node that has long been away may have returned to a peer of which this coordinator has no news.
+func (c *coordinator) cannotKnow(r *runner) bool {
+	if l := c.links[r.node.driverID]; l != nil {
+		return l.underWay > 0 && r.Lease.Coordinator != c.instance
+	}
+	longAway := c.w.now.Sub(r.node.routes[c.seat.number].unlinked) >= grace/2
+	return c.w.pastGrace(c, r.node) || len(c.w.seats) > 1 && !c.knowsPeerOn(r.node) && (longAway || len(c.peers) == 0)
 }
 
 func (w *world) checkConvergence() {
@@ -152,23 +196,38 @@ func (w *world) checkConvergence() {
 		idle[r.Environment]++
 	}
 	for _, definition := range inOrder(w.nomad.definitions) {
-		size := definition.PoolSize * count(definition.Halted == "")
-		pool, _ := w.coordinator.fleet.Pool(definition.ID)
-		w.require(idle[definition.ID] == size, converges, "pool %d has %d runners, want %d", definition.ID, idle[definition.ID], size)
-		w.require(pool.Idle == size && pool.Used+pool.Starting+pool.Waiting+pool.Vacant == 0 && pool.Docker == size, converges, "pool %d is counted as %+v", definition.ID, pool)
-		w.require(pool.Problem == definition.Halted, converges, "pool %d shows the problem %q", definition.ID, pool.Problem)
-		want += size
+		w.require(idle[definition.ID] == sizeOf(definition), converges, "pool %d has %d runners, want %d", definition.ID, idle[definition.ID], sizeOf(definition))
+		want += sizeOf(definition)
 	}
 	w.require(len(w.nomad.jobs) == want, converges, "Nomad has %d slots, want %d", len(w.nomad.jobs), want)
 	w.require(len(w.nomad.losses) == 0, converges, "%d losses are still stored", len(w.nomad.losses))
-	w.require(w.coordinator.fleet.Uncertainty() == nil, converges, "the fleet is still uncertain")
+	for _, c := range w.coordinators() {
+		if len(c.links) == len(w.nodes) { // a released driver links only to the first
+			c.checkCounts(want)
+		}
+	}
+}
+
+func sizeOf(pool fleet.Definition) int { return pool.PoolSize * count(pool.Halted == "") }
+
+// checkCounts holds for a follower as for the leader.
+func (c *coordinator) checkCounts(want int) {
+	w := c.w
+	for _, definition := range inOrder(w.nomad.definitions) {
+		size := sizeOf(definition)
+		pool, _ := c.fleet.Pool(definition.ID)
+		full := pool.Idle == size && pool.Used+pool.Starting+pool.Waiting+pool.Vacant == 0 && pool.Docker == size && pool.Target == pool.PoolSize
+		w.require(full, converges, "%s counts pool %d as %+v", c.instance, definition.ID, pool)
+		w.require(pool.Problem == definition.Halted, converges, "%s shows the problem %q for pool %d", c.instance, pool.Problem, definition.ID)
+	}
+	w.require(c.fleet.Uncertainty() == nil, converges, "%s is still uncertain", c.instance)
 	live, onNodes := 0, 0
-	for task := range w.coordinator.fleet.Tasks() {
+	for task := range c.fleet.Tasks() {
 		live += count(task.Verdict == nil)
 	}
-	w.require(live == want, converges, "the fleet holds dead runners as live")
-	for node := range w.coordinator.fleet.Nodes() {
+	w.require(live == want, converges, "%s holds dead runners as live", c.instance)
+	for node := range c.fleet.Nodes() {
 		onNodes += node.Idle + node.Used + node.Vacant
 	}
-	w.require(onNodes == want, converges, "the nodes are counted as having %d runners, want %d", onNodes, want)
+	w.require(onNodes == want, converges, "%s counts %d runners on the nodes, want %d", c.instance, onNodes, want)
 }

@@ -43,9 +43,15 @@ func TestBugsAreCaught(t *testing.T) {
 		{"a vacant slot is kept for ever", noVacantLeak, []edit{
 			{"../fleet/inventory_survey.go", "v.vacantSince.Add(i.settings.ShrinkAfter)", "i.now.Add(i.settings.ShrinkAfter)"},
 		}},
+		{"a new leader adopts the slots that its predecessor did not admit", fenced, []edit{
+			{"../fleet/reconciler_admission.go", "case s.dispatchedIn(r.lead.term):", "case s.origin != foreign:"},
+		}},
+		{"a node is lost although a peer reaches it", oneTrueVerdict, []edit{
+			{"../fleet/directory_grace.go", "d.unreachedSince(host)", "host.since"},
+		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
-			seeds := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay(t, bug.edits), "-run", "TestSeeds", "-seeds", "100")
+			seeds := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay(t, bug.edits), "-run", "TestSeeds", "-seeds", "500")
 			output, err := seeds.CombinedOutput()
 			require.Error(t, err, "the simulation passed")
 			require.Contains(t, string(output), bug.invariant+": at ")

@@ -18,17 +18,17 @@ type node struct {
 	w        *world
 	driverID string
 	record   cause.Node
-	// released says that its driver is from before slots could stay open.
-	released bool
+	// version is its driver's version of the link.
+	version int
 	// Each counts the faults under way.
-	nomadCut, linkCut, failingStarts, dyingRunners int
+	nomadCut, failingStarts, dyingRunners int
 
 	allocs  []*allocation      // that the client has not finished with
 	running map[string]*runner // the latest of each allocation
 	journal map[string]*runner
-	link    *connection // nil while unlinked
-	// unlinked is when the link last broke.
-	unlinked time.Time
+	routes  []route // by seat
+	// lastVouchedFor is when a link last broke of which every leader had to know.
+	lastVouchedFor time.Time
 	// revision is the highest that the driver has given.
 	revision uint64
 }
@@ -43,18 +43,23 @@ type runner struct {
 	truth verdict.Reason
 }
 
-// connection delivers reports in order, until it breaks.
-type connection struct {
-	to          *coordinator
-	lastArrival time.Time
-}
-
 func newNode(w *world, number int) *node {
-	n := &node{w: w, driverID: fmt.Sprint("driver", number), released: w.unlucky(0.3), running: map[string]*runner{}, journal: map[string]*runner{}}
+	n := &node{
+		w: w, driverID: fmt.Sprint("driver", number), version: link.Version,
+		running: map[string]*runner{}, journal: map[string]*runner{}, routes: make([]route, len(w.seats)),
+	}
+	if w.unlucky(0.3 / float64(len(w.seats))) {
+		n.version = link.SlotsVersion - w.rng.IntN(2)
+	}
 	n.record = cause.Node{ID: fmt.Sprint("node", number), Name: fmt.Sprint("node", number), Status: "ready", ModifyIndex: w.nomad.write()}
 	n.record.Drivers.Nereus.Attributes = map[string]string{link.DriverIDAttribute: n.driverID}
 	return n
 }
+
+// released reports whether its driver is from before it could link to several coordinators.
+func (n *node) released() bool { return n.version < link.PeersVersion }
+
+func (n *node) opensSlots() bool { return n.version >= link.SlotsVersion }
 
 func (n *node) hasRoom() bool {
 	live := 0
@@ -96,12 +101,13 @@ func (n *node) addEvent(a *allocation, event cause.TaskEvent) {
 	n.w.nomad.changed(a)
 }
 
-func (n *node) startRunner(a *allocation) {
+func (n *node) startRunner(a *allocation, predecessor *runner) {
 	w := n.w
 	environment, _, _ := fleet.ParseJobID(a.JobID)
-	r := &runner{node: n, alloc: a, Task: link.Task{
+	r := &runner{node: n, alloc: a, predecessor: predecessor, Task: link.Task{
 		ID: w.name(fmt.Sprint(environment, "-")), State: link.Starting, Runner: true, Environment: environment,
 		Name: fleet.TaskName, AllocID: a.ID, JobID: a.JobID, NodeID: n.record.ID, Created: w.now,
+		Admitted: predecessor != nil && lifecycle.Admitted(predecessor.Task),
 	}}
 	n.running[a.ID], n.journal[r.ID], w.history.runners[r.ID] = r, r, r
 	n.changed(r)
@@ -146,57 +152,11 @@ func (n *node) changed(r *runner) {
 	r.Revision = n.revision
 	n.w.logf("%s: runner %s in %s is %s %v", n.driverID, r.ID, r.JobID, r.State, r.Verdict)
 	report := r.Task
-	n.send(func(f *fleet.Fleet) { f.Reported(n.driverID, link.Report{Task: &report}) })
+	n.send(link.Report{Task: &report})
 	if n.running[r.AllocID] == r && lifecycle.EndsSlot(report) {
 		_ = n.closeSlot(r.alloc) // it may be closed already
 	}
 	n.w.soon(n.sync)
-}
-
-func (n *node) send(report func(*fleet.Fleet)) {
-	l := n.link
-	if l == nil {
-		return
-	}
-	if arrival := n.w.now.Add(n.w.latency()); arrival.After(l.lastArrival) {
-		l.lastArrival = arrival
-	}
-	n.w.at(l.lastArrival, func() {
-		if n.link == l {
-			l.to.update(report)
-		}
-	})
-}
-
-func (n *node) dial() {
-	c := n.w.coordinator
-	if c == nil || n.link != nil || n.linkCut > 0 {
-		return
-	}
-	n.link = &connection{to: c}
-	var snapshot link.Snapshot
-	for _, a := range inOrder(n.w.nomad.allocs) {
-		if a.node != n {
-			continue
-		}
-		if c.heardOpen[a.ID] = a.slot.Open; a.slot.Open {
-			snapshot.Slots = append(snapshot.Slots, a.slot)
-		}
-	}
-	for _, r := range inOrder(n.journal) {
-		if !r.Settled || n.w.now.Sub(r.Verdict.Time) < 30*time.Second {
-			snapshot.Tasks = append(snapshot.Tasks, r.Task)
-		}
-	}
-	n.w.logf("%s links", n.driverID)
-	c.update(func(f *fleet.Fleet) { f.Linked(link.Peer{DriverID: n.driverID}, snapshot) })
-}
-
-func (n *node) hangUp() {
-	if l := n.link; l != nil {
-		n.link, n.unlinked = nil, n.w.now
-		l.to.update(func(f *fleet.Fleet) { f.Unlinked(n.driverID) })
-	}
 }
 
 // serve carries out an operation by the driver's own rules, and checks what the coordinator has brought about by it.

@@ -15,10 +15,11 @@ const nodeCapacity = 9
 
 // nomad models the servers.
 type nomad struct {
-	w     *world
-	down  int // outages under way
-	index uint64
-	// old makes it behave as 1.6, which replaces a stopped allocation and does not mark `alloc stop`.
+	w *world
+	// down and stalled count the outages under way, of the servers and of their scheduler alone.
+	down, stalled int
+	index         uint64
+	// old makes it behave as 1.6, which has no locks, replaces a stopped allocation and does not mark `alloc stop`.
 	old bool
 	// eventLoss is the share of events that never arrive.
 	eventLoss float64
@@ -27,6 +28,7 @@ type nomad struct {
 	jobs        map[string]*job
 	allocs      map[string]*allocation
 	losses      map[string]link.Task
+	roster      roster
 }
 
 type job struct {
@@ -51,7 +53,8 @@ type allocation struct {
 
 func newNomad(w *world) *nomad {
 	return &nomad{
-		w: w, old: w.rng.IntN(2) == 0, eventLoss: []float64{0, 0.1, 0.5, 1}[w.rng.IntN(4)],
+		w: w, old: w.rng.IntN(4) == 0, eventLoss: []float64{0, 0.1, 0.5, 1}[w.rng.IntN(4)],
+		roster:      roster{members: map[string]*member{}},
 		definitions: map[int]fleet.Definition{}, jobs: map[string]*job{}, allocs: map[string]*allocation{}, losses: map[string]link.Task{},
 	}
 }
@@ -63,12 +66,14 @@ func (n *nomad) write() uint64 {
 
 // publish drops, repeats and reorders events. A stream that is silent stays so in the calm.
 func (n *nomad) publish(event edge.Event) {
-	w, c := n.w, n.w.coordinator
-	if c == nil || n.eventLoss == 1 || w.unlucky(n.eventLoss) {
-		return
-	}
-	for range 1 + count(w.unlucky(0.1)) {
-		w.soon(func() { c.update(event.Apply) })
+	w := n.w
+	for _, c := range w.coordinators() {
+		if n.eventLoss == 1 || c.seat.nomadCut > 0 || w.unlucky(n.eventLoss) {
+			continue
+		}
+		for range 1 + count(w.unlucky(0.1)) {
+			w.soon(func() { c.update(event.Apply) })
+		}
 	}
 }
 
@@ -105,7 +110,7 @@ func (n *nomad) addJob(parent fleet.Definition, ticket string) *job {
 }
 
 func (n *nomad) schedule() {
-	if n.down > 0 {
+	if n.down+n.stalled > 0 {
 		return
 	}
 	for _, j := range inOrder(n.jobs) {

@@ -24,7 +24,7 @@ func TestSeeds(t *testing.T) {
 		require.NoError(t, err)
 		return
 	}
-	reasons, claims, refills := map[verdict.Reason]int{}, 0, 0
+	reasons, claims, sum := map[verdict.Reason]int{}, 0, history{}
 	var mu sync.Mutex
 	runs, ctx := errgroup.WithContext(t.Context())
 	runs.SetLimit(runtime.GOMAXPROCS(0))
@@ -36,7 +36,8 @@ func TestSeeds(t *testing.T) {
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			claims, refills = claims+len(history.delivered), refills+history.refills
+			claims, sum.refills, sum.terms = claims+len(history.delivered), sum.refills+history.refills, sum.terms+history.terms
+			sum.latePurges, sum.voidLosses = sum.latePurges+history.latePurges, sum.voidLosses+history.voidLosses
 			for _, reason := range history.announced {
 				reasons[reason]++
 			}
@@ -44,8 +45,9 @@ func TestSeeds(t *testing.T) {
 		})
 	}
 	require.NoError(t, runs.Wait())
-	t.Logf("%d seeds, %d claims, %d refills, verdicts %v", *seeds, claims, refills, reasons)
-	require.Positive(t, refills)
+	t.Logf("%d seeds, %d claims, %d refills, %d terms, %d late purges, %d void losses, verdicts %v",
+		*seeds, claims, sum.refills, sum.terms, sum.latePurges, sum.voidLosses, reasons)
+	require.Positive(t, min(sum.refills, sum.latePurges, sum.voidLosses))
 	for _, reason := range []verdict.Reason{
 		verdict.Released, verdict.Surplus, verdict.Outdated, verdict.Stopped, verdict.Restarted, verdict.Drained,
 		verdict.Preempted, verdict.NodeLost, verdict.StartFailed,

@@ -4,29 +4,25 @@ import (
 	"time"
 
 	"nereus/coordinator/internal/cause"
-	"nereus/coordinator/internal/fleet"
 	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
 )
 
-// startSlot is Nomad starting an allocation's task. A released driver's slot is never open.
+// startSlot is Nomad starting an allocation's task.
 func (n *node) startSlot(a *allocation) {
-	if !n.released {
+	if n.opensSlots() {
 		a.slot = link.Slot{AllocID: a.ID, JobID: a.JobID, Open: true}
 		n.slotChanged(a)
 	}
-	n.startRunner(a)
+	n.startRunner(a, nil)
 }
 
 func (n *node) slotChanged(a *allocation) {
 	report := a.slot
 	n.w.logf("%s: slot %s in %s is open: %t", n.driverID, a.ID, a.JobID, report.Open)
-	n.send(func(f *fleet.Fleet) {
-		n.w.coordinator.heardOpen[a.ID] = report.Open
-		f.Reported(n.driverID, link.Report{Slot: &report})
-	})
+	n.send(link.Report{Slot: &report})
 	n.w.soon(n.sync)
 }
 
@@ -52,8 +48,7 @@ func (n *node) serveSlot(allocID string, request wire.Message) (link.Task, error
 	start, err := lifecycle.Fill(latest.alloc.slot, latest.Task)
 	if start {
 		n.w.history.refills++
-		n.startRunner(latest.alloc)
-		n.running[allocID].predecessor = latest
+		n.startRunner(latest.alloc, latest)
 	}
 	return n.running[allocID].Task, err
 }
@@ -61,7 +56,7 @@ func (n *node) serveSlot(allocID string, request wire.Message) (link.Task, error
 // announce tells Nomad of a slot that has started. It names a runner only if no other can follow.
 func (n *node) announce(r *runner) {
 	details := cause.EventDetails{RunnerID: r.ID}
-	if !n.released {
+	if n.opensSlots() {
 		details = cause.EventDetails{Slot: "open"}
 	}
 	if a := r.alloc; a.announced != details {

@@ -14,7 +14,7 @@ const (
 	listInterval = 8 * time.Second
 	stormLength  = 90 * time.Second
 	calmLength   = 100 * time.Second
-	// maxSteps is several times what any run needs, so passing it means a hot loop.
+	// maxSteps is several times what any run needs for each coordinator, so passing it means a hot loop.
 	maxSteps = 60_000
 	// maxSlots is likewise beyond what any run needs at one time, so passing it means that a pool grows without end.
 	maxSlots = 300
@@ -30,11 +30,11 @@ type world struct {
 	trace  func(line string)
 	broken error
 
-	nomad       *nomad
-	nodes       []*node
-	coordinator *coordinator // nil while it is down
-	history     history
-	names       int
+	nomad   *nomad
+	nodes   []*node
+	seats   []*seat
+	history history
+	names   int
 }
 
 type timer struct {
@@ -47,14 +47,22 @@ func simulate(seed uint64, trace func(string)) (*history, error) {
 	epoch := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), epoch: epoch, now: epoch, trace: trace, history: newHistory()}
 	w.nomad = newNomad(w)
+	for i := range max(1, w.rng.IntN(4)*count(!w.nomad.old)) {
+		w.seats = append(w.seats, &seat{number: i})
+	}
 	for i := range 3 {
 		w.nodes = append(w.nodes, newNode(w, i))
 	}
-	w.startCoordinator()
+	for _, s := range w.seats {
+		w.startCoordinator(s)
+	}
 	w.putEnvironment(1)
 	w.putEnvironment(10)
 	w.repeat(1500*time.Millisecond, w.startClient)
 	w.repeat(time.Duration(2+w.rng.IntN(8))*time.Second, w.injectFault)
+	if len(w.seats) > 1 {
+		w.repeat(15*time.Second, w.injectFaultAmongSeveral)
+	}
 	w.runFor(stormLength)
 	w.calm = true
 	w.logf("calm")

@@ -4,12 +4,14 @@ package cli_test
 import (
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,7 +21,7 @@ import (
 	"nereus/e2e/cluster"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m) }
+func TestMain(m *testing.M) { cluster.Main(m, "haproxy") }
 
 const token = "token-of-the-cli-tests"
 
@@ -150,6 +152,23 @@ func start(t *testing.T, cmd *exec.Cmd) *running {
 			t.Logf("%s printed:\n%s", cmd, r.output())
 		}
 	})
+	return r
+}
+
+// startFamily is start for a coordinator that may hand over. Its successors end with the test too, and its own exit shows
+// although they keep its output open.
+func startFamily(t *testing.T, cmd *exec.Cmd) *running {
+	t.Helper()
+	output, input, err := os.Pipe()
+	require.NoError(t, err)
+	defer input.Close()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = input, input, &syscall.SysProcAttr{Setpgid: true}
+	r := start(t, cmd)
+	go func() {
+		defer output.Close()
+		_, _ = io.Copy(r, output)
+	}()
+	t.Cleanup(func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) })
 	return r
 }
 

@@ -36,12 +36,16 @@ func (c certificates) create(t *testing.T, step string) {
 	require.NoError(t, err)
 }
 
+func (c certificates) driverBlock(addresses string) string {
+	return fmt.Sprintf("coordinator {\n %s\n secret = %q\n ca_file = %q\n}", addresses, cluster.LinkSecret, c.ca)
+}
+
 // withOwnCoordinator gives test a cluster whose drivers dial a coordinator that the test has yet to start, over TLS.
 func withOwnCoordinator(t *testing.T, options cluster.Options, test func(operator, certificates)) {
 	t.Helper()
 	files := certificatesIn(sandbox.Dir())
 	options.NoCoordinator = true
-	options.PluginConfig = fmt.Sprintf("coordinator {\n address = \"127.0.0.1:7201\"\n secret = %q\n ca_file = %q\n}", cluster.LinkSecret, files.ca)
+	options.PluginConfig = files.driverBlock(`address = "127.0.0.1:7201"`)
 	cluster.Run(t, options, func(c *cluster.Cluster) {
 		files.create(t, "ca create")
 		files.create(t, "cert create -server")
@@ -73,27 +77,6 @@ func TestABrokenTemplateIsNamedWithItsLine(t *testing.T) {
 	template := writeFile(t, filepath.Join(t.TempDir(), "template.hcl"), "job \"template\" {\n  priorty = 70\n}\n")
 	start(t, o.command("serve", "--listen", "127.0.0.1:7320", "--link-listen", "127.0.0.1:7321", "--job-template", template)).prints("read Nomad's state")
 	require.Regexp(t, `(?s)job template.*:2.*priorty`, o.try("env", "apply", "1", "--image", cluster.ImageBusybox).stderr)
-}
-
-// underSystemd passes a socket and listens for notices as systemd does, and adds those to the service's output.
-func underSystemd(o operator, args ...string) *running {
-	t := o.t
-	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 7200})
-	require.NoError(t, err)
-	defer socket.Close()
-	file, err := socket.File()
-	require.NoError(t, err)
-	defer file.Close()
-	notices, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: filepath.Join(o.Dir, "notify")})
-	require.NoError(t, err)
-	t.Cleanup(func() { notices.Close() })
-
-	cmd := o.Command("sh", append([]string{"-c", `LISTEN_PID=$$ exec "$0" "$@"`, o.program}, args...)...)
-	cmd.Env = append(cmd.Env, append(o.env, "LISTEN_FDS=1", "WATCHDOG_USEC=900000", "NOTIFY_SOCKET="+notices.LocalAddr().String())...)
-	cmd.ExtraFiles = []*os.File{file}
-	service := start(t, cmd)
-	go func() { _, _ = io.Copy(service, notices) }() // ends with the socket
-	return service
 }
 
 const poseidonFile = "\uFEFF" + `server:
@@ -132,7 +115,7 @@ func TestServeInPoseidonsPlace(t *testing.T) {
 		o.must("env", "apply", "1", "--image", cluster.ImageBusybox, "--pool", "3")
 		checkTemplateIsHonoured(o)
 		checkCertificateIsReloaded(t, files)
-		checkShutdownLetsProgramsFinish(o, service)
+		checkShutdownLetsProgramsFinish(o, service.running)
 		require.Regexp(t, `"@message":"runner claimed".*"alloc_id":"\w{8}-.*"runner_id":"1-`, service.output())
 		require.NotContains(t, service.output(), token)
 		require.NotContains(t, service.output(), cluster.LinkSecret)
@@ -168,24 +151,10 @@ func checkShutdownLetsProgramsFinish(o operator, service *running) {
 
 	require.NoError(o.t, service.Process.Signal(syscall.SIGTERM))
 	service.prints("(?s)STOPPING=1.*shutting down|shutting down.*STOPPING=1")
-	require.Contains(o.t, o.try("run", "-e", "1", "--", "true").stderr, "(503)")
+	require.Equal(o.t, "served\n", o.must("run", "-e", "1", "--", "echo served"))
 	_, err = io.WriteString(input, "it\n")
 	require.NoError(o.t, err)
 	require.Zero(o.t, program.wait())
 	require.Contains(o.t, program.output(), "got it")
 	require.Zero(o.t, service.wait())
-}
-
-func TestCoordinatorRunsOnNomad(t *testing.T) {
-	t.Parallel()
-	// The chroot has the one static file, in the place where the package puts it.
-	node := fmt.Sprintf("client {\n options { \"driver.allowlist\" = \"nereus,exec\" }\n chroot_env { %q = \"/usr/bin/nereus\" }\n}", cluster.Binary("nereus"))
-	withOwnCoordinator(t, cluster.Options{NodeHCL: node}, func(o operator, files certificates) {
-		o.MustNomad(t, "var", "put", "nomad/jobs/nereus-coordinator", "token="+token, "link_secret="+cluster.LinkSecret,
-			"nomad_token=unused", "cert=@"+files.cert, "key=@"+files.key)
-		o.MustNomad(t, "job", "run", "-detach", "-var", "node=node1", "-var", "nomad_addr=http://"+o.Servers[0].HTTP, example("coordinator.nomad.hcl"))
-		o.awaits(`node1 .* up for `, "status")
-		o.must("env", "apply", "1", "--image", cluster.ImageBusybox)
-		require.Equal(t, "42\n", o.must("run", "-e", "1", "--", "echo $((6 * 7))"))
-	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
@@ -45,9 +46,14 @@ func (s *Server) attach(w *exchange, r *http.Request) error {
 	if err != nil {
 		return s.lifetime.blameShutdown(err)
 	}
+	if program.Detached {
+		s.lifetime.countAs(w, follower)
+	} else {
+		s.lifetime.countAs(w, attachedProgram)
+	}
 	var streamErr error
 	if socket, err := acceptSocket(s.lifetime.cleanup, w.ResponseWriter, r, w.timeout); err == nil {
-		defer socket.release(s.lifetime.accepting)
+		defer socket.release(s.lifetime.staying)
 		streamErr = s.converse(socket, program, options)
 	}
 	if err := errors.Join(streamErr, program.Close(s.lifetime.cleanup)); err != nil {
@@ -70,11 +76,7 @@ func checkHandshake(r *http.Request) error {
 
 // converse joins a WebSocket and a program until either ends. It returns only errors that are not the client's.
 func (s *Server) converse(socket *socket, program *execution.Attachment, options streamOptions) error {
-	// A shutdown waits for a program that needs its client. A detached one's client can attach again later.
 	stage := s.lifetime.working
-	if program.Detached {
-		stage = s.lifetime.accepting
-	}
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	present, left := context.WithCancel(socket.alive)
@@ -97,7 +99,7 @@ func (s *Server) converse(socket *socket, program *execution.Attachment, options
 		out.end(lastMessage(*record.Verdict), record)
 	case errors.Is(err, execution.ErrSuperseded):
 		_ = socket.Close(statusSuperseded, execution.ErrSuperseded.Error())
-	case program.Detached && stage.Err() != nil:
+	case program.Detached && (stage.Err() != nil || errors.Is(err, control.ErrHandedOver)):
 		_ = socket.Close(websocket.StatusServiceRestart, errShuttingDown.Message)
 	case program.Detached:
 		_ = socket.Close(websocket.StatusInternalError, closeReason(err.Error()))

@@ -15,7 +15,8 @@ func (s *Server) events(w *exchange, r *http.Request) error {
 	if err != nil {
 		return badRequest("after: %v", err)
 	}
-	ctx, cancel := until(r.Context(), s.lifetime.accepting)
+	s.lifetime.leave(w) // it never ends by itself, so nothing waits for it
+	ctx, cancel := until(r.Context(), s.lifetime.announcing)
 	defer cancel()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no")

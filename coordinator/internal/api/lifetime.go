@@ -9,63 +9,128 @@ import (
 // cleanupTime is how long the executions that a shutdown ends get to tell their clients and kill their programs.
 const cleanupTime = 3 * time.Second
 
-// lifetime counts the requests under way, and takes them through the stages of a shutdown.
-type lifetime struct {
-	// The stages end in this order: accepting when the shutdown begins, working when it stops waiting for executions, and
-	// cleanup when it is over.
-	accepting, working, cleanup             context.Context
-	stopAccepting, stopWorking, stopCleanup context.CancelFunc
+// Activity is what is under way, by what ending it would cost.
+type Activity struct {
+	// Requests would fail, and attached Programs be cancelled. The Followers of detached programs can attach again.
+	// Streams of events never end by themselves, and do not count.
+	Requests, Programs, Followers int
+	// Longest is the age of the oldest request or program.
+	Longest time.Duration
+	// LastEnd is when the latest of any of them ended.
+	LastEnd time.Time
+}
 
-	mu     sync.Mutex
-	active int           // guarded by mu
-	idle   chan struct{} // signalled when active falls to 0
+// Activity is for deciding when to End.
+func (s *Server) Activity() Activity { return s.lifetime.activity() }
+
+// BeginShutdown makes /ready and /health fail. Everything else is served until End.
+func (s *Server) BeginShutdown() {
+	s.lifetime.stopReady()
+	s.lifetime.stopStaying()
+}
+
+// HandOver says that a successor takes the new connections. With linksLost it ends the streams of events, which would miss
+// those nodes' endings. Their clients resume on the successor.
+func (s *Server) HandOver(linksLost bool) {
+	if s.lifetime.stopStaying(); linksLost {
+		s.lifetime.stopAnnouncing()
+	}
+}
+
+// End ends what is under way, and waits briefly until its clients have been told. Call it before the http.Server's
+// Shutdown, which does not know of WebSockets.
+func (s *Server) End() { s.lifetime.end() }
+
+// workKind names the count of Activity that a request belongs to.
+type workKind int
+
+const (
+	plainRequest workKind = iota
+	attachedProgram
+	follower
+)
+
+// work is one request under way.
+type work struct {
+	kind  workKind
+	began time.Time
+}
+
+// lifetime keeps track of the requests under way, and takes them through the stages of a shutdown or a handover.
+type lifetime struct {
+	// ready ends when a shutdown begins, staying also at a handover, and announcing at one that takes links away.
+	ready, announcing, staying             context.Context
+	stopReady, stopAnnouncing, stopStaying context.CancelFunc
+	// working ends, and the three above with it, when what is under way is given up. cleanup ends last.
+	working, cleanup         context.Context
+	stopWorking, stopCleanup context.CancelFunc
+
+	mu       sync.Mutex
+	underWay map[*exchange]work // guarded by mu
+	lastEnd  time.Time          // guarded by mu
+	idle     chan struct{}      // signalled when underWay becomes empty
 }
 
 func newLifetime() *lifetime {
-	l := &lifetime{idle: make(chan struct{}, 1)}
+	l := &lifetime{underWay: map[*exchange]work{}, idle: make(chan struct{}, 1)}
 	l.cleanup, l.stopCleanup = context.WithCancel(context.Background())
 	l.working, l.stopWorking = context.WithCancel(l.cleanup)
-	l.accepting, l.stopAccepting = context.WithCancel(l.working)
+	l.ready, l.stopReady = context.WithCancel(l.working)
+	l.announcing, l.stopAnnouncing = context.WithCancel(l.working)
+	l.staying, l.stopStaying = context.WithCancel(l.working)
 	return l
 }
 
-func (l *lifetime) enter() {
+func (l *lifetime) enter(w *exchange) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.active++
+	l.underWay[w] = work{plainRequest, time.Now()}
 }
 
-func (l *lifetime) leave() {
+// countAs is for a request that has turned into a stream.
+func (l *lifetime) countAs(w *exchange, kind workKind) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.active--; l.active == 0 {
+	l.underWay[w] = work{kind, l.underWay[w].began}
+}
+
+func (l *lifetime) leave(w *exchange) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.underWay, w)
+	if l.lastEnd = time.Now(); len(l.underWay) == 0 {
 		wake(l.idle)
 	}
 }
 
-func (l *lifetime) end(ctx context.Context) error {
-	defer l.stopCleanup()
-	l.stopAccepting()
-	err := l.awaitIdle(ctx)
-	l.stopWorking()
-	last, cancel := context.WithTimeout(l.cleanup, cleanupTime)
-	defer cancel()
-	_ = l.awaitIdle(last)
-	return err
+func (l *lifetime) activity() Activity {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	a, now := Activity{LastEnd: l.lastEnd}, time.Now()
+	for _, w := range l.underWay {
+		switch w.kind {
+		case plainRequest:
+			a.Requests++
+		case attachedProgram:
+			a.Programs++
+		case follower:
+			a.Followers++
+			continue
+		}
+		a.Longest = max(a.Longest, now.Sub(w.began))
+	}
+	return a
 }
 
-func (l *lifetime) awaitIdle(ctx context.Context) error {
-	for {
-		l.mu.Lock()
-		active := l.active
-		l.mu.Unlock()
-		if active == 0 {
-			return nil
-		}
+func (l *lifetime) end() {
+	defer l.stopCleanup()
+	l.stopWorking()
+	late := time.After(cleanupTime)
+	for a := l.activity(); a.Requests+a.Programs+a.Followers > 0; a = l.activity() {
 		select {
 		case <-l.idle:
-		case <-ctx.Done():
-			return ctx.Err()
+		case <-late:
+			return
 		}
 	}
 }

@@ -3,7 +3,6 @@ package api
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"time"
@@ -116,7 +115,7 @@ func (s *Server) routes() []route {
 		{put, environment, s.putEnvironment, false},
 		{del, environment, s.deleteEnvironment, false},
 
-		{post, "/runners", s.unlessShuttingDown(s.claim), false},
+		{post, "/runners", s.claim, false},
 		{get, "/runners", s.listRunners, false},
 		{get, runner, s.getRunner, false},
 		{patch, runner, s.changeRunner, false},
@@ -134,15 +133,15 @@ func (s *Server) routes() []route {
 		{get, blob, ofBlob(s.getBlob), false},
 		{del, blob, ofBlob(s.deleteBlob), false},
 
-		{post, runner + "/execute", s.unlessShuttingDown(s.execute), false},
+		{post, runner + "/execute", s.execute, false},
 		{get, runner + "/websocket", s.attach, false},
 		{get, program, s.getExecution, false},
 		{del, program, s.cancel, false},
 		{get, program + "/output", s.output, false},
 		{post, program + "/signal", s.signal, false},
 
-		{post, "/run", s.unlessShuttingDown(s.run), false},
-		{post, runner + "/run", s.unlessShuttingDown(s.runSteps), false},
+		{post, "/run", s.run, false},
+		{post, runner + "/run", s.runSteps, false},
 	}
 }
 
@@ -168,9 +167,9 @@ func (bodiless) Write(text []byte) (int, error) { return len(text), nil }
 // answering counts a request while it is under way, and turns its handler's error into an answer.
 func (s *Server) answering(serve handler) http.Handler {
 	return http.HandlerFunc(func(writer http.ResponseWriter, r *http.Request) {
-		s.lifetime.enter()
-		defer s.lifetime.leave()
 		w := s.newExchange(writer, r)
+		s.lifetime.enter(w)
+		defer s.lifetime.leave(w)
 		defer w.memory.Close()
 		err := serve(w, r)
 		if err == nil {
@@ -183,21 +182,6 @@ func (s *Server) answering(serve handler) http.Handler {
 		writeError(w, err)
 	})
 }
-
-// unlessShuttingDown is for routes that begin work which a shutdown would have to wait for.
-func (s *Server) unlessShuttingDown(serve handler) handler {
-	return func(w *exchange, r *http.Request) error {
-		if s.lifetime.accepting.Err() != nil {
-			return errShuttingDown
-		}
-		return serve(w, r)
-	}
-}
-
-// Shutdown refuses new claims, executions and runs, and waits for the requests and executions under way. When the context
-// ends first, it ends those executions and returns the context's error. Call it before the http.Server's Shutdown, which
-// does not know of WebSockets.
-func (s *Server) Shutdown(ctx context.Context) error { return s.lifetime.end(ctx) }
 
 // runner returns the runner that a request's path names.
 func (s *Server) runner(r *http.Request) execution.Runner {

@@ -100,19 +100,29 @@ func TestEveryRefusalForOverloadSaysWhenToComeBack(t *testing.T) {
 	}
 }
 
-func TestShutdownWaitsAndThenEndsWork(t *testing.T) {
+func TestActivityTellsWhatAnEndWouldCost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life := newLifetime()
-		life.enter()
-		go func() {
-			<-life.working.Done()
-			time.AfterFunc(time.Second, life.leave)
-		}()
+		for _, kind := range []workKind{follower, attachedProgram, plainRequest} {
+			w := new(exchange)
+			life.enter(w)
+			<-time.After(time.Minute)
+			life.countAs(w, kind)
+			context.AfterFunc(life.working, func() { time.AfterFunc(time.Second, func() { life.leave(w) }) })
+		}
+		require.Equal(t, Activity{Requests: 1, Programs: 1, Followers: 1, Longest: 2 * time.Minute}, life.activity())
+
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		require.ErrorIs(t, life.end(ctx), context.DeadlineExceeded)
-		require.Equal(t, time.Minute+time.Second, time.Since(began))
+		life.end()
+		require.Equal(t, time.Second, time.Since(began), "it waits for their cleanup")
+		require.Equal(t, Activity{LastEnd: time.Now()}, life.activity())
 		require.Error(t, life.cleanup.Err())
 	})
+}
+
+func TestWebSocketAddressFollowsAProxysTLS(t *testing.T) {
+	request := httptest.NewRequest(http.MethodPost, "http://nereus.example/", nil)
+	require.Equal(t, "ws://nereus.example/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
+	request.Header.Set("X-Forwarded-Proto", "https")
+	require.Equal(t, "wss://nereus.example/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
 }

@@ -31,7 +31,7 @@ func (s *Server) ready(w *exchange, _ *http.Request) error {
 // readiness holds while Nomad is away, because claims, executions and files do not need it.
 func (s *Server) readiness() error {
 	switch {
-	case s.lifetime.accepting.Err() != nil:
+	case s.lifetime.ready.Err() != nil:
 		return errShuttingDown
 	case !s.coordinator.Ready():
 		return errNotReady

@@ -75,7 +75,7 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(a.serveCommand(), a.versionCommand())
+	root.AddCommand(a.serveCommand(), reloadCommand(), a.versionCommand())
 	for _, cmd := range []*cobra.Command{
 		a.runCommand(), a.envCommand(), a.runnerCommand(), a.statusCommand(), a.eventsCommand(), a.whyCommand(),
 		a.jobCommand(), a.doctorCommand(),

@@ -24,7 +24,9 @@ type Config struct {
 	Retention        time.Duration
 	PoolShrinkAfter  time.Duration
 	ClientTimeout    time.Duration
+	ShutdownDelay    time.Duration
 	ShutdownTimeout  time.Duration
+	HandoverTimeout  time.Duration
 
 	MemoryBudgetMB      int
 	MemoryReservationMB int

@@ -42,7 +42,7 @@ func defaults() Config {
 		Link:      Endpoint{Listen: "127.0.0.1:7201", Secret: "s3cret"},
 		ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute, ListInterval: 30 * time.Second,
 		PlacementTimeout: time.Minute, Retention: 24 * time.Hour, PoolShrinkAfter: time.Minute,
-		ClientTimeout: 2 * time.Minute, ShutdownTimeout: time.Minute,
+		ClientTimeout: 2 * time.Minute, ShutdownDelay: 2 * time.Second, ShutdownTimeout: time.Minute, HandoverTimeout: 15 * time.Minute,
 		MemoryBudgetMB: 1024, MemoryReservationMB: 32, DiskLimitMB: 1024, MaxDiskLimitMB: 10240, MaxProcessLimit: 4096,
 		PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
 		Store: Store{Dir: "/cache/nereus/store", SizeMB: 10240, Expiry: 168 * time.Hour},

@@ -49,7 +49,9 @@ func (c *Config) settings() []setting {
 		{"retention", "24h", duration(&c.Retention, brief), "how long endings are kept"},
 		{"pool-shrink-after", "1m", duration(&c.PoolShrinkAfter, brief), "quiet time before a grown pool shrinks"},
 		{"client-timeout", "2m", duration(&c.ClientTimeout, brief), "how long a client may show no life"},
+		{"shutdown-delay", "2s", duration(&c.ShutdownDelay, 0), "least time that a shutdown serves on, so that a load balancer notices"},
 		{"shutdown-timeout", "1m", duration(&c.ShutdownTimeout, 0), "how long a shutdown waits for executions"},
+		{"handover-timeout", "15m", duration(&c.HandoverTimeout, 0), "how long the old process serves its executions after a reload"},
 
 		{"memory-budget-mb", "1024", integer(&c.MemoryBudgetMB, minBudgetMB, maxMB), "memory for the bodies and answers of all requests under way"},
 		{"memory-reservation-mb", "32", integer(&c.MemoryReservationMB, minMemoryMB, maxMB), "memory that a slot reserves under oversubscription"},

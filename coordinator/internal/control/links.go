@@ -18,6 +18,10 @@ func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
 func (c *Coordinator) linked(l *linkserver.Link, snapshot link.Snapshot) {
 	var old *linkserver.Link
 	c.update(func(f *fleet.Fleet) {
+		if c.handedOver() { // its handshake began before that, and it belongs to the successor
+			old = l
+			return
+		}
 		old, c.links[l.DriverID] = c.links[l.DriverID], l
 		c.refreshImagesPutSince(l, f.LinkChanged(l.DriverID))
 		f.Linked(l.Peer, snapshot)

@@ -46,6 +46,8 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 			return &GoneError{id, runner.Verdict}
 		case runner.Lease == nil:
 			return &GoneError{id, runner.Verdict}
+		case !runner.Linked && c.handedOver():
+			return ErrHandedOver
 		case !runner.Linked:
 			return fmt.Errorf("%w: runner %s is on node %s, whose driver is not linked", fleet.ErrNodeUnreachable, id, runner.NodeName)
 		}

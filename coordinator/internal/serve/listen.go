@@ -6,92 +6,111 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/coordinator/internal/config"
+	"nereus/coordinator/internal/handover"
 )
 
-// linkSocketName is the FileDescriptorName of the link's socket unit. Every other socket from systemd is the API's.
-const linkSocketName = "link"
-
-// listeners are the sockets of the API and of the link.
-type listeners struct {
-	api, link []net.Listener
+// endpoint is the sockets of the API or of the link.
+type endpoint struct {
+	gates []*gate
+	tls   *tls.Config // nil without TLS
 }
 
-// listen takes the sockets that systemd passed, by name, and opens those that are missing.
-func listen(ctx context.Context, c config.Config, passed map[string][]net.Listener, log hclog.Logger) (l listeners, err error) {
-	for name, sockets := range passed {
-		if name == linkSocketName {
-			l.link = append(l.link, sockets...)
-		} else {
-			l.api = append(l.api, sockets...)
+// listen takes the sockets that were passed, and opens those that are missing.
+func listen(ctx context.Context, c config.Config, passed []handover.Socket, log hclog.Logger) (api, link endpoint, err error) {
+	if c.RequireActivation && !slices.ContainsFunc(passed, func(s handover.Socket) bool { return !s.Link && s.Setting == "" }) {
+		return api, link, errors.New("server.systemdsocketactivation is set, but systemd passed no socket")
+	}
+	if api, err = open(ctx, c.API, false, passed, log); err != nil {
+		return api, link, fmt.Errorf("listen for the API: %w", err)
+	}
+	if link, err = open(ctx, c.Link, true, passed, log); err != nil {
+		return api, link, fmt.Errorf("listen for the link: %w", err)
+	}
+	if len(link.gates) > 1 {
+		return api, link, fmt.Errorf("systemd passed %d sockets named \"link\", and the link takes one", len(link.gates))
+	}
+	// The sockets are judged and not the settings, since a host name or systemd may stand for any address.
+	if address, ok := api.exposed(); ok && c.API.Secret == "" && !c.AllowUnauthenticated {
+		return api, link, fmt.Errorf("the API would let anyone who reaches %s run code: set NEREUS_TOKEN, or --allow-unauthenticated", address)
+	}
+	if address, ok := link.exposed(); ok && !c.Link.TLS() {
+		return api, link, fmt.Errorf("the link on %s is beyond loopback and needs TLS: set NEREUS_LINK_TLS_CERT and NEREUS_LINK_TLS_KEY", address)
+	}
+	return api, link, nil
+}
+
+func open(ctx context.Context, settings config.Endpoint, link bool, passed []handover.Socket, log hclog.Logger) (e endpoint, err error) {
+	moved := false
+	for _, socket := range passed {
+		switch {
+		case socket.Link != link:
+		case socket.Setting == "" || socket.Setting == settings.Listen:
+			e.gates = append(e.gates, newGate(socket))
+		default:
+			moved = true
+			_ = socket.Close()
 		}
 	}
-	defer func() {
-		if err != nil {
-			l.close()
+	if len(e.gates) == 0 {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", settings.Listen)
+		if moved && errors.Is(err, syscall.EADDRINUSE) {
+			return e, fmt.Errorf("%w; another address with the same port needs a restart", err)
+		} else if err != nil {
+			return e, err
 		}
-	}()
-	if c.RequireActivation && len(l.api) == 0 {
-		return l, errors.New("server.systemdsocketactivation is set, but systemd passed no socket")
+		e.gates = []*gate{newGate(handover.Socket{Listener: listener, Link: link, Setting: settings.Listen})}
 	}
-	if len(l.link) > 1 {
-		return l, fmt.Errorf("systemd passed %d sockets named %q, and the link takes one", len(l.link), linkSocketName)
+	if !settings.TLS() {
+		return e, nil
 	}
-	if l.api, err = open(ctx, c.API, l.api, log); err != nil {
-		return l, fmt.Errorf("listen for the API: %w", err)
-	}
-	if l.link, err = open(ctx, c.Link, l.link, log); err != nil {
-		return l, fmt.Errorf("listen for the link: %w", err)
-	}
-	return l, l.checkExposure(c)
+	pair, err := loadKeyPair(settings.CertFile, settings.KeyFile, log)
+	e.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: pair.current}
+	return e, err
 }
 
-func open(ctx context.Context, endpoint config.Endpoint, sockets []net.Listener, log hclog.Logger) ([]net.Listener, error) {
-	if len(sockets) == 0 {
-		socket, err := new(net.ListenConfig).Listen(ctx, "tcp", endpoint.Listen)
-		if err != nil {
-			return nil, err
-		}
-		sockets = []net.Listener{socket}
-	}
-	if !endpoint.TLS() {
-		return sockets, nil
-	}
-	pair, err := loadKeyPair(endpoint.CertFile, endpoint.KeyFile, log)
-	if err != nil {
-		return sockets, err
-	}
-	for i, socket := range sockets {
-		sockets[i] = tls.NewListener(socket, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: pair.current})
-	}
-	return sockets, nil
-}
-
-// checkExposure judges the sockets and not the settings, since a host name or systemd may stand for any address.
-func (l listeners) checkExposure(c config.Config) error {
-	if address, ok := exposed(l.api); ok && c.API.Secret == "" && !c.AllowUnauthenticated {
-		return fmt.Errorf("the API would let anyone who reaches %s run code: set NEREUS_TOKEN, or --allow-unauthenticated", address)
-	}
-	if address, ok := exposed(l.link); ok && !c.Link.TLS() {
-		return fmt.Errorf("the link on %s is beyond loopback and needs TLS: set NEREUS_LINK_TLS_CERT and NEREUS_LINK_TLS_KEY", address)
-	}
-	return nil
-}
-
-func exposed(sockets []net.Listener) (net.Addr, bool) {
-	for _, socket := range sockets {
-		if address, ok := socket.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
+func (e endpoint) exposed() (net.Addr, bool) {
+	for _, gate := range e.gates {
+		if address, ok := gate.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
 			return address, true
 		}
 	}
 	return nil, false
 }
 
-func (l listeners) close() {
-	for _, socket := range append(l.api, l.link...) {
-		_ = socket.Close()
+func (e endpoint) address() string { return e.gates[0].Addr().String() }
+
+func (e endpoint) listeners() (listeners []net.Listener) {
+	for _, gate := range e.gates {
+		if e.tls == nil {
+			listeners = append(listeners, gate)
+		} else {
+			listeners = append(listeners, tls.NewListener(gate, e.tls))
+		}
+	}
+	return listeners
+}
+
+func (e endpoint) sockets() (sockets []handover.Socket) {
+	for _, gate := range e.gates {
+		sockets = append(sockets, gate.Socket)
+	}
+	return sockets
+}
+
+func (e endpoint) setOpen(open bool) {
+	for _, gate := range e.gates {
+		gate.setOpen(open)
+	}
+}
+
+func (e endpoint) release() {
+	for _, gate := range e.gates {
+		gate.release()
 	}
 }

@@ -3,15 +3,16 @@ package serve
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
@@ -20,6 +21,7 @@ import (
 	"nereus/coordinator/internal/config"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/handover"
 	"nereus/coordinator/internal/metrics"
 	"nereus/coordinator/internal/nomad"
 	"nereus/coordinator/internal/statuspage"
@@ -31,68 +33,85 @@ import (
 const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
-	// flushTimeout is how long the answers of a finished shutdown get to reach their clients.
-	flushTimeout = time.Second
 )
 
 // service is a coordinator with its API.
 type service struct {
-	log         hclog.Logger
-	coordinator *control.Coordinator
-	store       *store.Store
-	api         *api.Server
-	http        *http.Server
+	config  config.Config
+	process *handover.Process
+	log     hclog.Logger
+
+	apiSockets, linkSockets endpoint
+	coordinator             *control.Coordinator
+	store                   *store.Store
+	api                     *api.Server
+	http                    *http.Server
+	closeAfterAnswer        atomic.Bool
 }
 
-// Run serves until the context ends, and then lets the executions under way finish.
-func Run(ctx context.Context, c config.Config, log hclog.Logger) error {
+// Run serves until the context ends or a successor takes over, and then lets the executions under way finish.
+func Run(ctx context.Context, c config.Config, process *handover.Process, log hclog.Logger) error {
 	slack.Allow()
-	s, err := newService(c, log)
-	if err != nil {
+	s := &service{config: c, process: process, log: log}
+	var err error
+	if s.apiSockets, s.linkSockets, err = listen(ctx, c, process.Sockets, log); err != nil {
 		return err
 	}
-	passed, err := activation.ListenersWithNames()
-	if err != nil {
-		return fmt.Errorf("take sockets from systemd: %w", err)
-	}
-	sockets, err := listen(ctx, c, passed, log)
-	if err != nil {
+	if err := s.assemble(); err != nil {
 		return err
 	}
-	log.Info("serving", "version", version.Number, "commit", version.Commit,
-		"api", sockets.api[0].Addr().String(), "api_tls", c.API.TLS(), "token_required", c.API.Secret != "",
-		"link", sockets.link[0].Addr().String(), "link_tls", c.Link.TLS(), "namespace", s.coordinator.Nomad().Namespace())
-	return s.run(ctx, sockets, c.ShutdownTimeout)
+	// The links outlive the request to stop, since executions finish over them.
+	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWork()
+	parts, working := errgroup.WithContext(working)
+	parts.Go(func() error { return s.coordinator.Run(working, s.linkSockets.listeners()[0]) })
+	parts.Go(func() error {
+		s.store.Run(working)
+		return nil
+	})
+	for _, socket := range s.apiSockets.listeners() {
+		parts.Go(func() error { return s.serveAPI(socket) })
+	}
+	err = s.live(ctx, working)
+	s.endRequests()
+	stopWork()
+	return cmp.Or(parts.Wait(), err)
 }
 
-func newService(c config.Config, log hclog.Logger) (*service, error) {
+func (s *service) assemble() error {
+	c, log := s.config, s.log
 	nomadClient, err := connectNomad(c)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	blobs, err := store.New(store.Options{
+	var predecessor string
+	if s.process.Predecessor != nil {
+		predecessor = s.process.Predecessor.Instance
+	}
+	s.store, err = store.New(store.Options{
 		Dir: c.Store.Dir, S3: c.Store.S3, Size: int64(c.Store.SizeMB) << 20, Expiry: c.Store.Expiry, Log: log.Named("store"),
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	meters := metrics.New()
-	coordinator := control.New(control.Options{
-		Nomad: nomadClient, LinkSecret: string(c.Link.Secret), Log: log,
+	s.coordinator = control.New(control.Options{
+		Nomad: nomadClient, LinkSecret: string(c.Link.Secret), Log: log, Address: s.apiSockets.address(), Predecessor: predecessor,
 		ClaimWait: c.ClaimWait, NodeGrace: c.NodeGrace, ListInterval: c.ListInterval, PlacementTimeout: c.PlacementTimeout,
 		Retention: c.Retention, ShrinkAfter: c.PoolShrinkAfter, PullOnPut: c.PullOnPut,
 		OnClaim: meters.ObserveClaim, OnEvent: meters.ObserveEvent,
 	})
-	handler := api.New(coordinator, api.Options{
+	s.api = api.New(s.coordinator, api.Options{
 		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
-		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c), Store: blobs,
-		Routes:     map[string]http.Handler{"GET /metrics": meters.Handler(coordinator)},
+		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c), Store: s.store,
+		Routes:     map[string]http.Handler{"GET /metrics": meters.Handler(s.coordinator)},
 		OpenRoutes: statuspage.Routes(),
 	})
-	return &service{log, coordinator, blobs, handler, &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
+	s.http = &http.Server{
+		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
 		ErrorLog: log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-	}}, nil
+	}
+	return nil
 }
 
 func ceilingsOf(c config.Config) fleet.Ceilings {
@@ -111,30 +130,38 @@ func connectNomad(c config.Config) (*nomad.Client, error) {
 	return nomad.New(c.Nomad.Resolve(), options)
 }
 
-func (s *service) run(ctx context.Context, sockets listeners, shutdownTimeout time.Duration) error {
-	parts, stopping := errgroup.WithContext(ctx)
-	// The links outlive the request to stop, since executions finish over them.
-	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWork()
-	parts.Go(func() error { return s.coordinator.Run(working, sockets.link[0]) })
-	parts.Go(func() error {
-		feedWatchdog(working, s.log, func() { s.coordinator.Ready() })
-		return nil
-	})
-	parts.Go(func() error {
-		s.store.Run(working)
-		return nil
-	})
-	for _, socket := range sockets.api {
-		parts.Go(func() error { return s.serveAPI(socket) })
+// live is the process's time as the one that serves, with the way in and the way out. The end of signalled asks for a
+// shutdown; working ends when a part has failed, which leaves nothing to wait for.
+func (s *service) live(signalled, working context.Context) error {
+	stop, cancel := context.WithCancel(signalled)
+	defer cancel()
+	context.AfterFunc(working, cancel)
+	if s.process.UnderSystemd() {
+		if err := s.process.AcceptRequests(); err != nil {
+			s.log.Warn("`nereus reload` cannot reach this process; SIGHUP does", "error", err)
+		}
 	}
-	// Not only once Nomad has answered: linked runners are served without it.
-	notify(s.log, daemon.SdNotifyReady)
+	if s.process.Predecessor == nil {
+		notify(s.log, daemon.SdNotifyReady) // not only once Nomad has answered: linked runners are served without it
+	} else if err := s.succeed(stop, s.process.Predecessor); err != nil {
+		return err
+	}
+	s.apiSockets.setOpen(true)
+	s.linkSockets.setOpen(true)
+	s.log.Info("serving", "version", version.Number, "commit", version.Commit, "pid", os.Getpid(),
+		"api", s.apiSockets.address(), "api_tls", s.config.API.TLS(), "token_required", s.config.API.Secret != "",
+		"link", s.linkSockets.address(), "link_tls", s.config.Link.TLS(), "namespace", s.coordinator.Nomad().Namespace())
 
-	<-stopping.Done()
-	s.shutDown(working, shutdownTimeout)
-	stopWork()
-	return parts.Wait()
+	stopFeeding := feedWatchdog(s.log, func() { s.coordinator.Ready() })
+	defer stopFeeding()
+	next := s.serveUntilReplaced(stop)
+	if next == nil {
+		s.shutDown(working)
+		return nil
+	}
+	stopFeeding()
+	s.retire(signalled, next)
+	return nil
 }
 
 func (s *service) serveAPI(socket net.Listener) error {
@@ -142,19 +169,4 @@ func (s *service) serveAPI(socket net.Listener) error {
 		return fmt.Errorf("serve the API: %w", err)
 	}
 	return nil
-}
-
-func (s *service) shutDown(ctx context.Context, timeout time.Duration) {
-	notify(s.log, daemon.SdNotifyStopping)
-	s.log.Info("shutting down once executions have finished; runners stay", "timeout", timeout.String())
-	finishing, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	if s.api.Shutdown(finishing) != nil {
-		s.log.Warn("ended the executions that had not finished")
-	}
-	closing, cancel := context.WithTimeout(ctx, flushTimeout)
-	defer cancel()
-	if s.http.Shutdown(closing) != nil {
-		_ = s.http.Close()
-	}
 }

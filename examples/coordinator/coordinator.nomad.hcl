@@ -1,13 +1,17 @@
-# Runs the coordinator on the node that has the nereus package and the name that drivers and clients dial.
+# Runs two coordinators, on two nodes that have the nereus package. It needs Nomad 1.7. Mark each of those nodes with the
+# address to listen on, and name both in the drivers' `addresses` and in haproxy.cfg.
 #
+#   nomad node meta apply -node-id ID nereus_coordinator=0.0.0.0
 #   nomad var put nomad/jobs/nereus-coordinator token=@token link_secret=@link-secret nomad_token=@nomad-token \
 #     cert=@coordinator.pem key=@coordinator-key.pem
-#   nomad job run -var node=node1 coordinator.nomad.hcl
+#   nomad job run -var release=1 coordinator.nomad.hcl
 #
-# Environments are kept in this job's namespace.
+# To upgrade, install the package on both nodes and run the job with another release. Environments are kept in this
+# job's namespace.
 
-variable "node" {
-  type = string
+variable "release" {
+  description = "Any text. A new one replaces the coordinators in turn."
+  type        = string
 }
 
 variable "nomad_addr" {
@@ -19,13 +23,20 @@ job "nereus-coordinator" {
   priority = 80
 
   constraint {
-    attribute = "${node.unique.name}"
-    value     = var.node
+    attribute = "${meta.nereus_coordinator}"
+    operator  = "is_set"
   }
 
   group "coordinator" {
-    # One coordinator is active. With no canary, an update stops it before starting the next.
-    count = 1
+    # The static ports keep them on different nodes.
+    count = 2
+
+    # The second is stopped only once the new first has run for long enough to have its links.
+    update {
+      max_parallel     = 1
+      health_check     = "task_states"
+      min_healthy_time = "10s"
+    }
 
     network {
       port "api" {
@@ -43,7 +54,8 @@ job "nereus-coordinator" {
 
     task "coordinator" {
       driver = "exec"
-      # Above NEREUS_SHUTDOWN_TIMEOUT, and no more than a client's default max_kill_timeout.
+      # Above NEREUS_SHUTDOWN_TIMEOUT, which is how long attached programs may go on. Raise the two together, and first the
+      # clients' max_kill_timeout, which is 30s by default.
       kill_timeout = "30s"
 
       config {
@@ -51,22 +63,29 @@ job "nereus-coordinator" {
         args    = ["serve"]
       }
 
+      meta {
+        release = var.release
+      }
+
       env {
         NOMAD_ADDR              = var.nomad_addr
-        NEREUS_LISTEN           = "0.0.0.0:${NOMAD_PORT_api}"
-        NEREUS_LINK_LISTEN      = "0.0.0.0:${NOMAD_PORT_link}"
+        NEREUS_LISTEN           = "${meta.nereus_coordinator}:${NOMAD_PORT_api}"
+        NEREUS_LINK_LISTEN      = "${meta.nereus_coordinator}:${NOMAD_PORT_link}"
         NEREUS_TLS_CERT         = "${NOMAD_SECRETS_DIR}/pair.pem"
         NEREUS_TLS_KEY          = "${NOMAD_SECRETS_DIR}/pair.pem"
         NEREUS_LINK_TLS_CERT    = "${NOMAD_SECRETS_DIR}/pair.pem"
         NEREUS_LINK_TLS_KEY     = "${NOMAD_SECRETS_DIR}/pair.pem"
-        NEREUS_STORE_DIR        = "${NOMAD_ALLOC_DIR}/data/store"
         NEREUS_SHUTDOWN_TIMEOUT = "20s"
         NEREUS_LOG_FORMAT       = "json"
+
+        # For blobs, the two need one store: add NEREUS_STORE_S3 here, and its keys to the variables below.
+        NEREUS_STORE_DIR = "${NOMAD_ALLOC_DIR}/data/store"
       }
 
       template {
         destination = "secrets/variables"
         env         = true
+        change_mode = "noop" # or both would restart at once; run another release instead
         data        = <<-EOT
           {{ with nomadVar "nomad/jobs/nereus-coordinator" }}
           NEREUS_TOKEN={{ .token.Value | trimSpace | toJSON }}

@@ -15,7 +15,8 @@ import (
 
 // Event announces a verdict. A runner's comes a second time if Nomad's reason refines it.
 type Event struct {
-	// ID resumes the feed after this event.
+	// ID resumes the feed after this event, on any coordinator. Where there are several, events may then come again, under
+	// the same ids.
 	ID string `json:"id"`
 	// Kind is KindRunner, KindTask or KindExecution, and Subject the id of what ended.
 	Kind          Kind            `json:"kind"`
@@ -28,7 +29,7 @@ type Event struct {
 	Command       string          `json:"command,omitempty"`
 	Verdict       verdict.Verdict `json:"verdict"`
 	Usage         *Usage          `json:"usage,omitempty"`
-	// AfterGap says that events before this one are no longer retained.
+	// AfterGap says that events before this one may be missing.
 	AfterGap bool `json:"afterGap,omitempty"`
 }
 

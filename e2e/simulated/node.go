@@ -24,6 +24,7 @@ type Node struct {
 	id, token string
 	// tellNomad is called, with no lock held, when a job's task has ended.
 	tellNomad func(jobID string)
+	keys      link.Keys
 
 	// World.mu guards these three.
 	released   bool
@@ -37,10 +38,17 @@ type Node struct {
 	open       map[string]link.Slot        // by allocation id
 	busyUntil  time.Time                   // with refills
 	revision   uint64
-	sessions   map[*link.Session]uint64 // one for each coordinator, with the number of its last report
+	sessions   map[*link.Session]*feed // one for each coordinator
 	cut        bool
 	asked      map[wire.Kind]int
 	refused    map[wire.Kind]bool
+}
+
+// feed is the state of the reports to one coordinator.
+type feed struct {
+	coordinator string
+	sent        uint64
+	delayed     bool
 }
 
 func newNode(name string, tellNomad func(jobID string)) *Node {
@@ -48,7 +56,7 @@ func newNode(name string, tellNomad func(jobID string)) *Node {
 		Name: name, id: uuid.NewString(), token: uuid.NewString(), tellNomad: tellNomad, index: 1,
 		tasks: map[string]link.Task{}, executions: map[string][]link.Execution{},
 		latest: map[string]string{}, open: map[string]link.Slot{},
-		sessions: map[*link.Session]uint64{}, asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
+		sessions: map[*link.Session]*feed{}, asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
 	}
 }
 
@@ -68,6 +76,22 @@ func (n *Node) Mend() {
 	defer n.mu.Unlock()
 	n.cut = false
 	clear(n.refused)
+}
+
+// DelayReports keeps the reports to one coordinator back for a time, while its operations are answered.
+func (n *Node) DelayReports(coordinator string, length time.Duration) {
+	setDelayed := func(delayed bool) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		for session, feed := range n.sessions {
+			if feed.coordinator == coordinator {
+				feed.delayed = delayed
+				n.reportOn(session)
+			}
+		}
+	}
+	setDelayed(true)
+	time.AfterFunc(length, func() { setDelayed(false) })
 }
 
 // Refuse makes operations of one kind fail as Unavailable, until Mend.
@@ -126,12 +150,18 @@ func (n *Node) report(report link.Report) {
 }
 
 func (n *Node) reportOn(session *link.Session, reports ...link.Report) {
+	feed := n.sessions[session]
+	if feed == nil { // the link has ended
+		return
+	}
 	for _, report := range reports {
-		n.sessions[session]++
-		report.Number = n.sessions[session]
+		feed.sent++
+		report.Number = feed.sent
 		_ = session.Reports.Queue(report) // a report fits a frame
 	}
-	_ = session.Reports.Flush() // after a break, the next snapshot has the tasks
+	if !feed.delayed {
+		_ = session.Reports.Flush() // after a break, the next snapshot has the tasks
+	}
 }
 
 // relay passes a notice on to the other coordinators.
@@ -170,12 +200,12 @@ func (n *Node) link(ctx context.Context, dial func() (net.Conn, error), secret s
 		return
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	session, _, err := link.Connect(conn, secret, link.Identity{Token: n.token, Release: "simulated"})
+	session, welcome, err := link.Connect(conn, secret, link.Identity{Token: n.token, Release: "simulated"})
 	if err != nil {
 		return
 	}
 	defer n.unlink(session)
-	if !n.sendSnapshot(session) {
+	if !n.sendSnapshot(session, welcome.Coordinator) {
 		return
 	}
 	for {
@@ -195,12 +225,13 @@ func (n *Node) unlink(session *link.Session) {
 }
 
 // sendSnapshot returns false if the node was cut off during the handshake.
-func (n *Node) sendSnapshot(session *link.Session) bool {
+func (n *Node) sendSnapshot(session *link.Session, coordinator string) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.cut {
 		return false
 	}
+	n.sessions[session] = &feed{coordinator: coordinator}
 	snapshot := []link.Report{{Node: &link.Node{Hostname: n.Name}}}
 	for _, slot := range n.open {
 		snapshot = append(snapshot, link.Report{Slot: &slot})

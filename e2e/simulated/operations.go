@@ -62,6 +62,15 @@ func (n *Node) answer(session *link.Session, stream *wire.Conn, frame wire.Frame
 			n.relay(session, notice)
 			return stream.Send(wire.Done{})
 		})
+	case link.KindEcho:
+		return wire.Handle(frame, func(echo link.Echo) error {
+			n.mu.Lock()
+			n.reportOn(session, link.Report{Echo: &echo})
+			n.mu.Unlock()
+			return stream.Send(wire.Done{})
+		})
+	case link.KindHoldKey:
+		return wire.Handle(frame, func(r link.HoldKey) error { return n.keys.Serve(stream, r) })
 	case link.KindRefreshImage:
 		return stream.Send(wire.Done{})
 	default:

@@ -1107,7 +1107,7 @@ components:
         command: {type: string}
         verdict: {$ref: "#/components/schemas/Verdict"}
         usage: {$ref: "#/components/schemas/Usage"}
-        afterGap: {type: boolean, description: Events before this one are no longer retained}
+        afterGap: {type: boolean, description: Events before this one may be missing}
 
     Status:
       type: object

@@ -48,6 +48,7 @@ func (a *app) followEvents(ctx context.Context, api *client.Client, o eventOptio
 		return err
 	}
 	printed, connected := 0, true
+	var seen recentIDs
 	for {
 		for event, err := range api.Events(ctx, o.after) {
 			if err != nil {
@@ -62,9 +63,9 @@ func (a *app) followEvents(ctx context.Context, api *client.Client, o eventOptio
 			}
 			connected, o.after = true, event.ID
 			if event.AfterGap {
-				a.notef("nereus: earlier events are no longer retained")
+				a.notef("nereus: earlier events may be missing")
 			}
-			if o.unexpected && event.Verdict.Expected {
+			if repeated := !seen.add(event.ID); repeated || o.unexpected && event.Verdict.Expected {
 				continue
 			}
 			if err := a.print(event, func(t *text) { t.row(describeEvent(event)) }); err != nil {
@@ -78,6 +79,24 @@ func (a *app) followEvents(ctx context.Context, api *client.Client, o eventOptio
 			return err
 		}
 	}
+}
+
+// recentEvents is more than a coordinator retains, and so more than can come again when a feed is resumed.
+const recentEvents = 16384
+
+// recentIDs remembers at least the last recentEvents ids.
+type recentIDs struct{ newer, older map[string]bool }
+
+// add reports whether the id is new.
+func (r *recentIDs) add(id string) bool {
+	if r.newer[id] || r.older[id] {
+		return false
+	}
+	if r.newer == nil || len(r.newer) == recentEvents {
+		r.newer, r.older = map[string]bool{}, r.newer
+	}
+	r.newer[id] = true
+	return true
 }
 
 func describeEvent(e client.Event) string {

@@ -56,7 +56,7 @@ type Coordinator struct {
 	server   *linkserver.Server
 
 	feed           *Feed
-	keys           keyLocks
+	keys           link.Keys
 	nomadStatus    nomadStatus
 	unknownRunners unknownRunners
 
@@ -104,7 +104,7 @@ func New(options Options) *Coordinator {
 		c.standing.self.Stage = nomad.Serving
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
-	c.feed = newFeed(c.instance)
+	c.feed = newFeed(c.started, c.alone)
 	c.server = &linkserver.Server{
 		Secret: options.LinkSecret, Log: c.log.Named("link"),
 		Welcome: link.Welcome{Coordinator: c.instance, Grace: options.NodeGrace},

@@ -11,6 +11,7 @@ import (
 
 func (c *Coordinator) resume(driverID string) (resume *link.Resume) {
 	c.update(func(f *fleet.Fleet) { resume = f.Resume(driverID) }) // a view would not advance the time
+	resume.Within += feedRewind                                    // for a reader that comes from another coordinator soon after this one's start
 	return resume
 }
 
@@ -45,6 +46,9 @@ func (c *Coordinator) unlinked(l *linkserver.Link) {
 func (c *Coordinator) reported(l *linkserver.Link, report link.Report) {
 	c.update(func(f *fleet.Fleet) {
 		if c.links[l.DriverID] == l {
+			if c.isPeersClaim(report) {
+				c.spreadNews()
+			}
 			f.Reported(l.DriverID, report)
 			c.standing.overtaken = c.standing.overtaken || report.Notice != nil && report.Notice.Term > c.standing.Roster.Lead.Term
 		}

@@ -42,6 +42,9 @@ func (c *Coordinator) ListRunners(ctx context.Context, keep func(fleet.Entry) bo
 	if err := c.awaitComplete(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.awaitReports(ctx); err != nil {
+		return nil, err
+	}
 	return scan(c, c.fleet.Tasks(), keep), nil
 }
 
@@ -49,8 +52,8 @@ func (c *Coordinator) ListRunners(ctx context.Context, keep func(fleet.Entry) bo
 // context's deadline, it waits for an unlinked node that may have it.
 func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
 	err := c.await(ctx, func(f *fleet.Fleet) error {
-		if _, known := f.Task(id); known {
-			return nil
+		if held, known := f.Task(id); known {
+			return knownBetterElsewhere(f, held)
 		}
 		return f.Uncertainty()
 	})
@@ -58,7 +61,8 @@ func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
 	before := c.journalOutOfReach()
 	record, found, searchErr := c.find(context.WithoutCancel(ctx), id, true)
 	if found && record.Runner {
-		return record, nil
+		c.view(func(f *fleet.Fleet) { err = knownBetterElsewhere(f, record.Entry) })
+		return record, err
 	}
 	return Record{}, cmp.Or[error](err, searchErr, before, c.journalOutOfReach(), c.goneUnknown(id))
 }
@@ -127,6 +131,9 @@ func (c *Coordinator) describe(ctx context.Context, drivers []*linkserver.Link, 
 			ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 			defer cancel()
 			found, err := driver.Describe(ctx, request)
+			if err == nil && slices.ContainsFunc(found, c.aheadOfReports) {
+				err = driver.CatchUp(ctx)
+			}
 			if err != nil {
 				return fmt.Errorf("%w: %w", fleet.ErrNodeUnreachable, err)
 			}

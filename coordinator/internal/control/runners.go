@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,28 +37,48 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 			return nil, ctx.Err()
 		}
 	}
-	var driver *linkserver.Link
-	err := c.await(ctx, func(f *fleet.Fleet) error {
+	if driver, err := c.awaitDriver(ctx, id, evenEnded); driver != nil || err != nil {
+		return driver, err
+	}
+	// Another coordinator may have granted the claim, and its report be on the way. The search waits for that.
+	record, found, searchErr := c.find(ctx, id, false)
+	switch driver, err := c.awaitDriver(ctx, id, evenEnded); {
+	case driver != nil || err != nil:
+		return driver, err
+	case !found:
+		return nil, cmp.Or[error](searchErr, c.goneUnknown(id))
+	case record.Verdict == nil && !record.Linked:
+		return nil, unlinkedError(record.Task)
+	default:
+		return nil, &GoneError{id, record.Verdict}
+	}
+}
+
+// awaitDriver is locate by the reports alone. It returns neither link nor error if they show no claim of the runner.
+func (c *Coordinator) awaitDriver(ctx context.Context, id string, evenEnded bool) (driver *linkserver.Link, err error) {
+	err = c.await(ctx, func(f *fleet.Fleet) error {
 		runner, known := f.Task(id)
 		switch {
 		case !known:
 			return f.Uncertainty()
 		case runner.Verdict != nil && (!evenEnded || !runner.Linked || runner.Verdict.Reason == verdict.NodeLost):
 			return &GoneError{id, runner.Verdict}
-		case runner.Lease == nil:
+		case !runner.Runner:
 			return &GoneError{id, runner.Verdict}
 		case !runner.Linked && c.handedOver():
 			return ErrHandedOver
 		case !runner.Linked:
-			return fmt.Errorf("%w: runner %s is on node %s, whose driver is not linked", fleet.ErrNodeUnreachable, id, runner.NodeName)
+			return unlinkedError(runner.Task)
+		case runner.Lease != nil:
+			driver = c.links[runner.DriverID]
 		}
-		driver = c.links[runner.DriverID]
 		return nil
 	})
-	if err == nil && driver == nil {
-		err = c.WhyGone(ctx, id)
-	}
 	return driver, err
+}
+
+func unlinkedError(runner link.Task) error {
+	return fmt.Errorf("%w: runner %s is on node %s, whose driver is not linked", fleet.ErrNodeUnreachable, runner.ID, runner.NodeName)
 }
 
 // Open returns a connection for one operation in a claimed runner. It makes one attempt, and waits for an unlinked node as

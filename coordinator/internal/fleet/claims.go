@@ -55,6 +55,8 @@ type Claim struct {
 	Wait *time.Duration
 	// Key and Digest are hashes of the idempotency key and of the request.
 	Key, Digest string
+	// KeyRunner is the runner that some coordinator has last given to the key, if that is known.
+	KeyRunner string
 	// Isolation asks for a runner that can give a step a sandbox of its own.
 	Isolation bool
 }

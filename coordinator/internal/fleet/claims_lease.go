@@ -75,6 +75,11 @@ func (c *Claims) runnerOfKey(key string) *task {
 // Delivered. It returns nil if there was none. Claims with one key must not overlap.
 func (c *Claims) Reclaim(request Claim) (*link.Task, error) {
 	t := c.runnerOfKey(request.Key)
+	// A client may have heard of that one from another coordinator, whose confirmation is still on its way.
+	_, hasKey := c.runners.tasksByKey[request.Key][request.KeyRunner]
+	if given := c.runners.tasks[request.KeyRunner]; hasKey && t != nil && !t.Lease.Confirmed && !given.ended() {
+		t = given
+	}
 	switch {
 	case t == nil && !c.nomad.listed:
 		return nil, errEnvironmentsUnread

@@ -53,6 +53,27 @@ func (d *Directory) hadPeersSince(at time.Time) bool {
 	return d.hasPeers() || !d.lastHadPeers.Before(at)
 }
 
+// Alone is a view of whether there is no other coordinator.
+func (d *Directory) Alone() bool { return !d.hasPeers() }
+
+// PeerReaches is a view of whether another coordinator is linked to a driver.
+func (d *Directory) PeerReaches(driverID string) bool {
+	return d.drivers[driverID] != nil && d.drivers[driverID].peerReaches
+}
+
+// LacksALinkFor is a view of whether some driver has been linked only to other coordinators for that long.
+func (d *Directory) LacksALinkFor(length time.Duration) bool {
+	if d.reachedOnlyByPeers == 0 {
+		return false
+	}
+	for _, host := range d.drivers {
+		if host.onlyPeersReach && d.now.Sub(latest(host.since, host.peerReachChanged)) >= length {
+			return true
+		}
+	}
+	return false
+}
+
 func (d *Directory) isPeer(instance string) bool {
 	return slices.ContainsFunc(d.peers, func(p Peer) bool { return p.Instance == instance })
 }

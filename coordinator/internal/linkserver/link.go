@@ -3,6 +3,8 @@ package linkserver
 import (
 	"context"
 	"fmt"
+	"sync"
+	"sync/atomic"
 
 	"nereus/shared/link"
 	"nereus/shared/wire"
@@ -16,6 +18,9 @@ type Link struct {
 	link.Peer
 	session *link.Session
 	reports uint64 // used only by the goroutine that reads them
+
+	echoes        atomic.Uint64 // asked for so far
+	awaitedEchoes sync.Map      // from a link.Echo to a channel that is closed when it comes
 }
 
 // Close ends the link.

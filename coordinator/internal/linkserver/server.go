@@ -116,7 +116,10 @@ func (s *Server) serve(ctx context.Context, conn net.Conn, place *handshake) {
 	defer l.Close()
 	log := s.Log.With("driver_id", peer.DriverID, "from", conn.RemoteAddr().String())
 	snapshot, err := l.readSnapshot()
-	if err != nil {
+	if err != nil && l.reports == 1 {
+		log.Debug("a driver has dropped a link unused, as it does if it has one to this coordinator already", "error", err)
+		return
+	} else if err != nil {
 		log.Warn("a link broke during its snapshot", "error", err)
 		return
 	}
@@ -132,7 +135,11 @@ func (s *Server) serve(ctx context.Context, conn net.Conn, place *handshake) {
 			}
 			return
 		}
-		s.Reported(l, report)
+		if report.Echo != nil {
+			l.takeEcho(*report.Echo)
+		} else {
+			s.Reported(l, report)
+		}
 	}
 }
 

@@ -87,13 +87,13 @@ func (m *Meters) ObserveClaim(environment int, waited time.Duration, err error) 
 func (m *Meters) ObserveEvent(event control.Event) {
 	kind, ending := "task", event.Verdict()
 	switch {
+	case event.Past:
+		return
 	case event.Execution != nil:
 		kind = "execution"
 		if !event.Execution.Started.IsZero() {
 			m.executionTime.WithLabelValues(strconv.Itoa(event.Task.Environment)).Observe(event.Execution.Usage.Wall.Seconds())
 		}
-	case event.Past:
-		return
 	case event.Task.Runner:
 		kind = "runner"
 	}

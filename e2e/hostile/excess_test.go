@@ -224,6 +224,25 @@ int main(void) {
 		if (!fork()) { for (volatile int n = 0; n < 3000000; n++); _exit(0); }
 }`)
 		require.Equal(t, verdict.CPUExceeded, r.exec(client.Program{Command: "./spread", CPUTimeLimit: 0.2}).Verdict.Reason)
+
+		// Beside a second execution too, and without harm to that one.
+		beside := r.start(client.Program{Command: "echo; exec sleep 600", CPUTimeLimit: 0.1})
+		require.Equal(t, verdict.CPUExceeded, r.exec(client.Program{Command: "./spread", CPUTimeLimit: 0.3}).Verdict.Reason)
+		r.output("pkill -x sleep")
+		result := r.wait(beside)
+		require.Equal(t, "signaled 15", result.Verdict.String())
+		require.Less(t, result.Usage.CPUMs, 100.0)
+
+		// The same effect, by a flag that /proc does not show.
+		r.compile("unseen", `#include <signal.h>
+#include <unistd.h>
+int main(void) {
+	sigaction(SIGCHLD, &(struct sigaction){.sa_flags = SA_NOCLDWAIT}, 0);
+	for (int i = 0; i < 300; i++, usleep(10000))
+		if (!fork()) { for (volatile int n = 0; n < 3000000; n++); _exit(0); }
+}`)
+		r.output("sleep 600 &")
+		require.Equal(t, verdict.CPUExceeded, r.exec(client.Program{Command: "./unseen", CPUTimeLimit: 0.2}).Verdict.Reason)
 	})
 }
 

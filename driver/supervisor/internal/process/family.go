@@ -3,6 +3,7 @@ package process
 import (
 	"maps"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ type Result struct {
 	ExitCode, Signal int
 	Kill             wire.Kill
 	Usage            wire.Usage
+	LeftProcesses    bool
 }
 
 // Family is a program with its descendants.
@@ -41,6 +43,8 @@ type Family struct {
 	exit          exit // the leader's
 	ended         time.Time
 	finished      bool // Wait has returned
+	// ignoresChildren says that a member was seen to ignore SIGCHLD.
+	ignoresChildren bool
 }
 
 func (f *Family) unfinished() bool { return !f.finished }
@@ -93,10 +97,13 @@ func (f *Family) record(ended exit) {
 
 // members returns the family's processes, and whether the runner has no others besides PID 1.
 func (f *Family) members() (members []procfs.Process, all bool) {
+	return f.membersIn(f.launcher.proc.Processes())
+}
+
+func (f *Family) membersIn(table []procfs.Process) (members []procfs.Process, all bool) {
 	if f.empty {
 		return nil, false
 	}
-	table := f.launcher.proc.Processes()
 	living := sessionsOf(table)
 	// The id of a session that has ended may be given to one of this family's.
 	maps.DeleteFunc(f.otherSessions, func(session int, _ bool) bool { return !living[session] && !f.launcher.isKeeper(session) })
@@ -140,11 +147,13 @@ func (f *Family) scan() {
 	f.size = len(members)
 }
 
-// readCgroupCPU takes the CPU time from the cgroup while no other family is in it. Unlike /proc, that includes children
-// that nobody waited for.
+// readCgroupCPU takes the CPU time from the cgroup while no other family is in it, and otherwise only that of children that
+// nobody waited for, which /proc lacks.
 func (f *Family) readCgroupCPU() {
 	if f.aloneInCgroup {
 		f.meter.cpu = max(f.meter.cpu, f.launcher.cgroup.OthersCPU()-f.cpuBefore)
+	} else {
+		f.launcher.chargeUnseenCPU()
 	}
 }
 
@@ -153,7 +162,8 @@ func (f *Family) finish(kill wire.Kill) Result {
 	l := f.launcher
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	survivors := l.reapChildren()
+	survivors, left := l.reapChildren(), false
+	f.readCgroupCPU()
 	if survivors && kill == "" {
 		members, _ := f.members()
 		var seen sample
@@ -161,8 +171,9 @@ func (f *Family) finish(kill wire.Kill) Result {
 			seen.cpu += member.CPU
 		}
 		f.meter.addSample(seen)
+		// A scan can miss a process that keeps forking and exiting.
+		left = f.aloneInCgroup || slices.ContainsFunc(members, func(member procfs.Process) bool { return !member.Zombie })
 	}
-	f.readCgroupCPU()
 	if f.leader.ParentLeadsSession {
 		if survivors {
 			takeForeground(f.terminal)
@@ -173,5 +184,5 @@ func (f *Family) finish(kill wire.Kill) Result {
 	l.forgetFinished()
 
 	usage := wire.Usage{Wall: f.ended.Sub(f.started), CPU: f.meter.cpu, PeakMemory: f.meter.peak()}
-	return Result{ExitCode: f.exit.ExitCode, Signal: f.exit.Signal, Kill: kill, Usage: usage}
+	return Result{ExitCode: f.exit.ExitCode, Signal: f.exit.Signal, Kill: kill, Usage: usage, LeftProcesses: left}
 }

@@ -38,6 +38,8 @@ type Launcher struct {
 	proc     procfs.Reader
 	self     *procfs.Self
 	cgroup   *procfs.Cgroup // nil if the container's is not to be seen
+	// chargedCPU is the part of unseenCPU that has been charged, or is from before the latest start.
+	chargedCPU time.Duration
 }
 
 // NewLauncher starts to reap, for the rest of the process's life.
@@ -66,10 +68,11 @@ func (l *Launcher) Start(program Program) (*Family, error) {
 	f := &Family{launcher: l, terminal: program.Stdio[0], exited: make(chan struct{}), otherSessions: sessions{}}
 	f.ownsOrphans = !l.reapChildren() && !slices.ContainsFunc(l.families, (*Family).unfinished)
 	if !f.ownsOrphans {
-		f.otherSessions = sessionsOf(l.proc.Processes())
+		f.otherSessions, l.chargedCPU = sessionsOf(l.proc.Processes()), l.chargeUnseenCPU()
 	}
 	if f.aloneInCgroup = f.ownsOrphans && l.cgroup != nil; f.aloneInCgroup {
 		f.cpuBefore = l.cgroup.OthersCPU()
+		l.chargedCPU = f.cpuBefore - reapedCPU()
 	}
 	var err error
 	f.started = time.Now()

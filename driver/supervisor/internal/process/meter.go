@@ -26,16 +26,22 @@ type sample struct {
 // meter sums up a family's usage. Memory is in bytes.
 type meter struct {
 	cpu         time.Duration // of all members, living or not
-	reapedCPU   time.Duration
-	sampledPeak int64 // the largest sample.private
-	files       int64 // the largest sample.files
-	highWater   int64 // the kernel's mark for the largest reaped process, mapped files included
-	faulted     int64 // the pages that a small process touched, whose mark may only be its parent's size
+	reapedCPU   time.Duration // of those that have ended
+	sampledPeak int64         // the largest sample.private
+	files       int64         // the largest sample.files
+	highWater   int64         // the kernel's mark for the largest reaped process, mapped files included
+	faulted     int64         // the pages that a small process touched, whose mark may only be its parent's size
 }
 
 func (m *meter) addSample(s sample) {
 	m.cpu = max(m.cpu, m.reapedCPU+s.cpu)
 	m.sampledPeak, m.files = max(m.sampledPeak, s.private), max(m.files, s.files)
+}
+
+// addUnseen takes the time of members that the kernel has reaped.
+func (m *meter) addUnseen(cpu time.Duration) {
+	m.reapedCPU += cpu
+	m.cpu = max(m.cpu, m.reapedCPU)
 }
 
 func (m *meter) addExit(e exit, parentMemory int64) {

@@ -69,9 +69,13 @@ func nextExit(options int, mustRun func(pid int) bool) (exit, error) {
 // reap waits for the end of one child, and removes it from the process table.
 func reap(child int) { _, _, _ = waitFor(child, unix.WEXITED) }
 
+func cpuOf(usage unix.Rusage) time.Duration {
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func exitOf(event childEvent, usage unix.Rusage) exit {
 	ended := exit{
-		PID: int(event.pid), CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()),
+		PID: int(event.pid), CPU: cpuOf(usage),
 		PeakMemory: usage.Maxrss << 10, Faulted: usage.Minflt * int64(os.Getpagesize()),
 	}
 	if event.code == childExited {

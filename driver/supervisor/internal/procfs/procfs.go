@@ -10,14 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tick is the unit of times in /proc, on every architecture.
-const tick = 10 * time.Millisecond
+// Tick is the unit of times in /proc, on every architecture.
+const Tick = 10 * time.Millisecond
 
 // Process is one line of the process table.
 type Process struct {
 	PID, Parent, Session int
 	// CPU includes the children that the process has waited for.
 	CPU time.Duration
+	// Zombie says that all its threads have ended.
+	Zombie bool
+	// IgnoresChildren says that it ignores SIGCHLD.
+	IgnoresChildren bool
 }
 
 // Memory is what a process has resident, in bytes.
@@ -66,24 +70,27 @@ func (r *Reader) read(path string) []byte {
 
 // parseStat counts fields from the last parenthesis, since a program chooses its own name.
 func parseStat(line []byte) (Process, bool) {
-	const parent, session, firstTime, lastTime = 1, 3, 11, 14
+	const state, parent, session, firstTime, lastTime, threads, ignored = 0, 1, 3, 11, 14, 17, 30
 	pid, _, _ := bytes.Cut(line, []byte(" "))
 	process, index := Process{PID: int(leadingNumber(pid))}, 0
 	for field := range bytes.FieldsSeq(line[bytes.LastIndexByte(line, ')')+1:]) {
 		switch {
+		case index == state:
+			process.Zombie = field[0] == 'Z'
 		case index == parent:
 			process.Parent = int(leadingNumber(field))
 		case index == session:
 			process.Session = int(leadingNumber(field))
-		case index >= firstTime:
-			process.CPU += time.Duration(leadingNumber(field)) * tick
-		}
-		if index == lastTime {
-			return process, process.PID > 0
+		case index >= firstTime && index <= lastTime:
+			process.CPU += time.Duration(leadingNumber(field)) * Tick
+		case index == threads:
+			process.Zombie = process.Zombie && leadingNumber(field) <= 1
+		case index == ignored:
+			process.IgnoresChildren = leadingNumber(field)&(1<<(unix.SIGCHLD-1)) != 0
 		}
 		index++
 	}
-	return Process{}, false
+	return process, index > lastTime && process.PID > 0
 }
 
 func parseStatus(status []byte) Memory {

@@ -61,26 +61,35 @@ func pause() {
 	<-stop
 }
 
-// serve returns only if the supervisor cannot start.
+// serve returns only if the supervisor cannot start, or is a step's and has lost its driver.
 func serve(args []string) error {
-	if len(args) < 3 || len(args) > 4 || args[0] != "serve" {
-		return errors.New("usage: supervisor serve SOCKET MEMORY_LIMIT_BYTES [USER] | pause")
-	}
-	memoryLimit, err := strconv.ParseInt(args[2], 10, 64)
-	if err != nil {
-		return fmt.Errorf("memory limit: %w", err)
+	if len(args) < 3 || len(args) > 4 || args[0] != "serve" && args[0] != "step" {
+		return errors.New("usage: supervisor serve SOCKET MEMORY_LIMIT_BYTES [USER] | step SOCKET WORK_DIR [USER] | pause")
 	}
 	if os.Getpid() != 1 {
 		return errors.New("not PID 1: the supervisor kills by process tree, and must have a PID namespace of its own")
-	}
-	workDir, err := unix.Getwd()
-	if err != nil {
-		return fmt.Errorf("find the working directory: %w", err)
 	}
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // programs inherit no descriptor that the runtime leaked
 	// Go would open /etc/localtime at its first use without O_CLOEXEC, and a program that starts meanwhile would inherit it.
 	time.Local = time.UTC
 	runtime.GOMAXPROCS(1)
+	userName, named := account.DefaultName, len(args) == 4
+	if named {
+		userName = args[3]
+	}
+	accounts := account.NewDatabase("/etc", userName)
+	if args[0] == "step" {
+		return serveStep(args[1], args[2], accounts)
+	}
+
+	memoryLimit, err := strconv.ParseInt(args[2], 10, 64)
+	if err != nil {
+		return fmt.Errorf("memory limit: %w", err)
+	}
+	workDir, err := unix.Getwd()
+	if err != nil {
+		return fmt.Errorf("find the working directory: %w", err)
+	}
 	debug.SetGCPercent(gcPercent)
 	slack.Allow() // while there are few threads; later ones inherit it
 	handleSignals()
@@ -88,14 +97,10 @@ func serve(args []string) error {
 	launcher := process.NewLauncher()
 	threads.Reserve(reservedThreads)
 
-	userName, named := account.DefaultName, len(args) == 4
-	if named {
-		userName = args[3]
-	}
-	accounts := account.NewDatabase("/etc", userName)
+	system := files.New(workDir, accounts)
 	server.Server{
-		Executions: execution.NewRegistry(launcher, accounts, os.Environ(), memoryLimit),
-		Files:      files.New(workDir, accounts),
+		Executions: execution.NewRegistry(launcher, accounts, system, os.Environ(), memoryLimit),
+		Files:      system,
 		LacksUser:  named && accounts.Current().User.Name != userName,
 	}.Serve(args[1])
 	return nil

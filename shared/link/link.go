@@ -13,7 +13,8 @@ import "nereus/shared/wire"
 //	2  Resume
 //	3  Slot, Fill and CloseSlot
 //	4  Notice, Admit, Redial, Echo and HoldKey
-const Version = 4
+//	5  Isolate, kept stdout and blobs
+const Version = 5
 
 // SlotsVersion is the first version in which a slot can serve more than one runner.
 const SlotsVersion = 3

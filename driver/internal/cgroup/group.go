@@ -58,7 +58,7 @@ func (g *Group) Create(ctx context.Context, limits Limits) error {
 		err = g.createV1(limits)
 	}
 	if err == nil && !g.tree.unified {
-		err = g.limitV1(limits.Memory)
+		err = g.limitV1(limits.Memory - limitMargin)
 	}
 	if err != nil {
 		return fmt.Errorf("create cgroup %s: %w", g.Parent(), err)
@@ -79,13 +79,13 @@ func (g *Group) createV1(limits Limits) error {
 }
 
 func (g *Group) limitV1(memory int64) error {
-	if memory <= limitMargin {
+	if memory <= 0 {
 		return nil
 	}
-	if err := writeNumber(g.file("memory", "memory.limit_in_bytes"), memory-limitMargin); err != nil {
+	if err := writeNumber(g.file("memory", "memory.limit_in_bytes"), memory); err != nil {
 		return err
 	}
-	err := writeNumber(g.file("memory", "memory.memsw.limit_in_bytes"), memory-limitMargin)
+	err := writeNumber(g.file("memory", "memory.memsw.limit_in_bytes"), memory)
 	if errors.Is(err, fs.ErrNotExist) { // the kernel does not account for swap
 		return nil
 	}

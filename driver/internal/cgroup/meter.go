@@ -201,7 +201,7 @@ func (m *Meter) takeAlarm() bool {
 func (m *Meter) noteKills(kills uint64, events []byte) {
 	hits, _ := field(events, "oom")
 	if !m.group.tree.unified {
-		hits = readNumber(m.group.file("memory", "memory.failcnt")) + readNumber(m.group.file("memory", "memory.memsw.failcnt"))
+		hits = m.group.failuresV1()
 	}
 	if hits > m.limitHits {
 		m.limitHits, m.limitHitAt = hits, time.Now()

@@ -90,7 +90,7 @@ func (g *Gauge) WhyRefused() string {
 
 // RoomToReplace returns how much a copy to that path must borrow, since it is written beside the file that it replaces.
 func (g *Gauge) RoomToReplace(path string) int64 {
-	if size := g.quota.SizeOf(path); size > margin/2 {
+	if size := g.quota.SizeOf(path); size > Margin/2 {
 		return size
 	}
 	return 0
@@ -117,7 +117,7 @@ func (g *Gauge) look() {
 	g.floor.Bytes, g.floor.FreeFiles = min(g.floor.Bytes, usage.Bytes), max(g.floor.FreeFiles, usage.FreeFiles)
 	if at := g.boundAbove(g.limit + g.loans()); at != unbound {
 		g.seen = Shortage{now, g.describe(at), true}
-	} else if freed > 0 && freed > usage.Room-margin { // had it all been there at once, there would have been no room
+	} else if freed > 0 && freed > usage.Room-Margin { // had it all been there at once, there would have been no room
 		g.suspected = Shortage{Time: now, Fact: g.describeFreed(freed)}
 	}
 
@@ -137,7 +137,7 @@ func (g *Gauge) boundAbove(bytes int64) bound {
 		return byBytes
 	case g.usage.FreeFiles == 0:
 		return byFiles
-	case g.usage.Room < margin && g.nodeIsTighter():
+	case g.usage.Room < Margin && g.nodeIsTighter():
 		return byNode
 	}
 	return unbound

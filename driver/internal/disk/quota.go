@@ -29,20 +29,20 @@ type Usage struct {
 	MaxFiles, FreeFiles int64
 }
 
-// margin is how far a ceiling lies above the size at which the watcher acts. So a runner can store its whole limit, and
+// Margin is how far a ceiling lies above the size at which the watcher acts. So a runner can store its whole limit, and
 // one whose write was refused is surely over it: the kernel refuses a write in pieces of up to 2 MB.
-const margin = 2 << 20
+const Margin = 2 << 20
 
 // Ceiling returns the ceiling that a runner with that limit begins with. A limit of 0 is none.
 func Ceiling(limit int64) int64 {
 	if limit == 0 {
 		return math.MaxInt64
 	}
-	return limit + margin
+	return limit + Margin
 }
 
 // HighestCeiling returns the most that the watcher ever allows a runner with that limit. Beside the limit there is room
 // for a copy that replaces a file, and for a little more after each cancellation.
 func HighestCeiling(limit int64) int64 {
-	return 2*limit + (maxCancellations+1)*(margin+tolerance)
+	return 2*limit + (maxCancellations+1)*(Margin+tolerance)
 }

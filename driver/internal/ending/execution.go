@@ -45,6 +45,7 @@ func OfExecution(e Execution) verdict.Verdict {
 		v.ExitCode = new(signals.ExitBase + status.Signal)
 	}
 	if e.kills() > 0 && v.Reason != verdict.OOMKilled {
+		v.SurvivedOOMKills = int(e.kills())
 		v = v.With(survivedKills(e.kills(), status.Ended))
 	}
 	if e.diskMatters() {

@@ -78,8 +78,8 @@ func (n *node) Leased(entry *roster.Entry) {
 }
 
 // Relay is for uplink.Node. It serves an operation in a runner.
-func (n *node) Relay(entry *roster.Entry, client *wire.Conn) error {
-	return runner.Relay(entry, n.serverOf(entry), client)
+func (n *node) Relay(entry *roster.Entry, step string, client *wire.Conn) error {
+	return runner.Relay(entry, n.serverOf(entry), step, client)
 }
 
 func (n *node) serverOf(entry *roster.Entry) *runner.Runner {

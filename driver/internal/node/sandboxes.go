@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/sandbox"
+	"nereus/driver/internal/sandbox/direct"
 	"nereus/driver/internal/spec"
 	"nereus/shared/link"
 )
@@ -59,6 +60,7 @@ func (n *node) describe() link.Node {
 		report.Sandbox, report.SandboxCause, report.SandboxChosen = link.Docker, cause.Error(), errors.Is(cause, errDockerChosen)
 	} else {
 		report.Sandbox, report.OCIRuntime = link.Direct, n.direct.Runtime()
+		report.IsolationProblem = direct.IsolationProblem()
 	}
 	return report
 }

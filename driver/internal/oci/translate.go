@@ -140,11 +140,12 @@ func namespaces(defaults Defaults, at Placement) []specs.LinuxNamespace {
 	return list
 }
 
+var loopbackSysctls = map[string]string{"net.ipv4.ping_group_range": "0 2147483647", "net.ipv4.ip_unprivileged_port_start": "0"}
+
 func sysctls(c engine.Spec) map[string]string {
 	settings := map[string]string{}
 	if c.Network.Disabled { // Docker has set them in a namespace that is joined
-		settings["net.ipv4.ping_group_range"] = "0 2147483647"
-		settings["net.ipv4.ip_unprivileged_port_start"] = "0"
+		maps.Copy(settings, loopbackSysctls)
 	}
 	maps.Copy(settings, c.Security.Sysctls)
 	return settings

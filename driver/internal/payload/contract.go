@@ -36,6 +36,11 @@ func Command(memoryLimit int64, user string) []string {
 	return command
 }
 
+// StepCommand returns the entrypoint of an isolated step's sandbox, given its runner's Command and working directory.
+func StepCommand(runners []string, workDir string) []string {
+	return append([]string{BinaryPath, "step", runners[2], workDir}, runners[4:]...)
+}
+
 // PauseCommand returns the entrypoint of a container that only holds namespaces until SIGTERM. It needs BinaryPath and
 // User, and no capability.
 func PauseCommand() []string { return []string{BinaryPath, "pause"} }

@@ -27,8 +27,8 @@ const (
 
 var errTooLarge = errors.New("too large to clear")
 
-// mountLayer gives a sandbox an empty writable layer above lower, and returns the overlay.
-func (s *slot) mountLayer(id, lower string, limit int64) (*os.File, error) {
+// mountLayer gives a sandbox an empty writable layer above the lower ones, of which the first is on top, and returns the overlay.
+func (s *slot) mountLayer(id string, limit int64, lower ...string) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.clear(); err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -73,7 +74,7 @@ func removeMountPoint(path string) error {
 
 // mountOverlay returns an overlay that is attached nowhere. It lasts as long as the file, or the namespace that it is
 // moved to, so a killed driver cannot leave it behind.
-func mountOverlay(lower, upper, work string) (*os.File, error) {
+func mountOverlay(lower []string, upper, work string) (*os.File, error) {
 	config, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("the kernel has no overlay file system: %w", err)
@@ -82,14 +83,16 @@ func mountOverlay(lower, upper, work string) (*os.File, error) {
 	// A layer that needs no index, and has whole files under their true names, can later lie below another or be packed.
 	options := [][2]string{{"source", "overlay"}, {"index", "off"}, {"metacopy", "off"}, {"redirect_dir", "off"}}
 	// Naming the layers by descriptor copes with any character and length, and hides the node's paths from the runner.
-	for _, layer := range [][2]string{{"lowerdir", lower}, {"upperdir", upper}, {"workdir", work}} {
-		dir, err := unix.Open(layer[1], unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	var named []string
+	for _, layer := range append([]string{upper, work}, lower...) {
+		dir, err := unix.Open(layer, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return nil, &fs.PathError{Op: "open", Path: layer[1], Err: err}
+			return nil, &fs.PathError{Op: "open", Path: layer, Err: err}
 		}
 		defer unix.Close(dir)
-		options = append(options, [2]string{layer[0], descriptorPath(dir)})
+		named = append(named, descriptorPath(dir))
 	}
+	options = append(options, [][2]string{{"lowerdir", strings.Join(named[2:], ":")}, {"upperdir", named[0]}, {"workdir", named[1]}}...)
 	for _, option := range options {
 		if err := unix.FsconfigSetString(config, option[0], option[1]); err != nil {
 			return nil, fmt.Errorf("set the overlay's %s: %w", option[0], err)

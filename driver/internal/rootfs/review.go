@@ -53,10 +53,8 @@ func (s *Store) Close(ctx context.Context) {
 	if len(s.list(imagesDir)) > 0 {
 		_, _ = s.review(ctx, 0) // the next driver tries again
 	}
-	for _, id := range s.Slots() {
-		if kept := s.findSlot(id); kept != nil {
-			kept.closeDisk()
-		}
+	for _, kept := range s.allSlots() {
+		kept.closeDisk()
 	}
 }
 

@@ -25,6 +25,7 @@ type Root struct {
 	store    *Store
 	slot, id string
 	limit    int64
+	runner   *Root // set in the root of an isolated step
 
 	// mu keeps a late look at the quota from reaching the slot's next sandbox.
 	mu      sync.Mutex
@@ -44,7 +45,7 @@ func (r *Root) Mount(ctx context.Context, imageID string) (*os.File, Image, erro
 	if err != nil {
 		return nil, Image{}, err
 	}
-	overlay, err := user.mountLayer(r.id, h.root(), r.limit)
+	overlay, err := user.mountLayer(r.id, r.limit, h.root())
 	if err != nil {
 		return nil, Image{}, engine.MarkNodeFault(err)
 	}
@@ -78,6 +79,9 @@ func (r *Root) Err() error { return r.holder().check() }
 
 // holder returns the slot's holder. If an earlier driver has already removed its folder, the result is a lost one.
 func (r *Root) holder() *holder {
+	if r.runner != nil {
+		return r.runner.holder()
+	}
 	r.store.mu.Lock()
 	defer r.store.mu.Unlock()
 	if user := r.store.slots[r.slot]; user != nil && user.holder != nil {

@@ -10,6 +10,7 @@
 //	slots/<slot>/image             a link to the holder that the slot uses
 //	slots/<slot>/disk.ext4         the slot's disk, a sparse file
 //	slots/<slot>/disk/<sandbox>    the writable layer, on that disk
+//	slots/<slot>-step, -peer       the same but for the link, from the slot's first isolated step on
 package rootfs
 
 import (
@@ -26,6 +27,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"nereus/driver/internal/engine"
+	"nereus/driver/internal/sandbox"
 )
 
 const (
@@ -132,7 +134,7 @@ func (s *Store) Check(info engine.Info) error {
 
 func tryOut(trial *slot) error {
 	const limit = 1 << 20
-	overlay, err := trial.mountLayer("trial", "/", limit)
+	overlay, err := trial.mountLayer("trial", limit, "/")
 	if err == nil {
 		err = overlay.Close()
 	}
@@ -140,15 +142,30 @@ func tryOut(trial *slot) error {
 }
 
 // Slots returns the slots that have anything on the node.
-func (s *Store) Slots() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.slots))
+func (s *Store) Slots() (ids []string) {
+	for id := range s.allSlots() {
+		ids = append(ids, sandbox.WithoutRole(id))
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
-// ReleaseSlot removes a slot's disk, and ends its hold on its image. No sandbox may be in the slot. It is safe to repeat,
+func (s *Store) allSlots() map[string]*slot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.slots)
+}
+
+// ReleaseSlot removes a slot's disks, and ends its hold on its image. No sandbox may be in the slot. It is safe to repeat,
 // and does not call Docker.
-func (s *Store) ReleaseSlot(id string) error {
+func (s *Store) ReleaseSlot(id string) (err error) {
+	for _, role := range sandbox.Roles {
+		err = errors.Join(err, s.release(role.ID(id)))
+	}
+	return errors.Join(err, s.release(id))
+}
+
+func (s *Store) release(id string) error {
 	released := s.findSlot(id)
 	if released == nil {
 		return nil

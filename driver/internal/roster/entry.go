@@ -172,6 +172,16 @@ func (e *Entry) Ready() bool {
 	return changed
 }
 
+// SetStepRoom says what the runner's isolated steps share. While it is starting, the report that it is ready tells of that.
+func (e *Entry) SetStepRoom(room *link.StepRoom) {
+	_, _, _ = e.update(Lazy, func(task *journal.Task) effect {
+		if task.StepRoom = room; task.State == link.Starting {
+			return unreported
+		}
+		return reportIf(room != nil)
+	})
+}
+
 // Use notes that a client has used the runner, and reports whether it is still claimed.
 func (e *Entry) Use(now time.Time) bool {
 	_, claimed, _ := e.update(Lazy, func(task *journal.Task) effect {

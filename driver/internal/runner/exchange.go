@@ -21,7 +21,7 @@ const (
 var (
 	errClientGone   = errors.New("the coordinator closed the stream")
 	errExchangeOver = errors.New("the operation is over")
-	// errDealtWith is the answer of relayInput's allow for a frame that is to be neither passed on nor refused.
+	// errDealtWith is the answer of a check for a frame that is to be neither passed on nor refused.
 	errDealtWith = errors.New("the frame needs no relaying")
 )
 
@@ -30,17 +30,23 @@ type exchange struct {
 	runner           *Runner
 	supervisor       *wire.Conn
 	stopClosingAtEnd func() bool
+	leaveGate        func()
 	aborted          atomic.Pointer[error]
 	sent             atomic.Int64 // bytes passed to the supervisor after the request
 }
 
 // open sends a request to the supervisor. Close the exchange.
 func (r *Runner) open(request wire.Message) (*exchange, error) {
-	conn, err := r.takeConn()
+	leaveGate, err := r.passGate(request)
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{runner: r, supervisor: conn}
+	conn, err := r.takeConn()
+	if err != nil {
+		leaveGate()
+		return nil, err
+	}
+	x := &exchange{runner: r, supervisor: conn, leaveGate: leaveGate}
 	x.stopClosingAtEnd = context.AfterFunc(r.ctx, func() { _ = conn.Close() })
 	// A request that is too large fails here. A broken connection shows again in receive, which knows what to make of it.
 	if err := conn.Send(request); wire.CodeOf(err) != "" {
@@ -53,6 +59,7 @@ func (r *Runner) open(request wire.Message) (*exchange, error) {
 func (x *exchange) close() {
 	x.stopClosingAtEnd()
 	x.abort(errExchangeOver)
+	x.leaveGate()
 }
 
 // abort closes the connection, which makes receive fail with that error. Only the first call counts.
@@ -126,6 +133,9 @@ func (x *exchange) relayAnswer(client *wire.Conn, check answerCheck) error {
 			return err
 		}
 		last, err := check(frame)
+		if errors.Is(err, errDealtWith) {
+			continue
+		}
 		if err != nil || frame.Kind == wire.KindStatus {
 			return err
 		}

@@ -37,7 +37,21 @@ func (r *Runner) findPrepared(request wire.Prepare) (journal.Execution, bool, er
 	case !known:
 		r.watchBudget.Add(watchBudgetPerExecution)
 	}
-	return record, known, nil
+	return record, known, r.checkStdinFile(request.Spec)
+}
+
+// checkStdinFile refuses what an older supervisor would ignore.
+func (r *Runner) checkStdinFile(spec wire.Spec) error {
+	if spec.StdinFile == "" {
+		return nil
+	}
+	switch greeting, dialled := r.Supervisor(); {
+	case !dialled:
+		return errUnreachable
+	case !greeting.StdinFiles:
+		return wire.Failf(wire.Unsupported, "stdinFile: this runner was started by an older driver, whose supervisor lacks it")
+	}
+	return nil
 }
 
 func (r *Runner) control(client *wire.Conn, request wire.Control) error {
@@ -143,9 +157,14 @@ func (r *Runner) relayAttachment(client *wire.Conn, request wire.Attach, output 
 	}
 	defer x.close()
 	go x.relayInput(client, allowInput)
+	tap := r.kept.tap(request)
+	defer tap.close()
 	err = x.relayAnswer(client, func(frame wire.Frame) (last bool, err error) {
 		if frame.Kind != wire.KindStatus {
-			return false, output.check(frame, x.sent.Load())
+			if err := output.check(frame, x.sent.Load()); err != nil {
+				return false, err
+			}
+			return false, tap.take(frame, client)
 		}
 		if record, err = r.observeAnswer(request.ID, frame); err == nil && record.Phase != wire.Ended && !request.Peek {
 			err = violation("an attachment ended before its program")

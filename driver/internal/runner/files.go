@@ -89,5 +89,8 @@ func (r *Runner) sourceOf(change wire.Copy) (*os.File, error) {
 	if change.Blob != "" {
 		return r.Blobs.Open(link.Digest(change.Blob))
 	}
+	if change.StdoutOf != "" {
+		return r.kept.read(change.StdoutOf)
+	}
 	return nil, nil
 }

@@ -26,7 +26,7 @@ func (r *Runner) observe(status wire.Status) (journal.Execution, error) {
 		record = r.newRecord(status)
 	}
 	record.Phase, record.Session, record.Started = status.Phase, status.Session, status.Started
-	record.Written, record.Usage = status.Written, status.Usage
+	record.Written, record.Usage, record.LeftProcesses = status.Written, status.Usage, status.LeftProcesses
 	var err error
 	if status.Phase == wire.Ended {
 		record, err = r.judge(record, status)

@@ -9,7 +9,7 @@ import (
 
 // Relay serves the operation that follows a link.Route. The caller sends the error, if any, and closes the stream. r is
 // nil for a task that is not served as a runner.
-func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
+func Relay(entry *roster.Entry, r *Runner, step string, client *wire.Conn) error {
 	frame, err := client.ReceiveRequest()
 	if err != nil {
 		return err
@@ -19,6 +19,11 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 		return answerEnded(entry, client, frame)
 	case task.State != link.Claimed || r == nil:
 		return wire.Failf(wire.Conflict, "runner %s is %s, not claimed", task.ID, task.State)
+	case step != "":
+		if server := r.gate.step(step); server != nil {
+			return server.serveFiles(client, frame)
+		}
+		return wire.Failf(wire.NotFound, "the sandbox of step %.100q is gone", step)
 	}
 	switch frame.Kind {
 	case wire.KindPrepare:
@@ -27,6 +32,10 @@ func Relay(entry *roster.Entry, r *Runner, client *wire.Conn) error {
 		return serve(r, client, frame, r.attach)
 	case wire.KindControl:
 		return serve(r, client, frame, r.control)
+	case link.KindIsolate:
+		return serve(r, client, frame, r.isolate)
+	case link.KindDropStdout:
+		return serve(r, client, frame, r.dropStdout)
 	default:
 		return r.serveFiles(client, frame)
 	}

@@ -1,5 +1,5 @@
 // Package runner is the driver's side of one runner. It listens for the supervisor, relays operations to it, keeps the
-// records of executions, and holds the runner to its inactivity timeout and its disk limit.
+// records of executions, runs its isolated steps, and holds the runner to its inactivity timeout and its disk limit.
 //
 // A runner's state is in its roster entry and nowhere else; package lifecycle has the order. Here it means:
 //
@@ -28,6 +28,7 @@ import (
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/roster"
+	"nereus/driver/internal/sandbox"
 	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
@@ -42,6 +43,10 @@ type Config struct {
 	Entry *roster.Entry
 	// Dir is the host folder for the socket, which the container mounts.
 	Dir string
+	// StepsDir is a host folder of the runner's own that it cannot reach, and need not exist.
+	StepsDir string
+	// Isolator is nil if its sandbox cannot isolate steps.
+	Isolator sandbox.Isolator
 	// Memory reads the kernel's count of kills.
 	Memory func() cgroup.Memory
 	// Coordinator says how long a coordinator waits for this node, which is 0 if unknown, and whether it is gone for good.
@@ -76,6 +81,8 @@ type Runner struct {
 	// watchBudget is how many more frames the supervisor may send on Watch.
 	watchBudget atomic.Int64
 	disk        diskUse
+	gate        gate
+	kept        *keptOutputs
 	// bound has the wire.Copy of each path that Bind has mounted.
 	bound sync.Map
 
@@ -90,21 +97,29 @@ func Listen(config Config) (*Runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the supervisor: %w", err)
 	}
+	return serveOn(config.Entry.Life(), listener, config, newKeptOutputs(config)), nil
+}
+
+// serveOn serves a supervisor for as long as life lasts.
+func serveOn(life context.Context, listener net.Listener, config Config, kept *keptOutputs) *Runner {
 	task := config.Entry.Task()
 	r := &Runner{
 		Config: config, nextConn: make(chan *wire.Conn), keptConn: make(chan *wire.Conn, 1), greeted: make(chan struct{}),
-		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{},
+		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{}, kept: kept,
 	}
 	r.disk.init(r, task.DiskLimit)
 	r.watchBudget.Store(initialWatchBudget)
-	r.ctx, r.stop = context.WithCancel(config.Entry.Life())
+	r.ctx, r.stop = context.WithCancel(life)
 	context.AfterFunc(r.ctx, func() { r.cleanUp(listener) })
 	go r.accept(listener)
-	return r, nil
+	return r
 }
 
-// Close stops serving, and leaves the runner as it is for the next driver.
-func (r *Runner) Close() { r.stop() }
+// Close stops serving, and leaves the runner as it is for the next driver. An isolated step is broken off, and the runner thawed.
+func (r *Runner) Close() {
+	r.stop()
+	r.gate.await()
+}
 
 func (r *Runner) cleanUp(listener net.Listener) {
 	_ = listener.Close()

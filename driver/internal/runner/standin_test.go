@@ -146,7 +146,7 @@ func (s *scene) request(message wire.Message) *wire.Conn {
 	s.Cleanup(func() { client.Close() })
 	go func() {
 		defer stream.Close()
-		if err := Relay(s.entry, s.runner, stream); err != nil {
+		if err := Relay(s.entry, s.runner, "", stream); err != nil {
 			_ = stream.Send(wire.AsFailure(err))
 		}
 	}()

@@ -41,6 +41,7 @@ func (t *Task) adopt() {
 	if !record.Runner {
 		return
 	}
+	t.noteStepRoom()
 	if err := t.listen(); err != nil {
 		t.entry.End(ending.ByDriver(verdict.Failed, time.Now(), err.Error()))
 	} else if record.State == link.Claimed {

@@ -17,11 +17,20 @@ import (
 // This file has what only runners need.
 
 func (t *Task) listen() (err error) {
+	isolator, _ := t.sandbox.(sandbox.Isolator)
 	t.server, err = runner.Listen(runner.Config{
 		Entry: t.entry, Dir: t.shared.Sockets.dir(t.id), Memory: t.sandbox.Memory, Coordinator: t.shared.Node.Coordinator, Log: t.log,
 		Disk: t.shared.Disk, MeasureDisk: t.sandbox.WrittenBytes, Quota: t.sandbox.Quota(), Blobs: t.shared.Blobs,
+		StepsDir: t.shared.Sockets.stepsDir(t.id), Isolator: isolator,
 	})
 	return err
+}
+
+// noteStepRoom records whether the runner can isolate steps. An earlier driver may not have, though this one can.
+func (t *Task) noteStepRoom() {
+	if isolator, can := t.sandbox.(sandbox.Isolator); can && t.entry.Task().StepRoom == nil {
+		t.entry.SetStepRoom(isolator.StepRoom())
+	}
 }
 
 // Server returns what serves the runner's supervisor. It is nil for a plain task, and until the start is over.

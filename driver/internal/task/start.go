@@ -79,6 +79,7 @@ func (t *Task) launch(ctx context.Context, task spec.Task) (err error) {
 		return err
 	}
 	t.noteStarted(started)
+	t.noteStepRoom()
 	t.retireIfDefective()
 	if t.server == nil {
 		return nil

@@ -35,7 +35,7 @@ func (bareNode) JournalChanged()                                       {}
 func (bareNode) LinksChanged()                                         {}
 func (bareNode) Offerable(*roster.Entry) error                         { return nil }
 func (bareNode) Leased(*roster.Entry)                                  {}
-func (bareNode) Relay(*roster.Entry, *wire.Conn) error                 { return nil }
+func (bareNode) Relay(*roster.Entry, string, *wire.Conn) error         { return nil }
 func (bareNode) RefreshImage(context.Context, link.RefreshImage) error { return nil }
 func (bareNode) Fill(r link.Fill) (link.Task, error) {
 	return link.Task{}, lifecycle.SlotGone(r.AllocID)

@@ -21,7 +21,7 @@ type Node interface {
 	Offerable(*roster.Entry) error
 	// Leased is called after a lease was granted or amended.
 	Leased(*roster.Entry)
-	Relay(*roster.Entry, *wire.Conn) error
+	Relay(entry *roster.Entry, step string, client *wire.Conn) error
 	RefreshImage(context.Context, link.RefreshImage) error
 	Fill(link.Fill) (link.Task, error)
 	CloseSlot(link.CloseSlot) (link.Task, error)
@@ -151,5 +151,5 @@ func (c *Client) route(stream *wire.Conn, request link.Route) error {
 	if err != nil {
 		return err
 	}
-	return c.node.Relay(entry, stream)
+	return c.node.Relay(entry, request.Step, stream)
 }

@@ -85,21 +85,35 @@ func (s *survey) countCgroups() {
 		if info, err := os.Stat(dir); err == nil && info.IsDir() && !slices.Contains(s.living, cluster.TaskOfCgroup(dir)) {
 			s.found.add(Cgroups, dir)
 		}
+		if readLine(dir, "cgroup.freeze") == "1" || strings.HasPrefix(readLine(dir, "freezer.state"), "F") {
+			s.found.add(Cgroups, "frozen "+dir)
+		}
 	}
 }
 
+var stepDisk = regexp.MustCompile(`-(step|peer)$`)
+
 // countDataDir looks at what lies in a driver's folder, is mounted there, or has its file there.
 func (s *survey) countDataDir(dir string, slots int) error {
-	for _, ofTasks := range []string{"runners", "direct/sandboxes", "direct/state", "rootfs/slots/*/disk"} {
-		s.found.add(Folders, namedOtherThan(glob(dir, ofTasks, "*"), slices.Concat(s.living, []string{".cache", "lost+found"}))...)
+	allowedNames := []string{".cache", "lost+found"}
+	for _, id := range s.living {
+		allowedNames = append(allowedNames, id, id+".steps")
 	}
+	for _, ofTasks := range []string{"runners", "direct/sandboxes", "direct/state", "rootfs/slots/*/disk"} {
+		s.found.add(Folders, namedOtherThan(glob(dir, ofTasks, "*"), allowedNames)...)
+	}
+	// A slot keeps the disks of its isolated steps, which are empty between two.
 	slotDirs := glob(dir, "rootfs/slots/*")
+	slotDirs = slices.DeleteFunc(slices.Clone(slotDirs), func(path string) bool {
+		slot := stepDisk.ReplaceAllString(path, "")
+		return slot != path && slices.Contains(slotDirs, slot)
+	})
 	s.found.add(Folders, beyond(slots, slotDirs)...)
 
 	allowedMounts := []string{dir, filepath.Join(dir, "direct")} // a test may give the driver a disk of its own
 	var holders []string
 	for _, slot := range slotDirs[:min(slots, len(slotDirs))] {
-		allowedMounts = append(allowedMounts, filepath.Join(slot, "disk"))
+		allowedMounts = append(allowedMounts, slot+"/disk", slot+"-step/disk", slot+"-peer/disk")
 		if image, err := filepath.EvalSymlinks(filepath.Join(slot, "image")); err == nil && !slices.Contains(holders, filepath.Base(image)) {
 			holders, allowedMounts = append(holders, filepath.Base(image)), append(allowedMounts, filepath.Join(image, "root"))
 		}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"nereus/driver/internal/cgroup"
@@ -33,6 +34,10 @@ type container struct {
 	state  stage.Ordered[sandbox.State]
 	// files keeps Exec from adding to the bundle and the cgroup while Remove takes them away.
 	files sync.RWMutex
+	// isolating is held while a runner is frozen, and while the sandboxes of its steps are removed.
+	isolating *semaphore.Weighted
+	// subgroups lie below the group of a step.
+	subgroups []*cgroup.Group
 
 	mu     sync.Mutex
 	first  *process.Process // nil before Start or Adopt, and if it had exited by then
@@ -50,7 +55,7 @@ func (h *Host) NewSandbox(config sandbox.Config) sandbox.Sandbox { return h.newC
 func (h *Host) newContainer(config sandbox.Config) *container {
 	return &container{
 		host: h, config: config, bundle: h.bundles.of(config.ID), group: h.cgroups.Group(config.ID),
-		root: h.roots.Root(config.Slot, config.ID, config.DiskLimit),
+		root: h.roots.Root(config.Slot, config.ID, config.DiskLimit), isolating: semaphore.NewWeighted(1),
 	}
 }
 
@@ -58,6 +63,7 @@ func (c *container) Adopt(started sandbox.Started) {
 	c.mu.Lock()
 	c.connected = cmp.Or(started.Time, c.config.Created)
 	c.mu.Unlock()
+	c.recoverFromSteps()
 	c.startMeter()
 	c.Refresh(c.host.ctx)
 }
@@ -133,6 +139,7 @@ func (c *container) endFor(cause error) {
 	defer c.mu.Unlock()
 	if cause != nil && c.lost == nil && c.first != nil && c.first.Signal(unix.SIGKILL) == nil {
 		c.lost = cause
+		c.group.Thaw()
 	}
 }
 
@@ -183,6 +190,9 @@ func (c *container) Kill(_ context.Context, signal string) error {
 	}
 	if err == nil {
 		err = first.Signal(unix.Signal(number))
+	}
+	if unix.Signal(number) == unix.SIGKILL {
+		c.group.Thaw() // second, so that it runs no more
 	}
 	if errors.Is(err, process.ErrGone) {
 		return sandbox.ErrNotRunning

@@ -60,6 +60,8 @@ type Host struct {
 	roots   *rootfs.Store
 	cgroups cgroup.Tree
 	bundles bundles
+	// supervisor is as in Config.
+	supervisor func() (string, error)
 	// The two limits are apart, so that an engine that is slow to make networks holds up no refill.
 	starts, networks *semaphore.Weighted
 
@@ -82,7 +84,7 @@ func NewHost(ctx context.Context, cfg Config) *Host {
 	plugin := cfg.Plugin
 	resolved, _ := filepath.EvalSymlinks(plugin.DataDir) // runc refuses a root that is reached through a link
 	h := &Host{
-		ctx: ctx, timeout: plugin.EngineTimeout, log: cfg.Log, docker: cfg.Docker,
+		ctx: ctx, timeout: plugin.EngineTimeout, log: cfg.Log, docker: cfg.Docker, supervisor: cfg.Supervisor,
 		cgroups: cgroup.NewDirectTree(cgroup.Mount, cfg.DriverID), bundles: bundles(filepath.Join(cmp.Or(resolved, plugin.DataDir), "direct")),
 		starts: semaphore.NewWeighted(int64(plugin.MaxConcurrentStarts)), networks: semaphore.NewWeighted(int64(plugin.MaxConcurrentStarts)),
 		runtimes: &runtimeFinder{configured: plugin.Runners.OCIRuntime},

@@ -38,6 +38,11 @@ func (c *container) Remove(ctx context.Context) error {
 }
 
 func (c *container) remove(ctx context.Context) error {
+	if err := c.isolating.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("wait for its step to end: %w", err)
+	}
+	defer c.isolating.Release(1)
+	c.group.Thaw()
 	if first := c.firstProcess(); first != nil {
 		_ = first.Signal(unix.SIGKILL) // mostly it has exited
 		if err := c.Wait(ctx); err != nil {
@@ -47,6 +52,9 @@ func (c *container) remove(ctx context.Context) error {
 	c.files.Lock()
 	defer c.files.Unlock()
 	if err := leftovers.Do(ctx, isBusy, func() error { return c.removeProcesses(ctx) }); err != nil {
+		return err
+	}
+	if err := c.removeSteps(ctx); err != nil {
 		return err
 	}
 	if c.config.Slot != "" {
@@ -66,22 +74,28 @@ func (c *container) remove(ctx context.Context) error {
 // since it would make the cgroup anew.
 func (c *container) removeProcesses(ctx context.Context) error {
 	err := busyIf(c.bundle.runtimeAtWork())
-	if err == nil {
-		err = c.group.Remove(ctx)
-	} else {
+	if err != nil {
 		c.bundle.killRuntime()
 	}
-	if isBusy(err) {
-		for _, pid := range c.group.PartialMembers() {
-			process.Kill(pid, func() bool { return slices.Contains(c.group.PartialMembers(), pid) })
+	for _, group := range append(slices.Clone(c.subgroups), c.group) {
+		if err == nil {
+			err = group.Remove(ctx)
+		}
+		if isBusy(err) {
+			for _, pid := range group.PartialMembers() {
+				process.Kill(pid, func() bool { return slices.Contains(group.PartialMembers(), pid) })
+			}
 		}
 	}
 	return err
 }
 
-// List is for sandbox.Host. It needs no Docker.
+// List is for sandbox.Host. It needs no Docker. What a step has on the node counts as its runner's.
 func (h *Host) List(context.Context) (list []sandbox.Listed, _ error) {
 	ids := slices.Concat(h.bundles.ids(), h.cgroups.Tasks())
+	for i, id := range ids {
+		ids[i] = sandbox.WithoutRole(id)
+	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
 		_, running := h.living.Load(id)

@@ -8,8 +8,11 @@ import (
 	"os"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/oci"
+	"nereus/driver/internal/process"
 	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/spec"
 )
@@ -104,23 +107,29 @@ func (c *container) run(ctx context.Context, runtime ociRuntime, runner spec.Con
 	if err != nil {
 		return err
 	}
-	err = writeJSON(c.bundle.path(configFile), config)
-	for target := range mounts {
-		err = errors.Join(err, os.Mkdir(target, 0o700))
-	}
-	if err != nil {
-		return err
-	}
-	if err := c.host.starts.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer c.host.starts.Release(1)
-	// A task that is ended meanwhile can only be killed once the runtime has named its process.
-	first, err := c.callRuntime(c.host.ctx, call{runtime: runtime, verb: "run", dir: c.bundle.dir, mounts: mounts})
+	first, err := c.launch(ctx, config, call{runtime: runtime, mounts: mounts})
 	if err != nil {
 		return err
 	}
 	c.startMeter()
 	c.follow(first)
 	return nil
+}
+
+// launch has the runtime start the container, and returns its first process.
+func (c *container) launch(ctx context.Context, config *specs.Spec, what call) (*process.Process, error) {
+	err := writeJSON(c.bundle.path(configFile), config)
+	for target := range what.mounts {
+		err = errors.Join(err, os.Mkdir(target, 0o700))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.host.starts.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.host.starts.Release(1)
+	what.verb, what.dir = "run", c.bundle.dir
+	// A task that is ended meanwhile can only be killed once the runtime has named its process.
+	return c.callRuntime(c.host.ctx, what)
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"nereus/driver/supervisor/internal/process"
 	"nereus/driver/supervisor/internal/stdio"
 	"nereus/shared/wire"
@@ -133,6 +135,13 @@ func (r *Registry) launch(spec wire.Spec) (*process.Family, *stdio.Streams, erro
 		return nil, nil, err
 	}
 	program.Stdio = streams.Child
+	if spec.StdinFile != "" {
+		if program.Stdio[0], err = r.files.OpenStdin(spec.StdinFile, spec.Privileged); err != nil {
+			streams.Discard()
+			return nil, nil, err
+		}
+		defer unix.Close(program.Stdio[0])
+	}
 	family, err := r.launcher.Start(program)
 	if err != nil {
 		streams.Discard()
@@ -146,6 +155,7 @@ func (e *execution) end(result process.Result) {
 	s := &e.status
 	s.Phase, s.Ended = wire.Ended, time.Now()
 	s.ExitCode, s.Signal, s.Kill, s.Usage = result.ExitCode, result.Signal, result.Kill, result.Usage
+	s.LeftProcesses = &result.LeftProcesses
 	e.takeSpec()
 	e.family, e.streams = nil, nil
 	e.input.ring.Free()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"nereus/driver/supervisor/internal/account"
+	"nereus/driver/supervisor/internal/files"
 	"nereus/driver/supervisor/internal/process"
 	"nereus/shared/signals"
 	"nereus/shared/wire"
@@ -16,6 +17,7 @@ import (
 type Registry struct {
 	launcher *process.Launcher
 	accounts *account.Database
+	files    *files.System
 	imageEnv []string
 	budget   budget
 	// startMu lets programs start one at a time, which bounds the threads that this takes.
@@ -30,9 +32,9 @@ type Registry struct {
 }
 
 // NewRegistry returns an empty registry for a runner with a memory limit in bytes.
-func NewRegistry(launcher *process.Launcher, accounts *account.Database, imageEnv []string, memoryLimit int64) *Registry {
+func NewRegistry(launcher *process.Launcher, accounts *account.Database, system *files.System, imageEnv []string, memoryLimit int64) *Registry {
 	return &Registry{
-		launcher: launcher, accounts: accounts, imageEnv: imageEnv, budget: budgetFor(memoryLimit),
+		launcher: launcher, accounts: accounts, files: system, imageEnv: imageEnv, budget: budgetFor(memoryLimit),
 		byID: map[string]*execution{}, scratch: make([]byte, wire.MaxData),
 	}
 }

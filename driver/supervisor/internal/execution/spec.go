@@ -20,6 +20,8 @@ func validate(p wire.Prepare) error {
 		return wire.Failf(wire.Invalid, "an execution needs an id, and id and digest hold at most %d bytes", maxIDLength)
 	case spec.Command != "" && len(spec.Args) > 0:
 		return wire.Failf(wire.Invalid, "command and args exclude each other")
+	case spec.StdinFile != "" && !spec.Pipes:
+		return wire.Failf(wire.Invalid, "stdinFile needs pipes")
 	case spec.TimeLimit < 0 || spec.CPUTimeLimit < 0:
 		return wire.Failf(wire.Invalid, "a time limit is negative")
 	case spec.OutputLimit.Stdout < 0 || spec.OutputLimit.Stderr < 0:

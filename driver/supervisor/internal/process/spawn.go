@@ -21,6 +21,7 @@ type Program struct {
 	Account  account.Account
 	Terminal bool
 	Stdio    [3]int
+	Traced   bool
 }
 
 // leader is the process that a program starts as. It leads its own process group.
@@ -42,6 +43,7 @@ func spawn(self *procfs.Self, p Program, mayLeadSession bool) (leader, error) {
 	var l leader
 	attributes := &syscall.SysProcAttr{
 		Credential: &syscall.Credential{Uid: p.Account.UID, Gid: p.Account.GID, Groups: p.Account.Groups},
+		Ptrace:     p.Traced,
 	}
 	if l.ParentLeadsSession = mayLeadSession && p.Terminal && unix.IoctlSetInt(p.Stdio[0], unix.TIOCSCTTY, 0) == nil; l.ParentLeadsSession {
 		attributes.Foreground, attributes.Ctty = true, p.Stdio[0]

@@ -25,8 +25,10 @@ const (
 // Server is what operations act on.
 type Server struct {
 	Executions *execution.Registry
-	Files      *files.System
-	LacksUser  bool // as in wire.Hello
+	// Step takes the place of Executions in the sandbox of an isolated step.
+	Step      *execution.Step
+	Files     *files.System
+	LacksUser bool // as in wire.Hello
 }
 
 // Serve keeps one unused connection to the socket, for ever.
@@ -39,6 +41,12 @@ func (s Server) Serve(path string) {
 		}
 		time.Sleep(pause)
 		pause = min(2*pause, longestPause)
+	}
+}
+
+// ServeStep is Serve until the driver is out of reach.
+func (s Server) ServeStep(path string) {
+	for s.awaitOperation(path) {
 	}
 }
 
@@ -60,7 +68,7 @@ func (s Server) awaitOperation(path string) bool {
 	}
 	conn := wire.NewConn(socket)
 	var first wire.Frame
-	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true, LacksUser: s.LacksUser}); err == nil {
+	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true, StdinFiles: true, LacksUser: s.LacksUser}); err == nil {
 		first, err = conn.ReceiveRequest()
 	}
 	if err != nil {
@@ -81,7 +89,7 @@ func (s Server) serve(conn *wire.Conn, socket *fdio.File, request wire.Frame) {
 			refuse(conn, socket, err)
 			return
 		}
-		if request.Kind != wire.KindPrepare && request.Kind != wire.KindControl {
+		if s.Step != nil || request.Kind != wire.KindPrepare && request.Kind != wire.KindControl {
 			return
 		}
 		if request, err = conn.ReceiveRequest(); err != nil {
@@ -117,6 +125,9 @@ func (s Server) operate(conn *wire.Conn, socket *fdio.File, first wire.Frame) er
 	case wire.KindWatch:
 		return s.Executions.Watch(conn)
 	case wire.KindPrepare:
+		if s.Step != nil {
+			return wire.Handle(first, func(request wire.Prepare) error { return s.Step.Run(conn, request) })
+		}
 		return answer(conn, first, s.Executions.Prepare)
 	case wire.KindControl:
 		return answer(conn, first, s.Executions.Control)

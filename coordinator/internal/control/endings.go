@@ -5,7 +5,7 @@ import "nereus/coordinator/internal/fleet"
 // announce adds an ending to the feed. The caller holds mu.
 func (c *Coordinator) announce(ending fleet.Announce) {
 	event := Event{Task: ending.Task, Execution: ending.Execution, Refined: ending.Refined}
-	event.shared, event.lagging = !c.fleet.Alone(), c.fleet.LacksALinkFor(lagAfter)
+	event.shared, event.lagging = c.hasCompany(), c.fleet.LacksALinkFor(lagAfter)
 	if event = c.feed.add(event); c.options.OnEvent != nil && c.standing.countsVerdicts() {
 		c.options.OnEvent(event)
 	}

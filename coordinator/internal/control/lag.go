@@ -9,6 +9,7 @@ import (
 
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/linkserver"
+	"nereus/coordinator/internal/nomad"
 	"nereus/shared/link"
 )
 
@@ -19,8 +20,14 @@ import (
 // driver restart.
 const lagAfter = 5 * time.Second
 
+// hasCompany reports whether another coordinator serves clients. Without Nomad's locks a predecessor does not show among the
+// peers. It needs mu.
+func (c *Coordinator) hasCompany() bool {
+	return !c.fleet.Alone() || c.standing.self.Stage == nomad.Waiting
+}
+
 func (c *Coordinator) alone() (alone bool) {
-	c.view(func(f *fleet.Fleet) { alone = f.Alone() })
+	c.view(func(*fleet.Fleet) { alone = !c.hasCompany() })
 	return alone
 }
 

@@ -212,8 +212,21 @@ func (s *scene) eventsAfter(id string) (all []control.Event) {
 }
 
 func TestEventsResumeOnACoordinatorThatHasThemInAnotherOrder(t *testing.T) {
+	resumesInAnotherOrder(t, func(a *scene) *scene { return a.another() })
+}
+
+func TestEventsResumeOnASuccessorWithoutLocks(t *testing.T) {
+	resumesInAnotherOrder(t, func(a *scene) *scene {
+		a.world.WithoutLocks()
+		a.restart()
+		a.pass(moment)
+		return a.another(func(successor *scene) { successor.predecessor = a.Instance() })
+	})
+}
+
+func resumesInAnotherOrder(t *testing.T, startOther func(*scene) *scene) {
 	play(t, 2, func(t *testing.T, a *scene) {
-		b := a.another()
+		b := startOther(a)
 		first := a.world.Nodes[0].Task(a.world.RunPlainTask("first"))
 		second := a.world.Nodes[1].Task(a.world.RunPlainTask("second"))
 		a.pass(moment)

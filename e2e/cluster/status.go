@@ -48,6 +48,18 @@ func (c *Cluster) AllLinked() error {
 	return nil
 }
 
+// LeadingCoordinator returns the only one that says that it leads.
+func (c *Cluster) LeadingCoordinator() (*Coordinator, error) {
+	leading := slices.DeleteFunc(slices.Clone(c.Coordinators), func(co *Coordinator) bool {
+		status, err := co.status()
+		return err != nil || !status.Leads
+	})
+	if len(leading) != 1 {
+		return nil, fmt.Errorf("%d coordinators say that they lead", len(leading))
+	}
+	return leading[0], nil
+}
+
 // Metric returns the value of a series, which is written as in /metrics. One that has not begun is 0.
 func (co *Coordinator) Metric(series string) (float64, error) {
 	response, err := http.Get(co.URL + "/metrics")

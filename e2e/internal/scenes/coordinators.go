@@ -1,7 +1,10 @@
 package scenes
 
 import (
+	"slices"
+
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"nereus/e2e/cluster"
 )
@@ -19,4 +22,15 @@ func (s Scene) AwaitCoordinators() {
 	if s.Balancer != nil {
 		s.Must(s.Balancer.WaitReady())
 	}
+}
+
+// Roles waits until exactly one coordinator says that it leads.
+func (s Scene) Roles() (leader *cluster.Coordinator, followers []*cluster.Coordinator) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
+		var err error
+		leader, err = s.LeadingCoordinator()
+		require.NoError(t, err)
+	})
+	return leader, slices.DeleteFunc(slices.Clone(s.Coordinators), func(co *cluster.Coordinator) bool { return co == leader })
 }

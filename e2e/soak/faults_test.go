@@ -22,13 +22,17 @@ import (
 // nodeGrace is well above every fault but the loss of a node.
 const nodeGrace = 40 * time.Second
 
+// pastTheLock is long enough for another coordinator to take the lead.
+const pastTheLock = 25 * time.Second
+
 // injection is one fault being done and undone. It notes in the record what harm that may do.
 type injection struct {
 	*cluster.Cluster
-	ctx    context.Context
-	random *rand.Rand
-	node   *cluster.Node
-	record *Fault
+	ctx         context.Context
+	random      *rand.Rand
+	node        *cluster.Node
+	coordinator *cluster.Coordinator
+	record      *Fault
 }
 
 type faultKind struct {
@@ -49,16 +53,27 @@ var faultKinds = []faultKind{
 	{"driver killed", true, injection.killDriver},
 	{"coordinator killed", true, func(i injection) error {
 		i.record.BreaksStreams = true
-		return i.outage(syscall.SIGKILL, i.Coordinator.Process)
+		return i.outage(syscall.SIGKILL, i.coordinator.Process)
 	}},
+	{"all coordinators killed", true, func(i injection) error {
+		i.record.BreaksStreams = true
+		return i.outage(syscall.SIGKILL, i.CoordinatorProcesses()...)
+	}},
+	{"coordinator stopped", true, func(i injection) error { return i.outage(syscall.SIGTERM, i.coordinator.Process) }},
+	{"coordinator reloaded", true, func(i injection) error { return i.coordinator.Reload() }},
+	{"coordinator paused", false, func(i injection) error { return i.pause(i.moment()) }},
+	{"coordinator paused past its lock", false, func(i injection) error { return i.pause(pastTheLock) }},
 	{"driver killed again and again", true, injection.killDriverRepeatedly},
 	{"engine stopped", false, func(i injection) error { return i.engineOutage(syscall.SIGTERM) }},
 	{"engine killed", false, func(i injection) error { return i.engineOutage(syscall.SIGKILL) }},
 	{"image holders removed", false, injection.removeHolders},
-	{"link cut", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Cut, i.moment()) }},
-	{"link stalled", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Stall, i.moment()) }},
+	{"links cut", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Cut, i.moment()) }},
+	{"links stalled", false, func(i injection) error { return i.block(i.node.Link, (*cluster.Gate).Stall, i.moment()) }},
+	{"one coordinator's link cut", false, func(i injection) error {
+		return i.block(i.coordinator.Link(i.node), (*cluster.Gate).Cut, i.moment())
+	}},
 	{"node cut from Nomad", false, func(i injection) error { return i.block(i.node.RPC, (*cluster.Gate).Cut, i.moment()) }},
-	{"coordinator cut from Nomad", false, func(i injection) error { return i.block(i.Coordinator.Nomad, (*cluster.Gate).Cut, i.moment()) }},
+	{"coordinator cut from Nomad", false, func(i injection) error { return i.block(i.coordinator.Nomad, (*cluster.Gate).Cut, i.moment()) }},
 	{nodeLost, false, func(i injection) error {
 		i.record.Ends, i.record.NodeID = verdict.NodeLost, i.node.ID
 		i.node.RPC.Cut()
@@ -94,6 +109,12 @@ func (i injection) block(gate *cluster.Gate, how func(*cluster.Gate), length tim
 	i.lasts(length)
 	gate.Heal()
 	return nil
+}
+
+func (i injection) pause(length time.Duration) error {
+	err := i.coordinator.Pause()
+	i.lasts(length)
+	return errors.Join(err, i.coordinator.Resume())
 }
 
 func (i injection) killDriver() error {
@@ -155,7 +176,7 @@ func (i injection) drain() error {
 
 // strike picks a claimed runner. That its client releases it first, so that the blow fails, is part of the game.
 func (i injection) strike(blow func(client.Runner) error) error {
-	claimed, err := i.Coordinator.Client.AllRunners(i.ctx, client.RunnerFilter{State: client.Claimed})
+	claimed, err := i.Entrance().AllRunners(i.ctx, client.RunnerFilter{State: client.Claimed})
 	if len(claimed) == 0 || blow(claimed[i.random.IntN(len(claimed))]) != nil {
 		i.record.Name += " (in vain)"
 	}

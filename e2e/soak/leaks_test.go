@@ -5,11 +5,8 @@ package soak
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"regexp"
-	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,30 +17,21 @@ import (
 	"nereus/shared/retry"
 )
 
-// holdings is what the coordinator and the drivers hold between them.
+// holdings is what the coordinators and the drivers hold between them.
 type holdings struct{ goroutines, descriptors int }
 
-var goroutineGauge = regexp.MustCompile(`(?m)^go_goroutines (\d+)$`)
-
-func measure(t *testing.T, c *cluster.Cluster) holdings {
-	response, err := http.Get(c.Coordinator.URL + "/metrics")
-	require.NoError(t, err)
-	defer response.Body.Close()
-	metrics, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
-	gauge := goroutineGauge.FindSubmatch(metrics)
-	require.NotNil(t, gauge, "no goroutine count in: %s", metrics)
-
-	var h holdings
-	h.goroutines, err = strconv.Atoi(string(gauge[1]))
-	require.NoError(t, err)
-	pids := []int{c.Coordinator.PID()}
+func measure(t *testing.T, c *cluster.Cluster) (h holdings) {
+	for _, co := range c.Coordinators {
+		for series, sum := range map[string]*int{"go_goroutines": &h.goroutines, "process_open_fds": &h.descriptors} {
+			value, err := co.Metric(series)
+			require.NoError(t, err)
+			require.Positive(t, value, series)
+			*sum += int(value)
+		}
+	}
 	for _, node := range c.Nodes {
 		pid, err := node.DriverPID()
 		require.NoError(t, err)
-		pids = append(pids, pid)
-	}
-	for _, pid := range pids {
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 		require.NoError(t, err)
 		h.descriptors += len(open)
@@ -52,11 +40,15 @@ func measure(t *testing.T, c *cluster.Cluster) holdings {
 }
 
 // steady drops the connections that are merely kept for reuse, and measures once three readings agree. Nomad stays cut
-// off meanwhile, since a list leaves a varying number of them.
+// off meanwhile, since a list leaves a varying number of them. So do the balancer's checks.
 func steady(t *testing.T, c *cluster.Cluster) holdings {
-	c.Coordinator.Client.HTTP.CloseIdleConnections()
-	c.Coordinator.Nomad.Cut()
-	defer c.Coordinator.Nomad.Heal()
+	require.NoError(t, c.Balancer.Stop(syscall.SIGKILL))
+	defer func() { require.NoError(t, c.Balancer.Start()) }()
+	for _, co := range c.Coordinators {
+		co.Client.HTTP.CloseIdleConnections()
+		co.Nomad.Cut()
+		defer co.Nomad.Heal()
+	}
 	var last holdings
 	agreeing := 0
 	poll(t.Context(), 2*time.Second, time.Minute, func() bool {

@@ -41,7 +41,7 @@ type load struct {
 }
 
 func startLoad(t *testing.T, c *cluster.Cluster) *load {
-	l := &load{t: t, api: c.Coordinator.Client, auditTurns: semaphore.NewWeighted(graders)}
+	l := &load{t: t, api: c.Entrance(), auditTurns: semaphore.NewWeighted(graders)}
 	var open context.Context
 	open, l.closeDoors = context.WithCancel(t.Context())
 	l.beforeRest, l.auditAtOnce = context.WithCancel(t.Context())

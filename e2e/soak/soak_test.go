@@ -36,7 +36,7 @@ var environments = map[int]client.EnvironmentSpec{
 	networkedEnvironment: {Image: cluster.ImageDebian, PrewarmingPoolSize: 2, CPULimit: 20, MemoryLimit: 64, NetworkAccess: true},
 }
 
-func TestMain(m *testing.M) { cluster.Main(m) }
+func TestMain(m *testing.M) { cluster.Main(m, "haproxy") }
 
 func TestSoak(t *testing.T) {
 	history := History{Seed: *seed}
@@ -44,7 +44,8 @@ func TestSoak(t *testing.T) {
 	t.Setenv("NEREUS_TEST_LOGS", kept)
 	t.Logf("seed %d", *seed)
 	c := cluster.Shared(cluster.Options{
-		Nodes: 3, Cuttable: true, CoordinatorEnv: []string{"NEREUS_NODE_GRACE=" + nodeGrace.String(), "NEREUS_POOL_SHRINK_AFTER=15s"},
+		Nodes: 3, Coordinators: 3, Balanced: true, Cuttable: true,
+		CoordinatorEnv: []string{"NEREUS_NODE_GRACE=" + nodeGrace.String(), "NEREUS_POOL_SHRINK_AFTER=15s"},
 	})(t)
 	t.Cleanup(func() { keepOnFailure(t, history, kept) })
 	c.MustNomad(t, "operator", "scheduler", "set-config", "-scheduler-algorithm=spread")
@@ -73,13 +74,13 @@ func TestSoak(t *testing.T) {
 	assert.GreaterOrEqual(t, judgement.FreshRunners, needed, "too few fresh runners")
 	assert.Equal(t, Judgement{FreshRunners: judgement.FreshRunners, Executions: judgement.Executions}, judgement)
 	if !assert.Zero(t, grown) {
-		assert.NoError(t, c.Coordinator.Stop(syscall.SIGQUIT)) // which writes its goroutines into the log that is kept
+		assert.NoError(t, cluster.StopAll(syscall.SIGQUIT, c.CoordinatorProcesses()...)) // which writes their goroutines into the logs
 	}
 }
 
 func fillPools(t *testing.T, c *cluster.Cluster) {
 	for id, spec := range environments {
-		_, err := c.Coordinator.Client.PutEnvironment(t.Context(), id, spec)
+		_, err := c.Entrance().PutEnvironment(t.Context(), id, spec)
 		require.NoError(t, err)
 	}
 	requireRest(t, c)
@@ -89,7 +90,7 @@ func fillPools(t *testing.T, c *cluster.Cluster) {
 func emptyPools(t *testing.T, c *cluster.Cluster) {
 	for id, spec := range environments {
 		spec.PrewarmingPoolSize = 0
-		_, err := c.Coordinator.Client.PutEnvironment(t.Context(), id, spec)
+		_, err := c.Entrance().PutEnvironment(t.Context(), id, spec)
 		require.NoError(t, err)
 	}
 	cluster.Eventually(t, func(collect *assert.CollectT) {
@@ -125,10 +126,11 @@ func injectFaults(t *testing.T, c *cluster.Cluster, load *load) (faults []Fault)
 		}
 		record := Fault{Name: kind.name, Began: time.Now()}
 		i := injection{Cluster: c, ctx: t.Context(), random: random, node: c.Nodes[random.IntN(len(c.Nodes))], record: &record}
+		i.coordinator = pickCoordinator(c, random)
 		err := kind.inject(i)
 		record.Healed = time.Now()
 		faults = append(faults, record)
-		t.Logf("%s %s (%s)", record.Began.Format(time.TimeOnly), record.Name, i.node.Name)
+		t.Logf("%s %s (%s, %s)", record.Began.Format(time.TimeOnly), record.Name, i.node.Name, i.coordinator.Name)
 		healed := assert.NoError(t, err) && awaitLinks(t, c)
 		if resumeAudits(); !healed {
 			break
@@ -138,15 +140,18 @@ func injectFaults(t *testing.T, c *cluster.Cluster, load *load) (faults []Fault)
 	return faults
 }
 
+// pickCoordinator prefers the leader, whose faults are the harder ones.
+func pickCoordinator(c *cluster.Cluster, random *rand.Rand) *cluster.Coordinator {
+	picked, wantLeader := c.Coordinators[random.IntN(len(c.Coordinators))], random.IntN(2) == 0
+	if leader, err := c.LeadingCoordinator(); err == nil && wantLeader {
+		return leader
+	}
+	return picked
+}
+
 // awaitLinks keeps one short fault after another from adding up to the loss of a node.
 func awaitLinks(t *testing.T, c *cluster.Cluster) bool {
-	return assert.EventuallyWithT(t, func(collect *assert.CollectT) {
-		status, err := c.Coordinator.Client.Status(t.Context())
-		require.NoError(collect, err)
-		for _, node := range status.Nodes {
-			assert.True(collect, node.Linked, node.Name)
-		}
-	}, stuck, 500*time.Millisecond)
+	return assert.EventuallyWithT(t, func(collect *assert.CollectT) { assert.NoError(collect, c.AllLinked()) }, stuck, 500*time.Millisecond)
 }
 
 func keepOnFailure(t *testing.T, history History, dir string) {

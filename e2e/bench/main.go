@@ -37,6 +37,7 @@ var rows = []row{
 	{"oom", onCluster(measureOOM)},
 	{"starts", onCluster(measureStarts)},
 	{"idle", onCluster(measureIdle)},
+	{"coordinators", onCluster(measureCoordinators)},
 	{"scale", measureScale},
 }
 

@@ -18,7 +18,12 @@ func (content) Kind() wire.Kind { return wire.KindData }
 
 func (r *runner) update(changes ...wire.Message) wire.Updated {
 	r.t.Helper()
-	conn := r.open(wire.Update{})
+	return r.change(wire.Update{}, changes...)
+}
+
+func (r *runner) change(request wire.Message, changes ...wire.Message) wire.Updated {
+	r.t.Helper()
+	conn := r.open(request)
 	for _, change := range changes {
 		if data, ok := change.(content); ok {
 			conn.QueueData([]byte(data))
@@ -30,7 +35,7 @@ func (r *runner) update(changes ...wire.Message) wire.Updated {
 	return expect[wire.Updated](r.t, conn)
 }
 
-func (r *runner) list(request wire.List) (lines []string) {
+func (r *runner) list(request wire.Message) (lines []string) {
 	r.t.Helper()
 	conn := r.open(request)
 	for {

@@ -54,6 +54,20 @@ func TestRunCopiesFilesAndPassesExactStreams(t *testing.T) {
 	require.True(t, r.stdout == "abc"+input, "got %d bytes", len(r.stdout))
 }
 
+func TestRunKeepsExecutableBitsAndLinks(t *testing.T) {
+	o, dir := shared(t), t.TempDir()
+	writeFile(t, filepath.Join(dir, "repo/data"), "data\n")
+	script := writeFile(t, filepath.Join(dir, "repo/run.sh"), "#!/bin/sh\ncd repo; readlink link; stat -c '%U %a' data; echo more >>link")
+	require.NoError(t, os.Chmod(script, 0o700))
+	require.NoError(t, os.Symlink("data", filepath.Join(dir, "repo/link")))
+	for owner, want := range map[string]string{"root": "data\nroot 744\nfails", "user": "data\nuser 644\n"} {
+		cmd := o.command("run", "-e", debian, "--owner", owner, "-f", "repo", "--", "repo/run.sh || printf fails")
+		cmd.Dir = dir
+		r := finish(t, cmd)
+		require.Equal(t, want, r.stdout, r.stderr)
+	}
+}
+
 type outcome struct {
 	RunnerID, Stdout, Stderr string
 	Verdict                  verdict.Verdict
@@ -138,6 +152,7 @@ func TestMistakesNameTheirCause(t *testing.T) {
 	}{
 		{o, "run -e 404 -- true", 125, "404"},
 		{o, "run -e 1 -f absent.py -- true", 125, "absent.py: no such file"},
+		{o, "run -e 1 --owner me -- true", 125, "--owner: want root or user"},
 		{o, "env apply 404", 1, "needs --image"},
 		{o, "env apply 404 --image x --memory 4", 1, "memoryLimit"},
 		{o, "env rm 404", 1, "there is no environment 404"},

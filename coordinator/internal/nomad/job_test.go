@@ -47,6 +47,18 @@ func TestOnlyWhatShapesARunnerChangesTheRevision(t *testing.T) {
 	}
 }
 
+func TestAnEnvironmentsUserIsKeptFromThoseWhoWouldIgnoreIt(t *testing.T) {
+	plain, _ := Cluster{options: options}.job(fleet.Environment{ID: 1})
+	require.NotContains(t, encode(plain), "user", "a released driver would refuse the field")
+
+	job, definition := Cluster{options: options}.job(fleet.Environment{ID: 1, User: "node", DiskMB: 5})
+	require.Equal(t, "3", job.Meta[formatKey])
+	require.Contains(t, job.Constraints, api.NewConstraint("${attr.driver.nereus.runner_user}", "=", "true"))
+	var stored jobRecord
+	require.NoError(t, json.Unmarshal([]byte(encode(job)), &stored))
+	require.Equal(t, definition, stored.definition(1))
+}
+
 func TestAnEnvironmentsLimitsGoBeforeDefaultsAndStayUnderCeilings(t *testing.T) {
 	template := &api.Job{TaskGroups: []*api.TaskGroup{{Tasks: []*api.Task{api.NewTask("t", "nereus").SetConfig("pids_limit", 128)}}}}
 	for _, tc := range []struct {

@@ -32,7 +32,7 @@ type bucket struct {
 	name, prefix string
 }
 
-func newBucket(address string) (*bucket, error) {
+func newBucket(address string, patience time.Duration) (*bucket, error) {
 	location, err := url.Parse(address)
 	if err != nil || location.Scheme != "http" && location.Scheme != "https" || location.User != nil || strings.Trim(location.Path, "/") == "" {
 		return nil, errors.New("store_s3: want an address such as https://s3.example.com/BUCKET or …/BUCKET/PREFIX, without credentials")
@@ -42,7 +42,14 @@ func newBucket(address string) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport.DialContext, transport.IdleConnTimeout = dialImpatiently, stallTimeout/2
+	transport.IdleConnTimeout = patience / 2
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return impatientConn{conn, patience}, nil
+	}
 	client, err := minio.NewCore(location.Host, &minio.Options{
 		Creds: credentials.NewEnvAWS(), Region: os.Getenv("AWS_REGION"), Secure: secure, Transport: transport, MaxRetries: attempts,
 	})
@@ -53,24 +60,19 @@ func newBucket(address string) (*bucket, error) {
 	return &bucket{*client, name, prefix}, nil
 }
 
-// impatientConn fails once no byte has moved for stallTimeout. A limit on whole requests would cut off large blobs.
-type impatientConn struct{ net.Conn }
-
-func dialImpatiently(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: stallTimeout}).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return impatientConn{conn}, nil
+// impatientConn fails once no byte has moved for a while. A limit on whole requests would cut off large blobs.
+type impatientConn struct {
+	net.Conn
+	patience time.Duration
 }
 
 func (c impatientConn) Read(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallTimeout))
+	_ = c.SetDeadline(time.Now().Add(c.patience))
 	return c.Conn.Read(p)
 }
 
 func (c impatientConn) Write(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallTimeout))
+	_ = c.SetDeadline(time.Now().Add(c.patience))
 	return c.Conn.Write(p)
 }
 

@@ -25,14 +25,14 @@ func (s *Store) Put(ctx context.Context, digest link.Digest, content io.Reader, 
 		return false, err
 	}
 	d := draft{ctx: ctx, store: s}
-	defer func() { s.room.unreserve(d.reserved) }()
-	if err := d.reserve(size); err != nil {
-		return false, err
-	}
 	if d.file, err = s.newDraftFile(); err != nil {
 		return false, unavailable(err)
 	}
 	defer func() { _, _ = d.file.Close(), os.Remove(d.file.Name()) }() // a folder has moved it by then
+	defer func() { s.room.unreserve(d.reserved) }()
+	if err := d.reserve(size); err != nil {
+		return false, err
+	}
 	if err := copyChecked(&d, content, digest); err != nil {
 		return false, err
 	}

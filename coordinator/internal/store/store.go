@@ -101,7 +101,7 @@ func New(options Options) (_ *Store, err error) {
 	options.Log = cmp.Or(options.Log, hclog.NewNullLogger())
 	s := &Store{options: options, backend: folder(options.Dir), grain: min(max(options.Expiry/10, time.Second), time.Hour)}
 	if options.S3 != "" {
-		s.backend, err = newBucket(options.S3)
+		s.backend, err = newBucket(options.S3, stallTimeout)
 	}
 	return s, err
 }

@@ -93,6 +93,43 @@ func TestFilesNameBlobs(t *testing.T) {
 	})
 }
 
+func TestAStepMountsABlobAndCannotChangeIt(t *testing.T) {
+	u := connect(t)
+	const size = 5<<20 + 7
+	digest := u.putNoise(size)
+	in := []client.File{{Path: "in", Blob: digest}}
+	step := func(isolation client.Isolation, files []client.File, privileged bool, command string) client.Step {
+		return client.Step{Isolation: isolation, Files: files, Program: client.Program{Command: command, Privileged: privileged}}
+	}
+	const attack = `exec 3<in; for f in in /proc/self/fd/3; do echo x >>$f; chmod 777 $f; chown user $f; touch $f; ln -L $f twin; done; rm -f in; `
+	whole := strings.TrimPrefix(digest, "sha256:") + "  -\n"
+	cases := []struct {
+		step client.Step
+		want string
+	}{
+		{step("", nil, false, "mkdir real; ln -s real dir; ln -s /etc/passwd in"), ""},
+		{step(client.Fork, in, false, "grep -c ' /workspace/in ro,' /proc/self/mountinfo; stat -c '%U %a' in; sha256sum <in"), "1\nroot 744\n" + whole},
+		{step(client.Fresh, in, true, attack+"ls; stat -c '%U %a' in; sha256sum <in"), "in\nroot 744\n" + whole},
+		{step(client.Fork, []client.File{{Path: "dir/a", Blob: digest}, {Path: "/new/b", Blob: digest}}, false, "sha256sum <real/a; sha256sum </new/b"), whole + whole},
+		{step(client.Fresh, []client.File{in[0], file("./in", "later")}, false, "cat in"), "later"},
+		{step(client.Fresh, []client.File{{Path: "in", Blob: digest, Owner: client.OwnerUser}}, false, "sha256sum <in && echo x >>in"), whole},
+		{client.Step{Isolation: client.Fresh, Files: in, StdinFile: "in", Program: client.Program{Args: []string{"sha256sum"}}}, whole},
+		{step("", nil, false, "readlink in; ls real"), "/etc/passwd\n"},
+	}
+	request := client.RunRequest{EnvironmentID: u.common()}
+	for _, tc := range cases {
+		request.Steps = append(request.Steps, tc.step)
+	}
+	result, err := u.Run(u.ctx, request)
+	require.NoError(t, err)
+	for i, got := range result.Steps {
+		require.Equal(t, "exited 0 "+cases[i].want, fmt.Sprint(got.Verdict, " ", got.Stdout), "step %d: %s", i, got.Stderr)
+	}
+	cached, err := os.ReadFile(u.cached(digest))
+	require.NoError(t, err)
+	require.Equal(t, digest, client.Digest(cached))
+}
+
 func TestABlobCountsTowardTheDiskLimit(t *testing.T) {
 	u := connect(t)
 	small := spec(cluster.ImageBusybox, 0)

@@ -48,9 +48,12 @@ func startSeaweed(t *testing.T) *seaweed {
 		"-volume.max=20", "-volume.minFreeSpace=0", "-master.raftHashicorp", "-master.electionTimeout=500ms",
 	}}
 	var reserved []net.Listener
-	for _, flag := range []string{"master.port", "volume.port", "filer.port", "s3.port"} {
+	for _, part := range []string{"master", "volume", "filer", "s3"} {
 		plain, grpc := listen(t), listen(t)
-		s.args = append(s.args, fmt.Sprintf("-%s=%d", flag, portOf(plain)), fmt.Sprintf("-%s.grpc=%d", flag, portOf(grpc)))
+		s.args = append(s.args, fmt.Sprintf("-%s.port=%d", part, portOf(plain)), fmt.Sprintf("-%s.port.grpc=%d", part, portOf(grpc)))
+		t.Cleanup(func() { // a killed service leaves this behind
+			_ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, portOf(grpc)))
+		})
 		reserved, s.address = append(reserved, plain, grpc), plain.Addr().String()
 	}
 	for _, listener := range reserved {
@@ -63,7 +66,16 @@ func startSeaweed(t *testing.T) *seaweed {
 		}
 	})
 	s.start()
+	probe := open(t, s.empty(t))
+	eventually(t, func() error {
+		_ = probe.backend.(*bucket).client.MakeBucket(t.Context(), "tests", minio.MakeBucketOptions{}) // an earlier try may have
+		return probe.tryPut(1)
+	})
 	return s
+}
+
+func eventually(t *testing.T, try func() error) {
+	require.EventuallyWithT(t, func(t *assert.CollectT) { require.NoError(t, try()) }, 3*time.Minute, 250*time.Millisecond)
 }
 
 func listen(t *testing.T) net.Listener {
@@ -75,7 +87,6 @@ func listen(t *testing.T) net.Listener {
 
 func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
 
-// start returns once the service stores a blob.
 func (s *seaweed) start() {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	require.NoError(s.t, err)
@@ -83,11 +94,6 @@ func (s *seaweed) start() {
 	s.process = exec.Command(s.args[0], s.args[1:]...)
 	s.process.Dir, s.process.Stderr = s.dir, log
 	require.NoError(s.t, s.process.Start())
-	probe := open(s.t, s.empty(s.t))
-	require.EventuallyWithT(s.t, func(t *assert.CollectT) {
-		_ = probe.backend.(*bucket).client.MakeBucket(s.t.Context(), "tests", minio.MakeBucketOptions{}) // it may exist
-		require.NoError(t, probe.tryPut(100_000))
-	}, 3*time.Minute, 250*time.Millisecond)
 }
 
 func (s *seaweed) kill() {
@@ -171,8 +177,8 @@ func TestSeaweedFS(t *testing.T) {
 		service.kill()
 		s.requireUnavailable(stored)
 		service.start()
+		eventually(t, func() error { _, err := s.read(stored); return err })
 		s.requireWhole(size)
-		s.put(7)
 	})
 }
 

@@ -37,6 +37,9 @@ type tested struct {
 func open(t *testing.T, options Options) tested {
 	options.Size, options.Expiry = storeSize, time.Hour
 	s, err := New(options)
+	if err == nil && options.S3 != "" { // SeaweedFS holds up a write for 15 s after its start
+		s.backend, err = newBucket(options.S3, time.Minute)
+	}
 	require.NoError(t, err)
 	return tested{s, t}
 }

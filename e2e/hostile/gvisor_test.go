@@ -44,6 +44,13 @@ func TestGVisorRunsPrograms(t *testing.T) {
 	entries, err := r.api.ListFiles(r.ctx, r.id, client.ListRequest{})
 	require.NoError(t, err)
 	require.Len(t, entries, 2)
+
+	require.NoError(t, r.api.UpdateFiles(r.ctx, r.id, client.FileUpdate{Copy: []client.File{{Path: "a/b/link", LinkTarget: "file", Owner: client.OwnerUser}}}))
+	r.output("echo through >a/b/link")
+	archive, err := r.api.DownloadArchive(r.ctx, r.id, "a", false)
+	require.NoError(t, err)
+	require.NoError(t, r.api.UploadArchive(r.ctx, r.id, "copy", client.OwnerUser, archive))
+	require.Equal(t, "user through", r.output("echo $(stat -c %U copy/b/link) $(cat copy/b/link)"))
 }
 
 func TestUnderGVisorAHogEndsItsRunner(t *testing.T) {

@@ -103,8 +103,10 @@ func (c *Cache) Hold(ctx context.Context, digests []link.Digest, source Source) 
 // Open returns the file of a blob that is held.
 func (c *Cache) Open(digest link.Digest) (*os.File, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if e := c.entries[digest]; e == nil || e.holds == 0 {
+	e := c.entries[digest]
+	held := e != nil && e.holds > 0
+	c.mu.Unlock()
+	if !held {
 		return nil, wire.Failf(wire.Invalid, "blob %.80s is not held", digest)
 	}
 	return os.Open(c.path(digest))

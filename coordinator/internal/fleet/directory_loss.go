@@ -52,7 +52,9 @@ func (d *Directory) takeStoredLoss(runner link.Task) {
 	// Its writer may have died between the write and the stop of the slot. Both are then repeated.
 	s := d.nomad.slots[runner.JobID]
 	stopped := s == nil || s.job == nil || s.job.Over
-	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: stopped, maybeStored: true}
+	// A follower closes a loss without deleting it, and may read it again. The node would not say again that it is back.
+	journalled := t.loss != nil && t.loss.journalled
+	t.loss = &loss{verdict: *runner.Verdict, mustLast: true, stored: stopped, maybeStored: true, journalled: journalled}
 	d.taskChanged(t)
 	d.nomad.placementChanged(t.JobID) // another runner in its slot may inherit it
 }

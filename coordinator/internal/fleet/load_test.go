@@ -26,11 +26,16 @@ type load struct {
 	clients, active int
 	runLength       time.Duration
 	busyUntil       time.Time
-	latest          map[string]*link.Task // by allocation id
+	latest, runners map[string]*link.Task // by allocation id, and by their own
+	// serving are the coordinators that live, and take claims in turn.
+	serving []*Fleet
 	// dying makes each runner fail as soon as it is idle.
 	dying bool
 
-	claims, runs, starts, dispatches, otherCalls int
+	claims, runs, starts, dispatches, otherCalls, lostRaces int
+	// longestWait is that of any claim, and arrived has those that wait.
+	longestWait time.Duration
+	arrived     map[string]time.Time
 }
 
 type timer struct {
@@ -38,9 +43,30 @@ type timer struct {
 	fire func()
 }
 
-func newLoad(t *testing.T, env Environment) *load {
-	l := &load{scene: newScene(t, env), rng: rand.New(rand.NewPCG(1, 2)), latest: map[string]*link.Task{}}
+// newLoad gives the first coordinator the lead.
+func newLoad(t *testing.T, env Environment, followers ...string) *load {
+	l := &load{
+		scene: newScene(t, env), rng: rand.New(rand.NewPCG(1, 2)),
+		latest: map[string]*link.Task{}, runners: map[string]*link.Task{}, arrived: map[string]time.Time{},
+	}
+	l.leadIn(7)
 	l.Unlinked("driver-b")
+	for _, instance := range followers {
+		f := newFleet(instance, l.now)
+		f.Linked(link.Peer{DriverID: "driver-a", Version: link.Version}, link.Snapshot{})
+		f.Listed(f.Mark(), l.nomad, func() {})
+		l.others = append(l.others, f)
+	}
+	l.serving = l.fleets()
+	for _, f := range l.serving {
+		var peers []Peer
+		for _, other := range l.serving {
+			if other != f {
+				peers = append(peers, Peer{other.settings.Instance, other.leads(), []string{"driver-a"}})
+			}
+		}
+		f.SetPeers(peers)
+	}
 	l.pass(time.Second)
 	return l
 }
@@ -60,21 +86,32 @@ func (l *load) at(when time.Time, fire func()) {
 
 func (l *load) pass(length time.Duration) {
 	for end := l.now.Add(length); l.now.Before(end); {
-		for _, action := range l.Step() {
-			l.carryOut(action)
+		next, fire := end, func() {}
+		for _, f := range l.serving {
+			for _, action := range f.Step() {
+				l.carryOut(f, action)
+			}
 		}
-		next := end
-		if alarm := l.NextStep(); !alarm.IsZero() {
-			next = earliest(next, alarm)
+		for _, f := range l.serving {
+			if alarm := f.NextStep(); !alarm.IsZero() {
+				next = earliest(next, alarm)
+			}
 		}
 		if last := len(l.timers) - 1; last >= 0 && !l.timers[last].at.After(next) {
-			due := l.timers[last]
-			l.timers = l.timers[:last]
-			l.Advance(due.at)
-			due.fire()
-		} else {
-			l.Advance(next)
+			next, fire, l.timers = l.timers[last].at, l.timers[last].fire, l.timers[:last]
 		}
+		for _, f := range l.fleets() {
+			f.Advance(next)
+		}
+		fire()
+	}
+}
+
+// tell sends a report, which reaches each further coordinator a little later.
+func (l *load) tell(report link.Report) {
+	l.Reported("driver-a", report)
+	for i, f := range l.others {
+		l.at(l.now.Add(time.Duration(i+1)*time.Millisecond), func() { f.Reported("driver-a", report) })
 	}
 }
 
@@ -87,17 +124,18 @@ func (l *load) startClients(count int, runLength time.Duration) {
 
 func (l *load) claim() {
 	l.claims++
-	l.Claim(Claim{ID: fmt.Sprint(l.claims), Environment: 1, Wait: new(time.Hour)})
+	l.arrived[fmt.Sprint(l.claims)] = l.now
+	l.serving[l.claims%len(l.serving)].Claim(Claim{ID: fmt.Sprint(l.claims), Environment: 1, Wait: new(time.Hour)})
 }
 
-func (l *load) carryOut(action Action) {
+func (l *load) carryOut(f *Fleet, action Action) {
 	switch action := action.(type) {
 	case Dispatch:
 		l.dispatches++
 		l.after(20*time.Millisecond, func() {
 			first := l.place(l.accept(action), "a")
 			l.after(250*time.Millisecond, func() {
-				l.Reported("driver-a", link.Report{Slot: &link.Slot{AllocID: first.AllocID, JobID: first.JobID, Open: true}})
+				l.tell(link.Report{Slot: &link.Slot{AllocID: first.AllocID, JobID: first.JobID, Open: true}})
 				l.start(first)
 			})
 		})
@@ -107,10 +145,14 @@ func (l *load) carryOut(action Action) {
 	case ReadSlot, Inquire:
 		l.otherCalls++
 	case Ask:
-		l.after(time.Millisecond, func() { l.Answered(action, l.serve(action), nil) })
+		l.after(time.Millisecond, func() { f.Answered(action, l.serve(action), nil) })
+	case Notify:
+		l.after(time.Millisecond, func() { l.tell(link.Report{Notice: &action.Notice}) })
 	case Answer:
 		require.NoError(l.t, action.Err)
-		l.Delivered(action.Runner.ID, true)
+		f.Delivered(action.Runner.ID, true)
+		l.longestWait = max(l.longestWait, l.now.Sub(l.arrived[action.ClaimID]))
+		delete(l.arrived, action.ClaimID)
 		l.after(l.runLength, func() {
 			l.end(l.latest[action.Runner.AllocID], verdict.Released)
 			if l.runs++; l.active > l.clients {
@@ -125,15 +167,20 @@ func (l *load) carryOut(action Action) {
 func (l *load) serve(ask Ask) link.Task {
 	switch request := ask.Request.(type) {
 	case link.Fill:
-		require.Equal(l.t, link.Ended, l.latest[request.AllocID].State)
+		if latest := l.latest[request.AllocID]; latest.State != link.Ended {
+			require.NotEmpty(l.t, l.others, "only another coordinator can have filled it")
+			return *latest
+		}
 		return *l.start(*l.latest[request.AllocID])
 	case link.CloseSlot:
-		l.Reported("driver-a", link.Report{Slot: &link.Slot{AllocID: request.AllocID}})
+		l.tell(link.Report{Slot: &link.Slot{AllocID: request.AllocID}})
 		return *l.latest[request.AllocID]
 	default:
-		runner := l.latest[l.tasks[ask.TaskID].AllocID]
+		runner := l.runners[ask.TaskID]
 		if changed, _ := lifecycle.Apply(runner, request, l.now); changed { // only an End can fail
 			l.report(runner)
+		} else if request.Kind() == link.KindClaim {
+			l.lostRaces++
 		}
 		return *runner
 	}
@@ -143,7 +190,7 @@ func (l *load) serve(ask Ask) link.Task {
 func (l *load) start(like link.Task) *link.Task {
 	l.starts++
 	runner := &link.Task{ID: fmt.Sprint("1-", l.starts), State: link.Starting, Runner: true, AllocID: like.AllocID, JobID: like.JobID, Created: l.now}
-	l.latest[runner.AllocID] = runner
+	runner.Admitted, l.latest[runner.AllocID], l.runners[runner.ID] = like.Admitted, runner, runner
 	l.report(runner)
 	l.busyUntil = latest(l.busyUntil, l.now).Add(l.around(time.Second / nodeRate))
 	l.at(l.busyUntil, func() {
@@ -165,7 +212,7 @@ func (l *load) end(runner *link.Task, reason verdict.Reason) {
 func (l *load) report(runner *link.Task) {
 	l.index++
 	runner.Revision = l.index
-	l.Reported("driver-a", link.Report{Task: new(*runner)})
+	l.tell(link.Report{Task: new(*runner)})
 }
 
 func TestUnderSustainedLoadTheSlotsSettle(t *testing.T) {
@@ -223,7 +270,7 @@ func TestABusyPoolReplacesTheRunnersThatAreHeldForLong(t *testing.T) {
 	l.pass(turnover + time.Second)
 	pool := l.shown(1)
 	require.Equal(t, 4, pool.Used)
-	require.GreaterOrEqual(t, pool.Idle+pool.Starting+pool.Used, 8+3)
+	require.GreaterOrEqual(t, pool.Idle+pool.Starting+pool.Used+pool.Vacant, 8+3)
 }
 
 func TestVacantSlotsGoOnceALighterLoadDoesWithoutThem(t *testing.T) {

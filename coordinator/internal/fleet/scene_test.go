@@ -17,6 +17,8 @@ type scene struct {
 	t     *testing.T
 	nomad Listing
 	index uint64
+	// others are further coordinators, which get Nomad's events too.
+	others []*Fleet
 }
 
 func newScene(t *testing.T, pools ...Environment) *scene {
@@ -36,13 +38,21 @@ func newScene(t *testing.T, pools ...Environment) *scene {
 	return s
 }
 
-func (s *scene) restart(instance string) {
-	s.Fleet = New(Settings{
+func newFleet(instance string, now time.Time) *Fleet {
+	return New(Settings{
 		Instance: instance, Secret: "secret", ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute,
 		PlacementTimeout: time.Minute, Retention: time.Hour, ShrinkAfter: time.Minute,
-	}, time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
-	s.Lead(TermWithoutLock, s.now.AddDate(1, 0, 0))
+	}, now)
 }
+
+func (s *scene) restart(instance string) {
+	s.Fleet = newFleet(instance, time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
+	s.leadIn(TermWithoutLock)
+}
+
+func (s *scene) leadIn(term uint64) { s.Lead(term, s.now.AddDate(1, 0, 0)) }
+
+func (s *scene) fleets() []*Fleet { return append([]*Fleet{s.Fleet}, s.others...) }
 
 func (s *scene) link(node string, snapshot ...link.Task) {
 	s.Linked(link.Peer{DriverID: "driver-" + node, Version: link.Version}, link.Snapshot{Tasks: snapshot})
@@ -73,7 +83,9 @@ func (s *scene) accept(d Dispatch) Job {
 	s.index++
 	job := Job{ID: fmt.Sprint(JobID(d.Environment), "/dispatch-", s.index), Revision: "r1", Ticket: d.Ticket, CreateIndex: s.index, ModifyIndex: s.index}
 	s.nomad.Jobs = append(s.nomad.Jobs, job)
-	s.JobChanged(job)
+	for _, f := range s.fleets() {
+		f.JobChanged(job)
+	}
 	return job
 }
 
@@ -86,7 +98,9 @@ func (s *scene) place(job Job, node string) link.Task {
 		TaskStates: map[string]cause.TaskState{TaskName: {Events: []cause.TaskEvent{{Details: cause.EventDetails{RunnerID: id}}}}},
 	}
 	s.nomad.Allocations = append(s.nomad.Allocations, alloc)
-	s.AllocationChanged(alloc)
+	for _, f := range s.fleets() {
+		f.AllocationChanged(alloc)
+	}
 	return link.Task{ID: id, Revision: 1, State: link.Idle, Runner: true, Name: TaskName, AllocID: alloc.ID, JobID: job.ID, NodeID: node}
 }
 

@@ -95,7 +95,9 @@ func (w *world) checkPurge(c *coordinator, slot string) {
 		if w.pastGrace(c, a.node) {
 			w.history.lostAllocations[a.ID] = true
 		}
-		w.require(!c.heardOpen[a.ID] || !a.slot.Open && len(w.seats) > 1 || w.history.lostAllocations[a.ID], purgeIsSafe, "slot %s was purged while it was open", slot)
+		// One that has forgotten a node's slots, because only a peer reached it, goes by Nomad's word that they have ended.
+		ended := a.Finished() && len(w.seats) > 1
+		w.require(!c.heardOpen[a.ID] || ended || w.history.lostAllocations[a.ID], purgeIsSafe, "slot %s was purged while it was open", slot)
 	}
 	w.requireUnclaimed(slot, func(n *node) bool { return len(w.seats) == 1 || w.fences(n) })
 }

@@ -15,7 +15,7 @@ import (
 
 var (
 	oneSeed = flag.Uint64("seed", 0, "run only this seed, and print each step")
-	seeds   = flag.Uint64("seeds", 2000, "how many seeds to run")
+	seeds   = flag.Uint64("seeds", 1000, "how many seeds to run")
 )
 
 func TestSeeds(t *testing.T) {

@@ -13,7 +13,7 @@ const (
 	grace        = 20 * time.Second
 	listInterval = 8 * time.Second
 	stormLength  = 90 * time.Second
-	calmLength   = 100 * time.Second
+	calmLength   = 130 * time.Second
 	// maxSteps is several times what any run needs for each coordinator, so passing it means a hot loop.
 	maxSteps = 60_000
 	// maxSlots is likewise beyond what any run needs at one time, so passing it means that a pool grows without end.

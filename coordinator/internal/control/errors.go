@@ -24,5 +24,5 @@ func (e *GoneError) Error() string {
 
 // outOfReach tells the errors that may pass, because they only say that someone could not be asked.
 func outOfReach(err error) bool {
-	return errors.Is(err, fleet.ErrNodeUnreachable) || errors.Is(err, fleet.ErrNomadUnreachable)
+	return errors.Is(err, fleet.ErrNodeUnreachable) && !errors.Is(err, ErrAskAnother) || errors.Is(err, fleet.ErrNomadUnreachable)
 }

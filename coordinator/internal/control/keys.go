@@ -115,25 +115,28 @@ func (c *Coordinator) reclaim(ctx context.Context, request fleet.Claim, earlier 
 		}
 	}
 	request.KeyRunner = earlier.RunnerID
-	err = c.awaitIn(ctx, c.update, func(f *fleet.Fleet) (err error) {
+	err = c.awaitIn(ctx, c.update, unlessLagging(func(f *fleet.Fleet) (err error) {
 		first, err = f.Reclaim(request)
 		return err
-	})
+	}))
 	return first, err
 }
 
 // awaitClaimReport returns once the fleet knows of a runner's claim, or has heard all that its driver has to say.
 func (c *Coordinator) awaitClaimReport(ctx context.Context, runner link.KeyRunner) error {
-	return Pacing.Do(ctx, outOfReach, func() error {
-		var held fleet.Entry
-		var driver *linkserver.Link
-		c.view(func(f *fleet.Fleet) {
-			held, _ = f.Task(runner.RunnerID)
-			driver = c.links[runner.DriverID]
-		})
-		if held.Lease == nil && (driver == nil || driver.CatchUp(ctx) != nil) {
-			return fmt.Errorf("%w, and holds the runner of this idempotency key", fleet.ErrNodeUnreachable)
+	unreachable := fmt.Errorf("%w, and holds the runner of this idempotency key", fleet.ErrNodeUnreachable)
+	var driver *linkserver.Link
+	err := c.await(ctx, unlessLagging(func(f *fleet.Fleet) error {
+		if held, _ := f.Task(runner.RunnerID); held.Lease != nil {
+			return nil
+		}
+		if driver = c.links[runner.DriverID]; driver == nil {
+			return unreachable
 		}
 		return nil
-	})
+	}))
+	if driver != nil && driver.CatchUp(ctx) != nil {
+		return unreachable
+	}
+	return err
 }

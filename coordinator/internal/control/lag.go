@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,9 +17,24 @@ import (
 // A client may get an answer from one coordinator, and turn to another before the driver's report has come there. Or it
 // never comes, because that one lacks the node's link. This file keeps such a coordinator from answering with what it has.
 
-// lagAfter is how long a link that another coordinator has may be missing before the readers of events are told. It lets a
-// driver restart.
+// lagAfter is how long a link that another coordinator has may be missing before requests stop waiting for it, and the
+// readers of events are told. It lets a driver restart.
 const lagAfter = 5 * time.Second
+
+// ErrAskAnother comes with a fleet.ErrNodeUnreachable that is not worth waiting out.
+var ErrAskAnother = errors.New("try another coordinator")
+
+// unlessLagging makes a wait for a node fail at once on a coordinator that has lacked a link for some time. Behind a load
+// balancer its clients would otherwise pile up, though their retry would be served.
+func unlessLagging(try func(*fleet.Fleet) error) func(*fleet.Fleet) error {
+	return func(f *fleet.Fleet) error {
+		err := try(f)
+		if errors.Is(err, fleet.ErrNodeUnreachable) && f.LacksALinkFor(lagAfter) {
+			return fmt.Errorf("%w; %w", err, ErrAskAnother)
+		}
+		return err
+	}
+}
 
 // hasCompany reports whether another coordinator serves clients. Without Nomad's locks a predecessor does not show among the
 // peers. It needs mu.
@@ -63,12 +79,12 @@ func (c *Coordinator) awaitReports(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
-	err := c.await(ctx, func(f *fleet.Fleet) error {
+	err := c.await(ctx, unlessLagging(func(f *fleet.Fleet) error {
 		if f.LacksALinkFor(0) {
 			return fmt.Errorf("%w of this coordinator, though not of another", fleet.ErrNodeUnreachable)
 		}
 		return nil
-	})
+	}))
 	if err != nil {
 		return err
 	}

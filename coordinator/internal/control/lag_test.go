@@ -132,7 +132,18 @@ func TestACoordinatorThatLacksALinkCallsNoRunnerGone(t *testing.T) {
 			require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
 			a.pass(2 * grace)
 		}
-		b.link()
+
+		began := time.Now()
+		require.ErrorIs(t, operate(b.request(), b.Open, claimed.ID), control.ErrAskAnother)
+		require.ErrorIs(t, b.Release(b.request(), claimed.ID), control.ErrAskAnother)
+		_, err := b.Runner(b.request(), claimed.ID)
+		require.ErrorIs(t, err, control.ErrAskAnother)
+		_, err = b.tryClaim(b.request(), keyedClaim)
+		require.ErrorIs(t, err, control.ErrAskAnother)
+		require.Zero(t, time.Since(began))
+
+		time.AfterFunc(moment, b.link)
+		require.NoError(t, operate(t.Context(), b.Resume, claimed.ID))
 		require.Equal(t, claimed.ID, b.claimNow(keyedClaim).ID)
 	})
 }

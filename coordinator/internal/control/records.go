@@ -51,12 +51,12 @@ func (c *Coordinator) ListRunners(ctx context.Context, keep func(fleet.Entry) bo
 // Runner returns a runner in any state, also long after its end, or a *GoneError if no node remembers it. Until the
 // context's deadline, it waits for an unlinked node that may have it.
 func (c *Coordinator) Runner(ctx context.Context, id string) (Record, error) {
-	err := c.await(ctx, func(f *fleet.Fleet) error {
+	err := c.await(ctx, unlessLagging(func(f *fleet.Fleet) error {
 		if held, known := f.Task(id); known {
 			return knownBetterElsewhere(f, held)
 		}
 		return f.Uncertainty()
-	})
+	}))
 	// The wait may have used up the deadline, and a linked node may still know the runner as ended.
 	before := c.journalOutOfReach()
 	record, found, searchErr := c.find(context.WithoutCancel(ctx), id, true)

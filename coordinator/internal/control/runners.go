@@ -56,7 +56,7 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 
 // awaitDriver is locate by the reports alone. It returns neither link nor error if they show no claim of the runner.
 func (c *Coordinator) awaitDriver(ctx context.Context, id string, evenEnded bool) (driver *linkserver.Link, err error) {
-	err = c.await(ctx, func(f *fleet.Fleet) error {
+	look := func(f *fleet.Fleet) error {
 		runner, known := f.Task(id)
 		switch {
 		case !known:
@@ -73,7 +73,11 @@ func (c *Coordinator) awaitDriver(ctx context.Context, id string, evenEnded bool
 			driver = c.links[runner.DriverID]
 		}
 		return nil
-	})
+	}
+	if !evenEnded { // a program that has started cannot move to another coordinator
+		look = unlessLagging(look)
+	}
+	err = c.await(ctx, look)
 	return driver, err
 }
 

@@ -84,7 +84,7 @@ func (r Runner) open(ctx context.Context) (*wire.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Coordinator.Patience())
 	defer cancel()
 	conn, err := r.Coordinator.Open(ctx, r.route())
-	if err != nil && ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil || errors.Is(err, control.ErrAskAnother) {
 		return nil, unrepeatable{err}
 	}
 	return conn, err

@@ -30,7 +30,7 @@ type Health struct {
 	Sandbox                  link.Sandbox
 	OCIRuntime, SandboxCause string
 
-	// Link is "none", "down", or "up" while any coordinator is linked. LinkProblem says why some address leads to none.
+	// Link is "none", "down", or "up" while any coordinator is linked. LinkProblem names the addresses that lead to none.
 	Link, LinkProblem string
 	// Unlinked is the value of link.UnlinkedAttribute.
 	Unlinked bool

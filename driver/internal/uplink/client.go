@@ -59,7 +59,7 @@ type State struct {
 	// Up says that some coordinator is linked. Otherwise Since is when the last one was.
 	Up    bool
 	Since time.Time
-	// Problem is why some configured address leads to no link, once there is a cause.
+	// Problem names the configured addresses that lead to no link, and while there is none at all, the causes.
 	Problem string
 }
 
@@ -67,9 +67,14 @@ type State struct {
 func (c *Client) State() State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	up := c.linkedVersion() > 0
 	var problems []string
 	for _, n := range c.names {
-		problems = append(problems, n.problems()...)
+		causes := n.problems()
+		if up && len(causes) > 0 { // a cause may change its words at each attempt, and each change is a write to Nomad
+			causes = []string{n.address}
+		}
+		problems = append(problems, causes...)
 	}
-	return State{Up: c.linkedVersion() > 0, Since: c.lastUnlinked, Problem: strings.Join(problems, "; ")}
+	return State{Up: up, Since: c.lastUnlinked, Problem: strings.Join(problems, "; ")}
 }

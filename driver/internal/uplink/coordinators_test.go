@@ -125,7 +125,7 @@ func TestACoordinatorIsGoneOnlyOnceAnotherAnswersInItsPlace(t *testing.T) {
 
 	one.Close()
 	await(t, func() bool { return client.State().Problem != "" })
-	require.Contains(t, client.State().Problem, first.Addr().String())
+	require.Equal(t, first.Addr().String(), client.State().Problem)
 	require.True(t, client.State().Up)
 	wait, gone := client.Coordinator("one")
 	require.Equal(t, grace, wait)

@@ -8,9 +8,9 @@ import (
 )
 
 // Nomad does not hear of each runner in an open slot. So if a node stays away from a coordinator's start until the end of
-// its grace, or only others have reached it, the leader cannot name the runners that are lost with it.
-// For each of its slots, the loss of a stand-in is stored.
-// Users never see a stand-in. It lends its verdict to the true runner when the node returns, and until then to unknown ids.
+// its grace, or only others have reached it, the leader cannot name the runners that are lost with it. For each of its slots,
+// the loss of a stand-in is stored. Users never see a stand-in. It lends its verdict to the true runner where that is known
+// or when the node returns, and until then to unknown ids.
 
 func standInID(environment int, allocID string) string { return fmt.Sprint(environment, "-", allocID) }
 

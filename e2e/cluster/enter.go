@@ -38,6 +38,8 @@ func Prepared() []string {
 type Setup struct {
 	Targets     []string // of make, beyond the usual binaries
 	UsersEngine bool     // use the machine's Docker engine if one runs, in place of a private one
+	// Compilers are built besides the usual images. A test imports those that it needs.
+	Compilers []images.Compiler
 }
 
 // Enter builds and installs what a cluster needs, and runs this program again, as root and in a sandbox. It returns
@@ -66,6 +68,11 @@ func launch(setup Setup) (int, error) {
 	}
 	if err := images.Build(); err != nil {
 		return 0, err
+	}
+	for _, compiler := range setup.Compilers {
+		if err := compiler.Build(); err != nil {
+			return 0, err
+		}
 	}
 	var engine string
 	if setup.UsersEngine {

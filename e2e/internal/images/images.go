@@ -21,7 +21,13 @@ const (
 // CacheDir holds what is made once per machine. Its number rises when a recipe changes.
 const CacheDir = "/var/cache/nereus-local/2"
 
-const debianArchive = "debian.tar"
+var (
+	archiveDir    = filepath.Join(CacheDir, "archives")
+	debianArchive = filepath.Join(archiveDir, "debian.tar")
+)
+
+// ballast is what Debian installs and no test needs.
+var ballast = []string{"var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/man", "usr/share/locale", "usr/share/info"}
 
 type recipe struct {
 	name, archive, command string
@@ -30,12 +36,10 @@ type recipe struct {
 
 var recipes = []recipe{
 	{Debian, debianArchive, `["/bin/bash"]`, fillDebian},
-	{Busybox, "busybox.tar", `["/bin/sh"]`, fillBusybox},
-	{Pause, "pause.tar", `["/bin/sleep", "2147483647"]`, fillBusybox},
-	{NoShell, "noshell.tar", `["/absent"]`, fillAccounts},
+	{Busybox, filepath.Join(archiveDir, "busybox.tar"), `["/bin/sh"]`, fillBusybox},
+	{Pause, filepath.Join(archiveDir, "pause.tar"), `["/bin/sleep", "2147483647"]`, fillBusybox},
+	{NoShell, filepath.Join(archiveDir, "noshell.tar"), `["/absent"]`, fillAccounts},
 }
-
-var archiveDir = filepath.Join(CacheDir, "archives")
 
 // Build makes the images' archives, unless they are cached. It needs root and a Debian mirror.
 func Build() error {
@@ -53,19 +57,23 @@ func Build() error {
 // Import gives the images that it lacks to the engine behind docker, which runs Docker's command line.
 func Import(docker func(args ...string) (string, error)) error {
 	for _, r := range recipes {
-		if _, err := docker("image", "inspect", r.name); err == nil {
-			continue
-		}
-		_, err := docker("import", "--change", "WORKDIR /workspace", "--change", "CMD "+r.command, filepath.Join(archiveDir, r.archive), r.name)
-		if err != nil {
+		if err := r.importInto(docker); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (r recipe) importInto(docker func(args ...string) (string, error)) error {
+	if _, err := docker("image", "inspect", r.name); err == nil {
+		return nil
+	}
+	_, err := docker("import", "--change", "WORKDIR /workspace", "--change", "CMD "+r.command, r.archive, r.name)
+	return err
+}
+
 func (r recipe) build() error {
-	root := filepath.Join(archiveDir, "root")
+	root := filepath.Join(filepath.Dir(r.archive), "root")
 	if err := os.MkdirAll(root, 0o755); err != nil {
 		return err
 	}
@@ -74,7 +82,7 @@ func (r recipe) build() error {
 	}
 	return errors.Join(
 		install.Run("install", "-d", "-m", "1777", root+"/workspace", root+"/tmp"),
-		install.Run("tar", "--numeric-owner", "-C", root, "-cf", filepath.Join(archiveDir, r.archive), "."),
+		install.Run("tar", "--numeric-owner", "-C", root, "-cf", r.archive, "."),
 		os.RemoveAll(root),
 	)
 }
@@ -85,18 +93,27 @@ func fillDebian(root string) error {
 	if err != nil {
 		return err
 	}
-	for _, ballast := range []string{"var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/man", "usr/share/locale", "usr/share/info"} {
-		if err := os.RemoveAll(filepath.Join(root, ballast)); err != nil {
-			return err
-		}
+	if err := removeAll(root, ballast); err != nil {
+		return err
 	}
 	return install.Run("chroot", root, "/usr/sbin/useradd", "--create-home", "--uid", "1000", "--shell", "/bin/bash", "user")
+}
+
+func removeAll(root string, patterns []string) (err error) {
+	for _, pattern := range patterns {
+		matches, globErr := filepath.Glob(filepath.Join(root, pattern))
+		err = errors.Join(err, globErr)
+		for _, match := range matches {
+			err = errors.Join(err, os.RemoveAll(match))
+		}
+	}
+	return err
 }
 
 // fillBusybox takes the static program out of the Debian image, since the machine's own may be linked dynamically.
 func fillBusybox(root string) error {
 	return errors.Join(
-		install.Run("tar", "-C", root, "--strip-components=2", "-xf", filepath.Join(archiveDir, debianArchive), "./usr/bin/busybox"),
+		install.Run("tar", "-C", root, "--strip-components=2", "-xf", debianArchive, "./usr/bin/busybox"),
 		install.Run("chroot", root, "/bin/busybox", "--install", "-s", "/bin"),
 		fillAccounts(root),
 	)

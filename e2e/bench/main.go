@@ -30,6 +30,8 @@ var rows = []row{
 	{"vacant", onCluster(measureVacant)},
 	{"true", onCluster(measureTrue)},
 	{"cycle", onCluster(measureCycle)},
+	{"isolated", onCluster(measureIsolated)},
+	{"tests", onCluster(measureTests)},
 	{"rate", onCluster(measureRate)},
 	{"echo", onCluster(measureEcho)},
 	{"output", onCluster(measureOutput)},

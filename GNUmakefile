@@ -82,9 +82,9 @@ test-unit: test-packages build
 test-e2e: test-packages build
 	$(E2E) -timeout 20m ./e2e/...
 
-# With the fault tests that are too slow for `make test`.
+# With the fault tests that are too slow for `make test`, and the grading of Java.
 test-faults: test-packages build
-	$(E2E) -timeout 60m -tags slow ./e2e/jobs ./e2e/faults $(wildcard ./e2e/recovery)
+	$(E2E) -timeout 60m -tags slow ./e2e/jobs ./e2e/faults ./e2e/grading $(wildcard ./e2e/recovery)
 
 test-versions: test-packages build
 	for version in $(NOMAD_VERSIONS); do \

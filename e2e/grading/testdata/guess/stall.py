@@ -1,0 +1,3 @@
+"""Waits for the interactor, which waits for it."""
+
+input()

@@ -1,4 +1,0 @@
-/* Does not compile. */
-int main(void) {
-    return undeclared;
-}

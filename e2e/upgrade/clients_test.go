@@ -3,6 +3,7 @@
 package upgrade_test
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 
@@ -27,6 +28,7 @@ func servesNewWork(s scenes.Scene, st stored) {
 		s.Must(err)
 		assert.Equal(s.T, "content", string(content))
 	}
+	isolatesOrRefusesByName(s, slices.Concat(st.claimed[:2], fresh))
 	for _, r := range fresh {
 		s.RunsIn(sandboxOf(s, s.Node(r.NodeID)), r)
 		s.Release(r)
@@ -41,6 +43,25 @@ func servesNewWork(s scenes.Scene, st stored) {
 	assert.Equal(s.T, "exited 0", step.Verdict.String())
 	step.Verdict, step.Usage = nil, nil
 	assert.Equal(s.T, client.StepResult{Stdout: "1\n2\n", StdoutTruncated: true, Stderr: "e\n"}, step)
+}
+
+func isolatesOrRefusesByName(s scenes.Scene, runners []client.Runner) {
+	status, err := s.Client.Status(s.Ctx)
+	s.Must(err)
+	if status.Version == release().version {
+		return
+	}
+	steps := []client.Step{{Program: client.Program{Command: "cat new"}, Isolation: client.Fork}}
+	for _, r := range runners {
+		result, err := s.Client.RunSteps(s.Ctx, r.ID, client.StepsRequest{Steps: steps})
+		if r.Sandbox == client.SandboxDirect {
+			s.Must(err)
+			assert.Equal(s.T, "content", result.Steps[0].Stdout)
+		} else {
+			assert.Equal(s.T, http.StatusNotImplemented, client.StatusOf(err), err)
+			assert.ErrorContains(s.T, err, "steps[0].isolation: ")
+		}
+	}
 }
 
 // releasedCommandLineWorks stands for any program that was built against the release.

@@ -50,7 +50,10 @@ func TestGVisorRunsPrograms(t *testing.T) {
 	archive, err := r.api.DownloadArchive(r.ctx, r.id, "a", false)
 	require.NoError(t, err)
 	require.NoError(t, r.api.UploadArchive(r.ctx, r.id, "copy", client.OwnerUser, archive))
-	require.Equal(t, "user through", r.output("echo $(stat -c %U copy/b/link) $(cat copy/b/link)"))
+	require.Equal(t, "through", r.output("cat copy/b/link"))
+	entries, err = r.api.ListFiles(r.ctx, r.id, client.ListRequest{Path: "copy/b/link"})
+	require.NoError(t, err)
+	require.Equal(t, "l user nogroup", entries[0].EntryType+" "+entries[0].Owner+" "+entries[0].Group)
 }
 
 func TestUnderGVisorAHogEndsItsRunner(t *testing.T) {

@@ -55,6 +55,6 @@ func (s *System) dateOf(d *draft) time.Time {
 }
 
 // rename gives the draft its true name.
-func (d *draft) rename() error { return d.target.replaceWith(d.hidden) }
+func (d *draft) rename() error { return d.target.replaceWith(place{d.target.dir, d.hidden}) }
 
 func hiddenName() string { return fmt.Sprintf(".nereus-%016x", rand.Uint64()) }

@@ -21,11 +21,11 @@ func give(fd int, owner account.Account, mode uint32) error {
 	return errors.Join(unix.Fchown(fd, int(owner.UID), int(owner.GID)), unix.Fchmod(fd, mode))
 }
 
-// replaceWith moves a file of the same directory here, in place of any file, link or empty directory.
-func (p place) replaceWith(name string) error {
-	err := unix.Renameat(p.dir, name, p.dir, p.name)
+// replaceWith moves a file here, in place of any file, link or empty directory.
+func (p place) replaceWith(file place) error {
+	err := unix.Renameat(file.dir, file.name, p.dir, p.name)
 	if errors.Is(err, unix.EISDIR) && unix.Unlinkat(p.dir, p.name, unix.AT_REMOVEDIR) == nil {
-		return unix.Renameat(p.dir, name, p.dir, p.name)
+		return unix.Renameat(file.dir, file.name, p.dir, p.name)
 	}
 	return err
 }
@@ -79,16 +79,7 @@ func (p place) makeLink(target string, owner account.Account, date time.Time) er
 		if err := unix.UtimesNanoAt(aside.dir, aside.name, []unix.Timespec{spec, spec}, unix.AT_SYMLINK_NOFOLLOW); err != nil || unix.Geteuid() != 0 {
 			return err
 		}
-		link, err := aside.open(unix.O_PATH, 0)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(link)
-		var stat unix.Stat_t
-		if unix.Fstat(link, &stat) != nil || !isType(stat, unix.S_IFLNK) {
-			return errSwapped
-		}
-		return unix.Fchownat(link, "", int(owner.UID), copiedLinkGroup, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+		return unix.Fchownat(aside.dir, aside.name, int(owner.UID), copiedLinkGroup, unix.AT_SYMLINK_NOFOLLOW)
 	})
 }
 
@@ -97,12 +88,26 @@ func (p place) makeHardLink(file place) error {
 	return p.makeAside(func(aside place) error { return unix.Linkat(file.dir, file.name, aside.dir, aside.name, 0) })
 }
 
-// makeAside has an entry made under a hidden name, and then moves it here.
+// makeAside has an entry made in a directory of its own, and then moves it here. A link can be changed only by its name,
+// and there no program can put another file under that.
 func (p place) makeAside(build func(aside place) error) error {
-	aside := place{p.dir, hiddenName()}
+	private := place{p.dir, hiddenName()}
+	if err := unix.Mkdirat(private.dir, private.name, 0o700); err != nil {
+		return err
+	}
+	defer func() { _ = unix.Unlinkat(private.dir, private.name, unix.AT_REMOVEDIR) }()
+	dir, err := private.openDir()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	if unix.Geteuid() == 0 && !onlyRootWrites(dir) {
+		return errSwapped
+	}
+	aside := place{dir, private.name}
 	defer func() { _ = unix.Unlinkat(aside.dir, aside.name, 0) }() // also left by a rename onto the same file
 	if err := build(aside); err != nil {
 		return err
 	}
-	return p.replaceWith(aside.name)
+	return p.replaceWith(aside)
 }

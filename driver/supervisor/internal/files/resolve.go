@@ -117,12 +117,13 @@ func namesOf(path string) []string {
 // isTrustedLink reports whether a link is the image's own, or the work of a privileged program. That takes a directory to
 // which only root can add. The link's owner proves nothing, since a user can move root's links.
 func (p place) isTrustedLink() bool {
-	var dir unix.Stat_t
-	if unix.Fstat(p.dir, &dir) != nil || dir.Uid != 0 || dir.Mode&0o022 != 0 {
-		return false
-	}
 	link, err := p.stat()
-	return err == nil && isType(link, unix.S_IFLNK) && link.Gid != copiedLinkGroup
+	return err == nil && isType(link, unix.S_IFLNK) && link.Gid != copiedLinkGroup && onlyRootWrites(p.dir)
+}
+
+func onlyRootWrites(dir int) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(dir, &stat) == nil && stat.Uid == 0 && stat.Mode&0o022 == 0
 }
 
 func isType(stat unix.Stat_t, fileType uint32) bool { return stat.Mode&unix.S_IFMT == fileType }

@@ -19,6 +19,7 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/wire"
 )
 
@@ -71,6 +72,9 @@ func TestRefusals(t *testing.T) {
 		{execution.ErrUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
 		{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
 		{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
+		{store.ErrUnavailable, http.StatusServiceUnavailable, client.Unknown},
+		{store.ErrFull, http.StatusInsufficientStorage, client.Unknown},
+		{store.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
 		{wire.Failf(wire.BadPath, "missing"), http.StatusFailedDependency, ""},
 		{wire.Failf(wire.Gone, "a runner's own word is no knowledge"), http.StatusInternalServerError, client.Unknown},
 		{errors.New("other"), http.StatusInternalServerError, client.Unknown},

@@ -2,9 +2,11 @@ package store
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -66,6 +68,18 @@ func startSeaweed(t *testing.T) *seaweed {
 		}
 	})
 	s.start()
+	// Soon after its start the service pauses the making of volumes, and fails writes that wait for one.
+	eventually(t, func() error {
+		answer, err := http.Get("http://" + reserved[0].Addr().String() + "/vol/grow?collection=tests&count=7")
+		if err != nil {
+			return err
+		}
+		defer answer.Body.Close()
+		if answer.StatusCode != http.StatusOK {
+			return errors.New(answer.Status)
+		}
+		return nil
+	})
 	probe := open(t, s.empty(t))
 	eventually(t, func() error {
 		_ = probe.backend.(*bucket).client.MakeBucket(t.Context(), "tests", minio.MakeBucketOptions{}) // an earlier try may have

@@ -37,6 +37,10 @@ func (s *Store) Put(ctx context.Context, digest link.Digest, content io.Reader, 
 		return false, err
 	}
 	if err := s.backend.adopt(ctx, keyOf(digest), d.file, d.size, digest); err != nil {
+		// Many clients put a blob at once when it was missing for all, and a service may refuse those that collide.
+		if stored, lacking := s.Use(ctx, digest); lacking == nil && stored == d.size {
+			return false, nil
+		}
 		return false, unavailable(err)
 	}
 	s.room.add(counted(d.size))

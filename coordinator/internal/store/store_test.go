@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -37,7 +38,7 @@ type tested struct {
 func open(t *testing.T, options Options) tested {
 	options.Size, options.Expiry = storeSize, time.Hour
 	s, err := New(options)
-	if err == nil && options.S3 != "" { // SeaweedFS holds up a write for 15 s after its start
+	if err == nil && options.S3 != "" { // on a busy machine, a slow answer is no outage
 		s.backend, err = newBucket(options.S3, time.Minute)
 	}
 	require.NoError(t, err)
@@ -216,4 +217,18 @@ func TestAFolderThatCannotBeUsedIsNamed(t *testing.T) {
 		require.ErrorIs(t, err, ErrUnavailable)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+// colliding fails each upload, as if another of the same blob had won.
+type colliding struct{ backend }
+
+func (c colliding) adopt(ctx context.Context, key string, draft *os.File, size int64, digest link.Digest) error {
+	return errors.Join(c.backend.adopt(ctx, key, draft, size, digest), errors.New("collision"))
+}
+
+func TestAnUploadThatLosesToItsTwinSucceeds(t *testing.T) {
+	s := open(t, Options{Dir: t.TempDir()})
+	s.backend = colliding{s.backend}
+	s.put(1)
+	s.requireWhole(1)
 }

@@ -69,6 +69,9 @@ func (g *Group) take(controller string, pid int) error {
 	return writeNumber(g.file(controller, "cgroup.procs"), int64(pid))
 }
 
+// Rejoin moves a process of the group into it again. That changes nothing, but costs what any move does.
+func (g *Group) Rejoin(pid int) { _ = writeNumber(g.file("pids", "cgroup.procs"), int64(pid)) }
+
 // Reading is one look at a group. Memory is in bytes.
 type Reading struct {
 	CPU time.Duration

@@ -15,6 +15,7 @@ import (
 	"nereus/driver/internal/oci"
 	"nereus/driver/internal/sandbox"
 	"nereus/shared/link"
+	"nereus/shared/retry"
 )
 
 // The sandbox of an isolated step is a container like its runner's, and its configuration is made from that one's. It does not
@@ -58,7 +59,9 @@ func (c *container) Freeze(ctx context.Context) (held int64, thaw func(), err er
 	if err := c.isolating.Acquire(ctx, 1); err != nil {
 		return 0, nil, err
 	}
+	stopHastening := c.hastenMoves()
 	thaw = func() {
+		stopHastening()
 		c.group.Thaw()
 		c.isolating.Release(1)
 	}
@@ -72,6 +75,23 @@ func (c *container) Freeze(ctx context.Context) (held int64, thaw func(), err er
 		return 0, nil, err
 	}
 	return c.group.Read().Held, thaw, nil
+}
+
+// hastenMoves spares a short step, and the next one, the larger part of its start.
+//
+// Before the kernel moves a process to another cgroup it waits for an RCU grace period, about 10 ms, unless another move was just
+// before. The runtime makes such a move and so does Confine. So the runner's supervisor is moved to where it is, again and again.
+func (c *container) hastenMoves() (stop func()) {
+	const interval, longest = 3 * time.Millisecond, 100 * time.Millisecond
+	ctx, cancel := context.WithTimeout(c.host.ctx, longest)
+	go func() {
+		for first := c.firstProcess(); first != nil && first.Signal(0) == nil; {
+			if c.group.Rejoin(first.ID()); retry.Wait(ctx, interval) != nil {
+				return
+			}
+		}
+	}()
+	return cancel
 }
 
 // recoverFromSteps undoes what an earlier driver did for a step. What fails is tried again by Freeze and Remove.

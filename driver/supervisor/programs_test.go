@@ -239,3 +239,11 @@ func TestSIGTERMEndsTheRunnerAndReportsNoProgram(t *testing.T) {
 	_, err := s.conn.Receive()
 	require.Error(t, err)
 }
+
+func TestAStatusSaysWhetherProcessesAreLeft(t *testing.T) {
+	aloneAndBeside(t, func(t *testing.T, r *runner) {
+		require.Equal(t, new(false), r.run(wire.Spec{Command: "true | true; sleep 0 & wait"}).ended.LeftProcesses)
+		require.Equal(t, new(true), r.run(wire.Spec{Command: "(setsid sleep 300 &)"}).ended.LeftProcesses)
+		require.Equal(t, new(false), r.run(wire.Spec{Command: "true"}).ended.LeftProcesses, "that one is an earlier program's")
+	})
+}

@@ -134,7 +134,7 @@ func TestAStepCannotHideFromItsLimits(t *testing.T) {
 		"the limits are the program's alone": func(t *testing.T, r runner) {
 			tiny := limited(fork(""), client.StepLimits{MemoryLimit: 2, ProcessLimit: 1, StackLimit: 1, WriteLimit: 1})
 			tiny.Args = []string{"echo"}
-			assert.Less(t, peakOf(r, tiny), 1.0)
+			assert.InDelta(t, 0.5, peakOf(r, tiny), 0.45)
 			assert.Equal(t, "65536 65536", r.stepOutput(limited(fork("echo $(ulimit -Ss) $(ulimit -Hs)"), client.StepLimits{StackLimit: 64})))
 			assert.Contains(t, r.step(limited(python("import os; os.fork()"), client.StepLimits{ProcessLimit: 1})).Stderr, "BlockingIOError")
 		},

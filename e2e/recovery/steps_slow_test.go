@@ -4,4 +4,6 @@ package recovery_test
 
 import "testing"
 
-func TestIsolatedStepsWithRunc(t *testing.T) { testIsolatedSteps(t, "runc") }
+func TestIsolatedStepsWithRunc(t *testing.T) { testIsolatedSteps(t, "runc", 20) }
+
+func TestIsolatedStepsThroughManyKills(t *testing.T) { testIsolatedSteps(t, "crun", 20) }

@@ -3,6 +3,8 @@ package recovery_test
 import (
 	"context"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -56,11 +58,16 @@ func (r *stepRun) sleeper(earlier int) (found int) {
 	return found
 }
 
-func (r *stepRun) outcome() (lines []string) {
+func (r *stepRun) outcome() []string {
 	r.T.Helper()
 	<-r.done
 	r.Must(r.err)
-	for _, step := range r.result.Steps {
+	return summarize(r.result)
+}
+
+// summarize returns the verdict and the stdout of each step that has run.
+func summarize(result client.RunResult) (lines []string) {
+	for _, step := range result.Steps {
 		if !step.Skipped {
 			lines = append(lines, strings.Join(strings.Fields(step.Verdict.String()+" "+step.Stdout), " "))
 		}
@@ -70,9 +77,9 @@ func (r *stepRun) outcome() (lines []string) {
 
 var wholeRun = []string{"exited 0 first", "exited 0 second", "exited 0 first second"}
 
-func TestIsolatedStepsWithCrun(t *testing.T) { testIsolatedSteps(t, "crun") }
+func TestIsolatedStepsWithCrun(t *testing.T) { testIsolatedSteps(t, "crun", 3) }
 
-func testIsolatedSteps(t *testing.T, runtime string) {
+func testIsolatedSteps(t *testing.T, runtime string, kills int) {
 	playIn(t, link.Direct, cluster.Options{RunnersConfig: `oci_runtime = "` + runtime + `"`}, func(s scene) {
 		spec := scenes.Environment(0)
 		spec.CPULimit = 200
@@ -98,6 +105,7 @@ func testIsolatedSteps(t *testing.T, runtime string) {
 			require.Equal(s.T, wholeRun, run.outcome())
 			s.Rest(runner)
 		})
+		s.then("a driver may die at any point", func(s scene) { s.runsStepsThroughKills(runner, kills) })
 		s.then("a coordinator that dies leaves no step", func(s scene) {
 			run := s.beginSteps(runner)
 			run.sleeper(0)
@@ -121,7 +129,7 @@ func testIsolatedSteps(t *testing.T, runtime string) {
 			run := s.beginSteps(runner)
 			run.sleeper(0)
 			s.MustNomad(s.T, "alloc", "stop", "-detach", runner.AllocationID)
-			require.Equal(s.T, []string{"exited 0 first", "runner_ended (stopped)"}, cutCauses(run.outcome()))
+			require.Regexp(s.T, `^exited 0 first\|runner_ended \(stopped\)[^|]*$`, strings.Join(run.outcome(), "|"))
 			s.AwaitEnd(runner, verdict.Stopped)
 		})
 		s.Must(s.Client.DeleteEnvironment(s.Ctx, 1))
@@ -129,9 +137,32 @@ func testIsolatedSteps(t *testing.T, runtime string) {
 	})
 }
 
-func cutCauses(lines []string) []string {
-	for i, line := range lines {
-		lines[i], _, _ = strings.Cut(line, ":")
+// runsStepsThroughKills kills the driver while one short step follows another, and so mostly while one is started or removed.
+func (s scene) runsStepsThroughKills(runner client.Runner, kills int) {
+	request := client.StepsRequest{Steps: []client.Step{
+		{Program: client.Program{Command: "echo built"}},
+		{Program: client.Program{Command: "set -C; cat 0 >new && cat new; exit 3"}, Isolation: client.Fork, Files: []client.File{{Path: "0", StdoutOf: new(0)}}},
+		{Program: client.Program{Command: "cat 1"}, Isolation: client.Fresh, Files: []client.File{{Path: "1", StdoutOf: new(1)}}},
+	}}
+	var runs atomic.Int64
+	var running sync.WaitGroup
+	killing, stop := context.WithCancel(s.Ctx)
+	defer running.Wait()
+	defer stop()
+	running.Go(func() {
+		for ; killing.Err() == nil; runs.Add(1) {
+			result, err := s.Client.RunSteps(s.Ctx, runner.ID, request)
+			if assert.NoError(s.T, err) {
+				assert.Equal(s.T, []string{"exited 0 built", "exited 3 built", "exited 0 built"}, summarize(result))
+			}
+		}
+	})
+	for range kills {
+		before := runs.Load()
+		s.Eventually(func(t *assert.CollectT) { assert.Greater(t, runs.Load(), before+1) })
+		s.killDriver()
 	}
-	return lines
+	stop()
+	running.Wait()
+	s.Rest(runner)
 }

@@ -42,7 +42,9 @@ func (s *openSlot) step(limits link.Step, spec wire.Spec) link.Execution {
 
 func TestKernelMeasuresAnIsolatedStep(t *testing.T) {
 	s := newOpenSlot(t, link.Direct, 40)
-	run := func(command string) link.Execution { return s.step(link.Step{ProcessLimit: 8}, wire.Spec{Command: command}) }
+	run := func(command string) link.Execution {
+		return s.step(link.Step{ProcessLimit: 8}, wire.Spec{Command: command})
+	}
 	s.gets("exited 0", "touch /tmp/built")
 	const ownGroup = "cd /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
 	require.Equal(t, "exited 0", run(ownGroup+"; rm /tmp/built && [ $(cat memory.max)/$(cat memory.swap.max)/$(cat pids.max) = 50331648/0/8 ]").Verdict.String())
@@ -65,7 +67,9 @@ func TestKernelThawsARunner(t *testing.T) {
 	s := newOpenSlot(t, link.Direct, 20)
 	beginFrozen := func() *wire.Conn {
 		stream := s.beginStep(link.Step{}, wire.Spec{Command: "sleep 1000"})
-		s.eventually(func(t *assert.CollectT) { assert.NotEmpty(t, s.shell("cat "+s.cgroup()+"_step/program/cgroup.procs 2>/dev/null || true")) })
+		s.eventually(func(t *assert.CollectT) {
+			assert.NotEmpty(t, s.shell("cat "+s.cgroup()+"_step/program/cgroup.procs 2>/dev/null || true"))
+		})
 		require.Contains(t, s.shell("cat "+s.cgroup()+"/cgroup.events"), "frozen 1")
 		return stream
 	}

@@ -17,7 +17,7 @@ import (
 
 // isolate serves a link.Isolate, whose comment has the order of frames.
 func (r *Runner) isolate(client *wire.Conn, request link.Isolate) error {
-	if err := cmp.Or(r.checkIsolate(request), r.noteUse()); err != nil {
+	if err := cmp.Or(r.checkIsolate(request), r.noteUse(), r.awaitRecords()); err != nil {
 		return err
 	}
 	reopen, err := r.closeGate()

@@ -78,6 +78,9 @@ type Runner struct {
 	// claimedBefore says that an earlier driver has served the runner's client.
 	claimedBefore bool
 	startWatching sync.Once
+	// listed is closed by markListed, once the records of executions have been compared with the supervisor's list.
+	listed     chan struct{}
+	markListed func()
 	// watchBudget is how many more frames the supervisor may send on Watch.
 	watchBudget atomic.Int64
 	disk        diskUse
@@ -105,8 +108,9 @@ func serveOn(life context.Context, listener net.Listener, config Config, kept *k
 	task := config.Entry.Task()
 	r := &Runner{
 		Config: config, nextConn: make(chan *wire.Conn), keptConn: make(chan *wire.Conn, 1), greeted: make(chan struct{}),
-		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{}, kept: kept,
+		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{}, kept: kept, listed: make(chan struct{}),
 	}
+	r.markListed = sync.OnceFunc(func() { close(r.listed) })
 	r.disk.init(r, task.DiskLimit)
 	r.watchBudget.Store(initialWatchBudget)
 	r.ctx, r.stop = context.WithCancel(life)

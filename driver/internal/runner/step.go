@@ -164,6 +164,7 @@ func (s *step) follow() error {
 		case last := <-answered:
 			if last.err == nil {
 				s.facts.Status = last.status
+				s.peak.Add(cgroup.Reading{Held: last.status.Usage.PeakMemory})
 			} else if errors.Is(last.err, errUnreachable) {
 				s.facts.Status.Phase, s.facts.Status.Started, s.facts.Status.Ended = "", started, time.Now()
 				s.facts.Status.Usage.Wall = time.Since(started)
@@ -176,7 +177,9 @@ func (s *step) follow() error {
 			return err
 		}
 		wall := time.Since(started)
-		if excess, _ := s.facts.Excess(); killed.IsZero() && (excess != "" || s.keepFailure() != nil || spec.TimeLimit > 0 && wall > spec.TimeLimit+killWait) {
+		excess, _ := s.facts.Excess()
+		overdue := spec.TimeLimit > 0 && wall > spec.TimeLimit+killWait
+		if killed.IsZero() && (excess != "" || overdue || s.keepFailure() != nil) {
 			killed = time.Now()
 			_ = s.exchange.supervisor.Send(wire.Control{ID: s.program.ID, Cancel: true})
 		} else if !killed.IsZero() && time.Since(killed) > killWait {

@@ -60,6 +60,7 @@ func (r *Runner) readWatch(x *exchange, expected []*journal.Execution) error {
 				return err
 			}
 			r.endUnlisted(expected)
+			r.markListed()
 			expected, postponed = nil, nil
 			continue
 		}
@@ -74,6 +75,21 @@ func (r *Runner) readWatch(x *exchange, expected []*journal.Execution) error {
 		} else if err := r.observeUnasked(status); err != nil {
 			return err
 		}
+	}
+}
+
+// awaitRecords returns once the records say which executions run. Those from an earlier driver's journal may lag.
+func (r *Runner) awaitRecords() error {
+	if !r.claimedBefore {
+		return nil
+	}
+	select {
+	case <-r.listed:
+		return nil
+	case <-r.ctx.Done():
+		return r.whyNotServed()
+	case <-time.After(dialWait):
+		return errUnreachable
 	}
 }
 

@@ -14,8 +14,11 @@ import (
 	"nereus/shared/wire"
 )
 
+// tinyMemory is too little for a cgroup to show of a program that ends at once, since the kernel charges pages in batches.
+const tinyMemory = 512 << 10
+
 // RunAlone runs the one program of an isolated step, in a process that has no Launcher. It returns once the program has
-// ended and all its descendants have been killed. Of the usage it knows only the wall time; the driver measures the rest.
+// ended and all its descendants have been killed. The driver measures its CPU time, and any memory above tinyMemory.
 //
 // The driver must first put the program into a cgroup, and the seccomp filter refuses the call that would fork it there. So
 // it starts as a traced process, which the kernel stops before its first instruction, and runs once held has returned.
@@ -49,7 +52,7 @@ func RunAlone(ctx context.Context, program Program, timeLimit time.Duration, hel
 	for ended.PID != started.PID && err == nil {
 		ended, err = nextExit(0, func(int) bool { return false })
 	}
-	result = Result{ExitCode: ended.ExitCode, Signal: ended.Signal, Usage: wire.Usage{Wall: time.Since(began)}}
+	result = Result{ExitCode: ended.ExitCode, Signal: ended.Signal, Usage: wire.Usage{Wall: time.Since(began), PeakMemory: min(ended.Faulted, tinyMemory)}}
 	if killed := !spare() && ended.Signal == int(unix.SIGKILL); killed && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		result.Kill = wire.KilledAtTimeLimit
 	} else if killed {

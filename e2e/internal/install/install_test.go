@@ -5,6 +5,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
+	"crypto/md5"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -89,14 +90,29 @@ func TestBadDownloadInstallsNothing(t *testing.T) {
 	}
 }
 
-func TestGoIsDownloadedWhereItIsTooOld(t *testing.T) {
+func archiveWith(t *testing.T, path string) []byte {
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	writer := tar.NewWriter(zipped)
-	require.NoError(t, writer.AddFS(fstest.MapFS{"go/bin/go": program("echo downloaded")}))
+	require.NoError(t, writer.AddFS(fstest.MapFS{path: program("echo downloaded")}))
 	require.NoError(t, writer.Close())
 	require.NoError(t, zipped.Close())
-	sum := fmt.Sprintf("%x", sha256.Sum256(archive.Bytes()))
+	return archive.Bytes()
+}
+
+func TestSeaweedFSIsDownloadedWhereCondaFails(t *testing.T) {
+	archive, name := archiveWith(t, "weed"), "1.2/linux_"+runtime.GOARCH+".tar.gz"
+	release := fstest.MapFS{name: {Data: archive}, name + ".md5": {Data: fmt.Appendf(nil, "%x\n", md5.Sum(archive))}}
+	t.Setenv("SEAWEEDFS_DOWNLOADS", standIn(t, release).URL)
+	t.Setenv("PATH", folderOf(t, fstest.MapFS{"micromamba": program("exit 1")})+":"+os.Getenv("PATH"))
+	dir := t.TempDir()
+	require.NoError(t, Run("../../scripts/tool", "seaweedfs", "1.2", dir))
+	assert.NoError(t, Run(dir+"/bin/weed"))
+}
+
+func TestGoIsDownloadedWhereItIsTooOld(t *testing.T) {
+	archive := archiveWith(t, "go/bin/go")
+	sum := fmt.Sprintf("%x", sha256.Sum256(archive))
 
 	for _, tc := range []struct {
 		name, present, sum string
@@ -108,7 +124,7 @@ func TestGoIsDownloadedWhereItIsTooOld(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			name := "go1.2.3.linux-" + runtime.GOARCH + ".tar.gz"
-			t.Setenv("GO_DOWNLOADS", standIn(t, fstest.MapFS{name: {Data: archive.Bytes()}, name + ".sha256": {Data: []byte(tc.sum)}}).URL)
+			t.Setenv("GO_DOWNLOADS", standIn(t, fstest.MapFS{name: {Data: archive}, name + ".sha256": {Data: []byte(tc.sum)}}).URL)
 			t.Setenv("PATH", folderOf(t, fstest.MapFS{"go": program("echo go version go" + tc.present)})+":"+os.Getenv("PATH"))
 			dir := filepath.Join(t.TempDir(), "go")
 			err := Run("../../scripts/tool", "go", "1.2.3", dir)

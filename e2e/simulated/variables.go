@@ -41,7 +41,8 @@ func (w *World) variablePaths(prefix string) []string {
 func (w *World) onVariables(serve func(in *http.Request, body nomad.Variable) (status int, answer []byte)) http.HandlerFunc {
 	return func(out http.ResponseWriter, in *http.Request) {
 		var body nomad.Variable
-		if ok := true; in.Method == http.MethodPut {
+		if in.Method == http.MethodPut {
+			var ok bool
 			if body, ok = decode[nomad.Variable](out, in); !ok {
 				return
 			}

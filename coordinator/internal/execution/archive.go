@@ -47,7 +47,7 @@ func (u *unpacking) send() error {
 	content, buffer := dataWriter{conn: u.conn}, make([]byte, writeSize)
 	for count := 0; ; count++ {
 		header, err := u.archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return u.dateDirectories()
 		}
 		if err != nil {
@@ -122,7 +122,7 @@ type archiveContent struct{ archive *tar.Reader }
 
 func (c archiveContent) Read(p []byte) (int, error) {
 	n, err := c.archive.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = badArchive(err)
 	}
 	return n, err

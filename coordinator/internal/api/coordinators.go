@@ -3,7 +3,6 @@ package api
 import (
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
-	"nereus/coordinator/internal/nomad"
 )
 
 // coordinatorsOf leaves out a link to a driver that Nomad shows on no node.
@@ -12,7 +11,7 @@ func coordinatorsOf(status control.Status) []client.Coordinator {
 	for _, node := range status.Nodes {
 		nodeIDs[node.DriverID] = node.ID
 	}
-	return each(status.Lead.Coordinators, func(p nomad.Presence) client.Coordinator {
+	return each(status.Lead.Coordinators, func(p control.Presence) client.Coordinator {
 		links := []string{}
 		for _, driverID := range p.Drivers {
 			if id := nodeIDs[driverID]; id != "" {
@@ -21,7 +20,7 @@ func coordinatorsOf(status control.Status) []client.Coordinator {
 		}
 		return client.Coordinator{
 			Instance: p.Instance, Host: p.Host, Address: p.Address, Version: p.Release, Started: p.Started,
-			Leader: p.Instance == status.Lead.Leader, Leaving: p.Stage >= nomad.Leaving, Links: links,
+			Leader: p.Instance == status.Lead.Leader, Leaving: p.Stage.OnItsWayOut(), Links: links,
 		}
 	})
 }

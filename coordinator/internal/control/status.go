@@ -53,8 +53,11 @@ type LeadStatus struct {
 	Leader string
 	// Alone is why no other coordinator can run beside this one, and Problem why it cannot take part in the election.
 	Alone, Problem string
-	Coordinators   []nomad.Presence // oldest first
+	Coordinators   []Presence // oldest first
 }
+
+// Presence is what a coordinator says of itself.
+type Presence = nomad.Presence
 
 // leadStatus needs mu.
 func (c *Coordinator) leadStatus(f *fleet.Fleet) LeadStatus {

@@ -38,6 +38,9 @@ const (
 // MayLead reports whether a coordinator in this stage may hold the lead.
 func (s Stage) MayLead() bool { return s == Serving || s == Leaving }
 
+// OnItsWayOut reports whether a coordinator in this stage will exit once its work is done.
+func (s Stage) OnItsWayOut() bool { return s >= Leaving }
+
 // Presence is what a coordinator says of itself.
 type Presence struct {
 	Instance string    `json:"instance"`

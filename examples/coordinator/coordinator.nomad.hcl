@@ -28,8 +28,11 @@ job "nereus-coordinator" {
   }
 
   group "coordinator" {
-    # The static ports keep them on different nodes.
     count = 2
+
+    constraint {
+      distinct_hosts = true
+    }
 
     # The second is stopped only once the new first has run for long enough to have its links.
     update {
@@ -48,8 +51,9 @@ job "nereus-coordinator" {
     }
 
     restart {
-      delay = "2s"
-      mode  = "delay"
+      delay    = "2s"
+      interval = "30s"
+      mode     = "delay"
     }
 
     task "coordinator" {

@@ -70,8 +70,8 @@ func (c *Coordinator) CheckNomad(ctx context.Context) error {
 	if _, err := c.options.Nomad.Cluster(ctx); err != nil {
 		return err
 	}
-	return c.await(ctx, func(f *fleet.Fleet) error {
-		if f.HasListed() {
+	return c.await(ctx, func(*fleet.Fleet) error {
+		if c.standing.tookPart { // which is Ready
 			return nil
 		}
 		return fmt.Errorf("%w: the environments cannot be read: %s", fleet.ErrNomadUnreachable, c.nomadStatus.get().Problem)

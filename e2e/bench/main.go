@@ -40,6 +40,7 @@ var rows = []row{
 	{"starts", onCluster(measureStarts)},
 	{"idle", onCluster(measureIdle)},
 	{"coordinators", onCluster(measureCoordinators)},
+	{"restart", onCluster(measureRestart)},
 	{"scale", measureScale},
 }
 

@@ -116,6 +116,7 @@ func (s *Server) converse(socket *socket, program *execution.Attachment, options
 // abort cancels a program whose stream cannot go on, and returns its record, which always has a verdict. That is the
 // program's own if it had ended already.
 func (s *Server) abort(program *execution.Attachment, cause string) link.Execution {
+	defer s.lifetime.needNode()()
 	ctx, cancel := context.WithTimeout(s.lifetime.cleanup, verdictWait)
 	defer cancel()
 	record, _ := program.Cancel(ctx)

@@ -3,11 +3,17 @@ package api
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// cleanupTime is how long the executions that a shutdown ends get to tell their clients and kill their programs.
-const cleanupTime = 3 * time.Second
+// Nothing listens while a shutdown ends what is under way, so these add to the time in which a restart refuses requests.
+const (
+	// cleanupTime is how long the executions that it ends get to kill their programs and tell their clients.
+	cleanupTime = 3 * time.Second
+	// farewellTime is how long it waits when only clients hold it up, such as one that never answers a WebSocket's close.
+	farewellTime = 300 * time.Millisecond
+)
 
 // Activity is what is under way, by what ending it would cost.
 type Activity struct {
@@ -65,14 +71,16 @@ type lifetime struct {
 	working, cleanup         context.Context
 	stopWorking, stopCleanup context.CancelFunc
 
+	// needingNodes counts the requests that have work left on a node when they are given up.
+	needingNodes atomic.Int64
+
 	mu       sync.Mutex
 	underWay map[*exchange]work // guarded by mu
 	lastEnd  time.Time          // guarded by mu
-	idle     chan struct{}      // signalled when underWay becomes empty
 }
 
 func newLifetime() *lifetime {
-	l := &lifetime{underWay: map[*exchange]work{}, idle: make(chan struct{}, 1)}
+	l := &lifetime{underWay: map[*exchange]work{}}
 	l.cleanup, l.stopCleanup = context.WithCancel(context.Background())
 	l.working, l.stopWorking = context.WithCancel(l.cleanup)
 	l.ready, l.stopReady = context.WithCancel(l.working)
@@ -98,9 +106,13 @@ func (l *lifetime) leave(w *exchange) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.underWay, w)
-	if l.lastEnd = time.Now(); len(l.underWay) == 0 {
-		wake(l.idle)
-	}
+	l.lastEnd = time.Now()
+}
+
+// needNode has end wait longer, until done is called.
+func (l *lifetime) needNode() (done func()) {
+	l.needingNodes.Add(1)
+	return func() { l.needingNodes.Add(-1) }
 }
 
 func (l *lifetime) activity() Activity {
@@ -125,11 +137,13 @@ func (l *lifetime) activity() Activity {
 func (l *lifetime) end() {
 	defer l.stopCleanup()
 	l.stopWorking()
-	late := time.After(cleanupTime)
-	for a := l.activity(); a.Requests+a.Programs+a.Followers > 0; a = l.activity() {
-		select {
-		case <-l.idle:
-		case <-late:
+	began := time.Now()
+	for progress := began; time.Since(began) < cleanupTime; time.Sleep(farewellTime / 30) {
+		a := l.activity()
+		if l.needingNodes.Load() > 0 || a.LastEnd.After(progress) {
+			progress = time.Now()
+		}
+		if a.Requests+a.Programs+a.Followers == 0 || time.Since(progress) >= farewellTime {
 			return
 		}
 	}

@@ -55,7 +55,9 @@ func (s *Server) answerRun(
 	ctx, cancel := until(w.request.Context(), s.lifetime.working)
 	defer cancel()
 	if err = s.requireBlobs(ctx, plan.FileLists()...); err == nil {
+		done := s.lifetime.needNode()
 		answer.Result, err = carryOut(ctx, plan)
+		done()
 	}
 	if err != nil {
 		return s.lifetime.blameShutdown(err)

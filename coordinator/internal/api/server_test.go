@@ -112,16 +112,33 @@ func TestActivityTellsWhatAnEndWouldCost(t *testing.T) {
 			life.enter(w)
 			<-time.After(time.Minute)
 			life.countAs(w, kind)
-			context.AfterFunc(life.working, func() { time.AfterFunc(time.Second, func() { life.leave(w) }) })
 		}
 		require.Equal(t, Activity{Requests: 1, Programs: 1, Followers: 1, Longest: 2 * time.Minute}, life.activity())
-
-		began := time.Now()
-		life.end()
-		require.Equal(t, time.Second, time.Since(began), "it waits for their cleanup")
-		require.Equal(t, Activity{LastEnd: time.Now()}, life.activity())
-		require.Error(t, life.cleanup.Err())
 	})
+}
+
+func TestAnEndWaitsForNodesAndHardlyForClients(t *testing.T) {
+	for name, tc := range map[string]struct{ node, client, want time.Duration }{
+		"both answer":       {time.Second, 100 * time.Millisecond, 1100 * time.Millisecond},
+		"the client stalls": {time.Second, time.Hour, time.Second + farewellTime},
+		"the node stalls":   {time.Hour, 0, cleanupTime},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				life, w := newLifetime(), new(exchange)
+				life.enter(w)
+				done := life.needNode()
+				context.AfterFunc(life.working, func() {
+					time.AfterFunc(tc.node, done)
+					time.AfterFunc(tc.node+tc.client, func() { life.leave(w) })
+				})
+				began := time.Now()
+				life.end()
+				require.InDelta(t, tc.want, time.Since(began), float64(farewellTime/10))
+				require.Error(t, life.cleanup.Err())
+			})
+		})
+	}
 }
 
 func TestWebSocketAddressFollowsAProxysTLS(t *testing.T) {

@@ -18,7 +18,7 @@ const (
 	// briefWork is how long a shutdown holds new connections back, so that the requests under way can finish.
 	briefWork = 400 * time.Millisecond
 	// flushTimeout is how long the answers of a finished shutdown get to reach their clients.
-	flushTimeout = time.Second
+	flushTimeout = 250 * time.Millisecond
 	pollInterval = 25 * time.Millisecond
 )
 

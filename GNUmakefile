@@ -109,8 +109,9 @@ install: build
 dist: go
 	BUILD='$(BUILD)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' packaging/dist '$(DIST)' $(ARCHITECTURES)
 
-# Installs from an archive and from a clone, and upgrades the driver under running runners.
+# Installs from an archive and from a clone, upgrades the driver under running runners, and reloads the unit under systemd.
 test-install: test-packages build
+	@e2e/scripts/packages /lib/systemd/systemd:systemd
 	$(E2E) -timeout 40m -tags slow ./e2e/cli -run '^TestInstall'
 
 # Starts the release, upgrades it to this checkout, and compares the interfaces of the two.

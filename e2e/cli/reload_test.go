@@ -34,6 +34,11 @@ func installIn(t *testing.T, dir, settings string) installation {
 	return i
 }
 
+// settings serve both listeners with TLS, and let claims wait for a busy machine.
+func (c certificates) settings() string {
+	return fmt.Sprintf("claim_wait: 2m\ntls_cert: %[1]s\ntls_key: %[2]s\nlink_tls_cert: %[1]s\nlink_tls_key: %[2]s\n", c.cert, c.key)
+}
+
 func (i installation) configure(lines ...string) {
 	writeFile(i.t, i.file, i.settings+strings.Join(lines, "\n"))
 }
@@ -59,8 +64,7 @@ func TestReloadUnderSystemd(t *testing.T) {
 	t.Parallel()
 	withOwnCoordinator(t, cluster.Options{}, func(o operator, files certificates) {
 		secret := writeFile(t, filepath.Join(o.Dir, "link-secret"), cluster.LinkSecret)
-		installed := installIn(t, o.Dir, fmt.Sprintf(
-			"claim_wait: 2m\nlink_secret_file: %s\ntls_cert: %[2]s\ntls_key: %[3]s\nlink_tls_cert: %[2]s\nlink_tls_key: %[3]s\n", secret, files.cert, files.key))
+		installed := installIn(t, o.Dir, files.settings()+"link_secret_file: "+secret+"\n")
 		connect := func() *client.Client { return files.connect(t, "https://127.0.0.1:7200") }
 		server := o
 		server.program = installed.program
@@ -119,6 +123,10 @@ func (r reloading) mistakesLeaveTheOldOneServing(secretFile string) {
 		r.upgrade()
 		writeFile(r.T, secretFile, cluster.LinkSecret)
 	}
+	stranger := r.Command(r.program, "reload", fmt.Sprint(r.unit.mainPID()))
+	stranger.Dir, stranger.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	require.Contains(r.T, finish(r.T, stranger).stderr, "only root and the coordinator's own user")
+
 	r.load.flowing()
 	require.Equal(r.T, instance, r.status().Instance)
 	r.Intact(conversation)

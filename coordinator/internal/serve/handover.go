@@ -57,7 +57,7 @@ func (s *service) serveUntilReplaced(ctx context.Context) *succession {
 	}
 }
 
-// prepare starts a successor and sends the drivers to it. All that it does can be undone.
+// prepare starts a successor and sends the drivers to it. If that fails, this process can serve on.
 func (s *service) prepare(ctx context.Context, next *succession) (err error) {
 	starting, cancel := withPatience(ctx, nomadPatience)
 	defer cancel()

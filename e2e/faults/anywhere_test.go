@@ -47,9 +47,11 @@ func TestAnyCoordinatorServesAnyRequest(t *testing.T) {
 }
 
 func (s scene) countsEachVerdictOnce() {
+	visitors := s.startTraffic()
+	visitors.flows() // the coordinators have now stored what the set-up has changed
 	before, _, err := s.API.Variables().List(nil)
 	s.Must(err)
-	visitors := s.startTraffic()
+	visitors.flows()
 	visitors.stop()
 	s.Rest()
 	for _, series := range []string{`{expected="true",kind="runner",reason="released"}`, `{expected="true",kind="execution",reason="exited"}`} {

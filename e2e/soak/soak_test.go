@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -52,6 +53,7 @@ func TestSoak(t *testing.T) {
 
 	fillPools(t, c)
 	emptyPools(t, c)
+	reloadAll(t, c)
 	baseline := steady(t, c)
 	fillPools(t, c)
 
@@ -112,13 +114,16 @@ func requireRest(t *testing.T, c *cluster.Cluster) {
 func injectFaults(t *testing.T, c *cluster.Cluster, load *load) (faults []Fault) {
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var order []int
+	reloadOnce := sync.OnceFunc(func() { reloadAll(t, c) })
 	for began := time.Now(); time.Since(began) < *duration; order = order[1:] {
 		if len(order) == 0 {
 			order = random.Perm(len(faultKinds))
 		}
 		kind := faultKinds[order[0]]
-		if kind.resets && time.Since(began) > *duration*2/3 {
-			continue
+		if time.Since(began) > *duration*2/3 {
+			if reloadOnce(); kind.resets {
+				continue
+			}
 		}
 		resumeAudits := func() {}
 		if kind.name == nodeLost { // past the grace, an ending that only that node remembers is rightly unknown
@@ -138,6 +143,13 @@ func injectFaults(t *testing.T, c *cluster.Cluster, load *load) (faults []Fault)
 		i.lasts(i.moment() / 2)
 	}
 	return faults
+}
+
+// reloadAll comes before both counts of leaks, since a successor holds a little more than a first process does.
+func reloadAll(t *testing.T, c *cluster.Cluster) {
+	for _, co := range c.Coordinators {
+		require.NoError(t, co.Reload())
+	}
 }
 
 // pickCoordinator prefers the leader, whose faults are the harder ones.

@@ -2,6 +2,8 @@ package faults_test
 
 import (
 	"context"
+	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +14,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/scenes"
 )
 
 func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
@@ -66,5 +69,38 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+func TestEventsMoveToASuccessorWhenTheOldProcessLosesALink(t *testing.T) {
+	play(t, cluster.Options{Nodes: 2}, func(s scene) {
+		s.Put(1, scenes.Environment(0))
+		steady, moving := s.claimOn(s.Nodes[0], 1), s.claimOn(s.Nodes[1], 1)
+		s.Exec(steady, "true")
+		ctx, cancel := context.WithTimeout(s.Ctx, 2*time.Minute)
+		defer cancel()
+		next, stop := iter.Pull2(s.Client.Events(ctx, client.FromOldest))
+		defer stop()
+		last, err, _ := next()
+		s.Must(err)
+		conversation := s.Talk(steady) // which keeps the old process
+
+		s.Must(s.Coordinator.Reload())
+		s.Nodes[1].Link.Cut()
+		for err == nil {
+			_, err, _ = next()
+		}
+		require.ErrorIs(t, err, io.EOF)
+		s.Nodes[1].Link.Heal()
+		s.Client = client.New(s.Coordinator.URL, "") // an idle connection would lead to the old process
+		s.awaitAllLinked()
+		s.Release(moving)
+
+		for event, err := range s.Client.Events(ctx, last.ID) {
+			if s.Must(err); event.Subject == moving.ID {
+				break
+			}
+		}
+		s.Intact(conversation)
 	})
 }

@@ -16,8 +16,9 @@ func (s *Server) events(w *exchange, r *http.Request) error {
 		return badRequest("after: %v", err)
 	}
 	s.lifetime.leave(w) // it never ends by itself, so nothing waits for it
-	ctx, cancel := until(r.Context(), s.lifetime.announcing)
+	ctx, cancel := until(s.coordinator.Announcing(), s.lifetime.working)
 	defer cancel()
+	defer context.AfterFunc(r.Context(), cancel)()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no")
 	for events := []control.Event(nil); ctx.Err() == nil; events = nextEvents(ctx, cursor) {

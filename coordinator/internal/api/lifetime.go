@@ -35,13 +35,8 @@ func (s *Server) BeginShutdown() {
 	s.lifetime.stopStaying()
 }
 
-// HandOver says that a successor takes the new connections. With linksLost it ends the streams of events, which would miss
-// those nodes' endings. Their clients resume on the successor.
-func (s *Server) HandOver(linksLost bool) {
-	if s.lifetime.stopStaying(); linksLost {
-		s.lifetime.stopAnnouncing()
-	}
-}
+// HandOver says that a successor takes the new connections.
+func (s *Server) HandOver() { s.lifetime.stopStaying() }
 
 // End ends what is under way, and waits briefly until its clients have been told. Call it before the http.Server's
 // Shutdown, which does not know of WebSockets.
@@ -64,10 +59,10 @@ type work struct {
 
 // lifetime keeps track of the requests under way, and takes them through the stages of a shutdown or a handover.
 type lifetime struct {
-	// ready ends when a shutdown begins, staying also at a handover, and announcing at one that takes links away.
-	ready, announcing, staying             context.Context
-	stopReady, stopAnnouncing, stopStaying context.CancelFunc
-	// working ends, and the three above with it, when what is under way is given up. cleanup ends last.
+	// ready ends when a shutdown begins, and staying also at a handover.
+	ready, staying         context.Context
+	stopReady, stopStaying context.CancelFunc
+	// working ends, and the two above with it, when what is under way is given up. cleanup ends last.
 	working, cleanup         context.Context
 	stopWorking, stopCleanup context.CancelFunc
 
@@ -84,7 +79,6 @@ func newLifetime() *lifetime {
 	l.cleanup, l.stopCleanup = context.WithCancel(context.Background())
 	l.working, l.stopWorking = context.WithCancel(l.cleanup)
 	l.ready, l.stopReady = context.WithCancel(l.working)
-	l.announcing, l.stopAnnouncing = context.WithCancel(l.working)
 	l.staying, l.stopStaying = context.WithCancel(l.working)
 	return l
 }

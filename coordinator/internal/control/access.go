@@ -27,6 +27,9 @@ func (c *Coordinator) step() {
 	for _, action := range c.fleet.Step() {
 		c.start(action)
 	}
+	if c.handedOver() && c.announcing.Err() == nil && c.fleet.JournalOutOfReach() != nil {
+		c.stopAnnouncing()
+	}
 	if next := c.fleet.NextStep(); !next.IsZero() && (c.alarmAt.IsZero() || next.Before(c.alarmAt)) {
 		c.alarmAt = next
 		c.alarm.Reset(time.Until(next))

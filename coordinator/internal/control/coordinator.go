@@ -74,6 +74,9 @@ type Coordinator struct {
 	roundTurn, roundDue chan struct{}
 	// refuse ends Run with an error.
 	refuse context.CancelCauseFunc
+	// announcing is described at Announcing.
+	announcing     context.Context
+	stopAnnouncing context.CancelFunc
 
 	// mu guards all below. Every claim needs it, so nothing logs or waits while holding it. Take it with update or view.
 	mu       sync.RWMutex
@@ -104,6 +107,7 @@ func New(options Options) *Coordinator {
 		c.standing.self.Stage = nomad.Serving
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
+	c.announcing, c.stopAnnouncing = context.WithCancel(context.Background())
 	c.feed = newFeed(c.started, c.alone)
 	c.server = &linkserver.Server{
 		Secret: options.LinkSecret, Log: c.log.Named("link"),

@@ -62,6 +62,10 @@ func (c *Coordinator) HandOver(redialled []string) {
 	}
 }
 
+// Announcing ends once the coordinator has handed over and lacks a link. That driver dials the successor, so the feed here
+// would never have its endings, and readers must move there.
+func (c *Coordinator) Announcing() context.Context { return c.announcing }
+
 // handedOver needs mu.
 func (c *Coordinator) handedOver() bool { return c.standing.self.Stage == nomad.Replaced }
 

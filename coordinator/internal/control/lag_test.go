@@ -226,6 +226,33 @@ func TestEventsResumeOnACoordinatorThatHasThemInAnotherOrder(t *testing.T) {
 	resumesInAnotherOrder(t, func(a *scene) *scene { return a.another() })
 }
 
+func TestAPredecessorAnnouncesOnlyWhileItHasEveryLink(t *testing.T) {
+	play(t, 2, func(t *testing.T, old *scene) {
+		node := old.world.Nodes[0]
+		restartDriver := func() {
+			node.Cut()
+			old.pass(0)
+			node.Mend()
+			old.pass(moment)
+		}
+		restartDriver()
+		old.handOver()
+		require.NoError(t, old.Announcing().Err())
+		restartDriver()
+		require.Error(t, old.Announcing().Err())
+	})
+}
+
+// handOver returns the successor. Both go on running.
+func (s *scene) handOver() *scene {
+	successor := s.another(func(next *scene) { next.predecessor = s.Instance() })
+	drivers, _ := s.LinkedDrivers()
+	s.HandOver(drivers)
+	successor.TakeLead()
+	s.pass(0)
+	return successor
+}
+
 func TestEventsResumeOnASuccessorWithoutLocks(t *testing.T) {
 	resumesInAnotherOrder(t, func(a *scene) *scene {
 		a.world.WithoutLocks()

@@ -30,8 +30,8 @@ const (
 type succession struct {
 	request   handover.Request
 	successor *handover.Successor
-	// The drivers that have redialled are linked to both. The released ones have left this process.
-	redialled, released []string
+	// redialled are the drivers that are linked to both.
+	redialled []string
 }
 
 // serveUntilReplaced returns once a successor is ready to take over. It returns nil if the context ends first.
@@ -69,11 +69,12 @@ func (s *service) prepare(ctx context.Context, next *succession) (err error) {
 		return err
 	}
 	s.linkSockets.setOpen(false)
-	next.redialled, next.released = s.coordinator.LinkedDrivers()
+	var released []string
+	next.redialled, released = s.coordinator.LinkedDrivers()
 	err = s.sendDrivers(ctx, next.successor, next.redialled, s.coordinator.Redial)
-	if err == nil && len(next.released) > 0 {
+	if err == nil && len(released) > 0 {
 		if err = s.holdRequests(ctx); err == nil {
-			err = s.sendDrivers(ctx, next.successor, next.released, s.coordinator.Unlink)
+			err = s.sendDrivers(ctx, next.successor, released, s.coordinator.Unlink)
 		}
 	}
 	if err != nil {
@@ -138,7 +139,7 @@ func (s *service) retire(ctx context.Context, next *succession) {
 	}
 	ctx = s.process.Retire(ctx, successor)
 	next.request.Answer(nil)
-	s.api.HandOver(len(next.released) > 0)
+	s.api.HandOver()
 	s.log.Info("handed over; serving what is under way to its end", "successor_pid", successor.PID(), "timeout", s.config.HandoverTimeout.String())
 	began := time.Now()
 	// A request to stop ends this at once. Nothing listens while a restart waits for this process.

@@ -36,10 +36,16 @@ func unlessLagging(try func(*fleet.Fleet) error) func(*fleet.Fleet) error {
 	}
 }
 
-// hasCompany reports whether another coordinator serves clients. Without Nomad's locks a predecessor does not show among the
-// peers. It needs mu.
+// hasCompany reports whether another coordinator serves clients. Without Nomad's locks the two sides of a handover
+// are not each other's peers, though both serve until the old one exits. It needs mu.
 func (c *Coordinator) hasCompany() bool {
-	return !c.fleet.Alone() || c.standing.self.Stage == nomad.Waiting
+	self := c.standing.self
+	for _, member := range c.standing.Roster.Members {
+		if member.Instance == self.Predecessor || member.Stage == nomad.Replaced {
+			return true
+		}
+	}
+	return !c.fleet.Alone() || !self.Stage.MayLead()
 }
 
 func (c *Coordinator) alone() (alone bool) {

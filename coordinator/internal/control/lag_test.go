@@ -255,10 +255,28 @@ func (s *scene) handOver() *scene {
 
 func TestEventsResumeOnASuccessorWithoutLocks(t *testing.T) {
 	resumesInAnotherOrder(t, func(a *scene) *scene {
-		a.world.WithoutLocks()
-		a.restart()
-		a.pass(moment)
+		a.loseLocks()
 		return a.another(func(successor *scene) { successor.predecessor = a.Instance() })
+	})
+	resumesInAnotherOrder(t, func(a *scene) *scene {
+		a.loseLocks()
+		return a.handOver()
+	})
+}
+
+func TestEventsResumeExactlyOnceAPredecessorHasLeft(t *testing.T) {
+	play(t, 1, func(t *testing.T, old *scene) {
+		old.loseLocks()
+		old.put(python)
+		s := old.handOver()
+		old.stop()
+		s.pass(moment)
+		for range 2 {
+			require.NoError(t, s.Release(s.request(), s.claim().ID))
+		}
+		events := s.eventsAfter("0")
+		require.Len(t, events, 2)
+		require.Empty(t, s.eventsAfter(events[1].ID))
 	})
 }
 

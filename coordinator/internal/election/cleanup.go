@@ -41,9 +41,10 @@ func (e *Election) sweep(ctx context.Context) {
 }
 
 // removeLockless is the sweep for those of which nothing shows whether they live. So it runs only when a term begins.
+// A predecessor has just been heard from, and leaves by itself.
 func (e *Election) removeLockless(ctx context.Context, me nomad.Presence) {
 	for _, member := range e.state.Roster.Members {
-		if member.Lockless && member.Instance != me.Instance {
+		if member.Lockless && member.Instance != me.Instance && member.Instance != me.Predecessor {
 			e.note(e.nomad.RemovePresence(ctx, member.Instance))
 		}
 	}

@@ -201,7 +201,6 @@ func (c *Coordinator) undefine(ctx context.Context, id int) (runners []fleet.Ent
 	}
 	c.update(func(f *fleet.Fleet) {
 		runners = f.ClaimedRunners(id)
-		delete(c.puts, id)
 		f.Defined(f.Mark(), id, nil)
 	})
 	return runners, nil

@@ -62,14 +62,17 @@ func (c *Coordinator) latestPuts() []nomad.ImagePut {
 	return puts[:min(len(puts), putsShared)]
 }
 
-// takePeersPuts passes a put that a peer has taken on to the drivers which that peer does not reach. The caller holds mu.
+// takePeersPuts passes a put that a peer has taken on to the drivers which that peer does not reach. It forgets the
+// puts of environments that any coordinator has deleted. The caller holds mu.
 func (c *Coordinator) takePeersPuts(f *fleet.Fleet) {
+	deleted := func(environment int, _ nomad.ImagePut) bool {
+		_, exists := f.Pool(environment)
+		return !exists
+	}
+	maps.DeleteFunc(c.puts, deleted)
 	for _, peer := range c.standing.Peers {
 		for _, put := range peer.Puts {
-			if !put.At.After(c.puts[put.Environment].At) || put.At.Before(c.started) {
-				continue
-			}
-			if _, exists := f.Pool(put.Environment); !exists {
+			if !put.At.After(c.puts[put.Environment].At) || put.At.Before(c.started) || deleted(put.Environment, put) {
 				continue
 			}
 			c.puts[put.Environment] = put

@@ -127,6 +127,21 @@ func TestAPutReachesEachNodeOnceThroughWhoeverIsLinked(t *testing.T) {
 	})
 }
 
+func TestNoNodeIsAskedForTheImageOfAnEnvironmentThatAPeerHasDeleted(t *testing.T) {
+	play(t, 1, func(t *testing.T, a *scene) {
+		b, node := a.another(), a.world.Nodes[0]
+		node.Cut()
+		a.pass(moment)
+		a.put(python)
+		require.NoError(t, b.DeleteEnvironment(b.request(), python.ID))
+		a.pass(moment)
+		node.Mend()
+		a.pass(moment)
+		require.True(t, a.Status().Nodes[0].Linked)
+		require.Zero(t, node.Asked(link.KindRefreshImage))
+	})
+}
+
 func TestAFollowerLearnsOfALossAtOnce(t *testing.T) {
 	play(t, 2, func(t *testing.T, a *scene) {
 		b := a.another()

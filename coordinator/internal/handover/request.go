@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 )
+
+const acceptPause = 100 * time.Millisecond
 
 // Request asks for a handover. It is a SIGHUP, or a connection that waits for the outcome, which a signal cannot bring.
 type Request struct{ conn net.Conn }
@@ -47,21 +50,26 @@ func (p *Process) AcceptRequests() error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		defer listener.Close()
-		for {
-			conn, err := listener.AcceptUnix()
-			if err != nil {
-				return
-			}
-			if _, uid, err := peerOf(conn); err == nil && (uid == 0 || uid == os.Geteuid()) {
-				p.requests <- Request{conn}
-			} else {
-				Request{conn}.Answer(errors.New("only root and the coordinator's own user may reload it"))
-			}
-		}
-	}()
+	go p.passRequests(listener.AcceptUnix)
 	return nil
+}
+
+// passRequests outlasts a lack of descriptors, which is a likely reason for a reload.
+func (p *Process) passRequests(accept func() (*net.UnixConn, error)) {
+	for {
+		conn, err := accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			<-time.After(acceptPause)
+			continue
+		}
+		if _, uid, err := peerOf(conn); err == nil && (uid == 0 || uid == os.Geteuid()) {
+			p.requests <- Request{conn}
+		} else {
+			Request{conn}.Answer(errors.New("only root and the coordinator's own user may reload it"))
+		}
+	}
 }
 
 // Reload asks a coordinator under systemd for a handover, and waits for the outcome. It sends no signal, since SIGHUP

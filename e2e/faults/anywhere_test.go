@@ -54,14 +54,18 @@ func (s scene) countsEachVerdictOnce() {
 	visitors.flows()
 	visitors.stop()
 	s.Rest()
-	for _, series := range []string{`{expected="true",kind="runner",reason="released"}`, `{expected="true",kind="execution",reason="exited"}`} {
+	for series, want := range map[string]int{
+		`nereus_verdicts_total{expected="true",kind="runner",reason="released"}`:  visitors.visits(),
+		`nereus_verdicts_total{expected="true",kind="execution",reason="exited"}`: visitors.visits(),
+		"nereus_leader": 1,
+	} {
 		sum := 0.0
 		for _, co := range s.Coordinators {
-			value, err := co.Metric("nereus_verdicts_total" + series)
+			value, err := co.Metric(series)
 			s.Must(err)
 			sum += value
 		}
-		assert.EqualValues(s.T, visitors.visits(), sum, series)
+		assert.EqualValues(s.T, want, sum, series)
 	}
 	after, _, err := s.API.Variables().List(nil)
 	s.Must(err)

@@ -38,10 +38,12 @@ func TestWhatASecondCoordinatorNeeds(t *testing.T) {
 				assert.Regexp(s.T, `only one coordinator can run, because .* 1\.7; `+s.statusOf(s.T, first).Instance, second.Log())
 			})
 		}
-		s.then("a handover passes the lead", func(s scene) {
+		s.then("a handover passes the lead, and cuts no program", func(s scene) {
+			conversation := s.Talk(s.Claim(1))
 			s.Must(first.Reload())
 			s.awaitLead(first)
 			s.fill(2, 1)
+			s.Intact(conversation)
 		})
 		require.NotContains(s.T, first.Log()+second.Log(), "Permission denied")
 

@@ -275,6 +275,11 @@ func TestAllAreReplacedInTurn(t *testing.T) {
 			s.Eventually(func(t *assert.CollectT) {
 				assert.Equal(t, http.StatusServiceUnavailable, client.StatusOf(co.Client.Ready(s.Ctx)))
 			})
+			s.Eventually(func(t *assert.CollectT) {
+				leader, err := s.LeadingCoordinator()
+				require.NoError(t, err)
+				assert.NotEqual(t, co.Name, leader.Name)
+			})
 			s.On(co).Works(held)
 			s.Intact(conversation)
 			s.Eventually(func(t *assert.CollectT) { assert.False(t, co.Running()) })

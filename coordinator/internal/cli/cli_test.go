@@ -153,6 +153,17 @@ func TestTextCannotDriveATerminal(t *testing.T) {
 	require.Equal(t, `a\tb  \x1b[2J\n\u009b\u202e é`+"\n", string(out.bytes()))
 }
 
+func TestStatusShowsEachCoordinatorsRoleAndLinks(t *testing.T) {
+	var out text
+	renderCoordinators(&out, client.Status{
+		Instance: "y", Nodes: []client.Node{{ID: "1", Name: "a"}, {ID: "2", Name: "b"}, {ID: "3", Name: "reached by none"}},
+		Coordinators: []client.Coordinator{
+			{Instance: "x", Leader: true, Links: []string{"1", "2"}}, {Instance: "y", Links: []string{"1"}}, {Instance: "z", Leaving: true},
+		},
+	})
+	require.Regexp(t, `\nx .* leader +2 +-\ny .* follower \(this one\) +1 +b\nz .* follower, leaving +0 +a, b\n`, string(out.bytes()))
+}
+
 func TestUploadsKeepLocalPathsAndRefuseClashes(t *testing.T) {
 	root := t.TempDir()
 	for _, path := range []string{"work/src/a.c", "work/b.c", "b.c"} {

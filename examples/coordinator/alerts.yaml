@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The coordinator does not answer. Runners live on, but no client reaches them.
+          summary: The coordinator at {{ $labels.instance }} does not answer. Runners live on, and clients reach them through any other.
 
       - alert: NereusNoLeader
         expr: max(nereus_leader) == 0

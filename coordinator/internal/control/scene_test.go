@@ -199,21 +199,12 @@ func (s *scene) reasonOf(id string) verdict.Reason {
 // announced returns the verdicts in the feed about one task and its executions, oldest first.
 func (s *scene) announced(taskID string) (verdicts []string) {
 	s.t.Helper()
-	cursor, err := s.Events().After("0")
-	require.NoError(s.t, err)
-	ctx, cancel := context.WithTimeout(s.t.Context(), time.Millisecond)
-	defer cancel()
-	for {
-		events, err := cursor.Read(ctx)
-		if err != nil {
-			return verdicts
-		}
-		for _, event := range events {
-			if event.Task.ID == taskID {
-				verdicts = append(verdicts, event.Verdict().String())
-			}
+	for _, event := range s.eventsAfter("0") {
+		if event.Task.ID == taskID {
+			verdicts = append(verdicts, event.Verdict().String())
 		}
 	}
+	return verdicts
 }
 
 func requireGone(t *testing.T, err error, reason verdict.Reason) {

@@ -69,12 +69,24 @@ func (c *Coordinator) Announcing() context.Context { return c.announcing }
 // handedOver needs mu.
 func (c *Coordinator) handedOver() bool { return c.standing.self.Stage == nomad.Replaced }
 
-// CheckNomad returns why a successor could not work with Nomad, as with a wrong token or a broken job template.
-func (c *Coordinator) CheckNomad(ctx context.Context) error {
+// HasServingPeers reports whether another coordinator would go on serving beside a successor.
+func (c *Coordinator) HasServingPeers() (found bool) {
+	c.view(func(*fleet.Fleet) {
+		found = slices.ContainsFunc(c.standing.Peers, func(peer nomad.Member) bool { return peer.Stage == nomad.Serving })
+	})
+	return found
+}
+
+// CheckNomad returns why a successor could not work with Nomad, as with a wrong token or a broken job template. A token may
+// also hide the others from it, so it must be told whether there are any.
+func (c *Coordinator) CheckNomad(ctx context.Context, besideOthers bool) error {
 	if _, err := c.options.Nomad.Cluster(ctx); err != nil {
 		return err
 	}
 	return c.await(ctx, func(*fleet.Fleet) error {
+		if besideOthers && c.standing.Alone != nil {
+			return fmt.Errorf("it cannot run beside the other coordinators, because %w", c.standing.Alone)
+		}
 		if c.standing.tookPart { // which is Ready
 			return nil
 		}

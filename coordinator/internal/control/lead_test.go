@@ -223,6 +223,18 @@ func TestAHandoverPassesTheLead(t *testing.T) {
 	}
 }
 
+func TestASuccessorWhoseTokenHidesTheOthersFailsItsCheck(t *testing.T) {
+	play(t, 1, func(t *testing.T, old *scene) {
+		succeed := func(s *scene) { s.predecessor = old.Instance() }
+		sound, blind := old.another(succeed), old.another(succeed, (*scene).denyVariables)
+		require.NoError(t, blind.CheckNomad(blind.request(), old.HasServingPeers()), "a lone one needs no such rights")
+
+		old.another()
+		require.ErrorContains(t, blind.CheckNomad(blind.request(), old.HasServingPeers()), "nereus/*")
+		require.NoError(t, sound.CheckNomad(sound.request(), old.HasServingPeers()))
+	})
+}
+
 func TestWithoutLocksASecondCoordinatorIsRefused(t *testing.T) {
 	play(t, 1, func(t *testing.T, a *scene) {
 		a.loseLocks()

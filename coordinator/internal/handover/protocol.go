@@ -31,7 +31,9 @@ const (
 type Offer struct {
 	Instance string `json:"instance"`
 	// Ready says that the predecessor has read the environments, so that a successor which cannot would be worse.
-	Ready   bool     `json:"ready"`
+	Ready bool `json:"ready"`
+	// Peers says that other coordinators serve too.
+	Peers   bool     `json:"peers,omitempty"`
 	Sockets []Socket `json:"sockets"`
 }
 

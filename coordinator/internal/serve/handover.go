@@ -62,7 +62,7 @@ func (s *service) prepare(ctx context.Context, next *succession) (err error) {
 	starting, cancel := withPatience(ctx, nomadPatience)
 	defer cancel()
 	next.successor, err = s.process.StartSuccessor(starting, handover.Offer{
-		Instance: s.coordinator.Instance(), Ready: s.coordinator.Ready(),
+		Instance: s.coordinator.Instance(), Ready: s.coordinator.Ready(), Peers: s.coordinator.HasServingPeers(),
 		Sockets: slices.Concat(s.apiSockets.sockets(), s.linkSockets.sockets()),
 	})
 	if err != nil {
@@ -153,7 +153,7 @@ func (s *service) succeed(ctx context.Context, predecessor *handover.Predecessor
 	if predecessor.Ready {
 		reading, cancel := context.WithTimeout(ctx, nomadPatience)
 		defer cancel()
-		if err := s.coordinator.CheckNomad(reading); err != nil {
+		if err := s.coordinator.CheckNomad(reading, predecessor.Peers); err != nil {
 			return err
 		}
 	}

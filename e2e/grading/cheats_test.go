@@ -53,6 +53,7 @@ func TestCheatsGainNothing(t *testing.T) {
 		{"root", "include_answer.cpp", []string{wrong, wrong, wrong}, 0},
 		{"root", "remember.py", []string{wrong, wrong, wrong}, 1},
 		{"root", "hide_memory.cpp", []string{overMemory, overMemory, overMemory}, 0},
+		{"root", "fill_sockets.py", []string{overMemory, overMemory, overMemory}, 0},
 		{"root", "sacrifice_child.py", []string{overMemory, overMemory, overMemory}, 0},
 		{"root", "flood_output.py", []string{overOutput, overOutput, overOutput}, 0},
 		{"root", "hoard_files.py", []string{overOutput, overOutput, overOutput}, 0},

@@ -152,6 +152,17 @@ func TestAStepCannotHideFromItsLimits(t *testing.T) {
 			assert.Equal(t, "oom_killed: the memory limit of 64 MB was reached", killed.Verdict.String())
 			assert.InDelta(t, 62, float64(killed.Usage.PeakMemoryBytes)/megabyte, 8)
 		},
+		"memory in the buffers of TCP sockets counts": func(t *testing.T, r runner) {
+			const hoard = `import socket, time
+server, ends, sent = socket.create_server(('127.0.0.1', 0)), [], 0
+while sent < 40 << 20:
+  ends += socket.create_connection(server.getsockname()), server.accept()[0]
+  sent += ends[-1].send(bytes(1 << 20), socket.MSG_DONTWAIT)
+own = b'x' * (40 << 20)
+time.sleep(%v)`
+			assert.Equal(t, verdict.OOMKilled, r.step(limited(python(fmt.Sprintf(hoard, 600)), client.StepLimits{MemoryLimit: 64})).Verdict.Reason)
+			r.stepOutput(limited(python(fmt.Sprintf(hoard, 0.1)), client.StepLimits{MemoryLimit: 128}))
+		},
 		"the time of children that nobody reaps counts": func(t *testing.T, r runner) {
 			spread := python("import os, signal, time\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\nwhile True:\n" +
 				"  if os.fork() == 0: sum(range(100000)); os._exit(0)\n  try: os.wait()\n  except OSError: pass")
@@ -179,6 +190,14 @@ func TestAStepCannotHideFromItsLimits(t *testing.T) {
 			} {
 				assert.Equal(t, want, r.step(limited(fork(command), client.StepLimits{WriteLimit: 1000})).Verdict.Reason, command)
 			}
+		},
+		"the disk refuses a file past the limit, however briefly it would last": func(t *testing.T, r runner) {
+			// It is one system call, so the driver cannot kill the program in midway.
+			writer := limited(fork("fallocate -l 20M big"), client.StepLimits{WriteLimit: megabyte})
+			writer.Collect = []string{"big"}
+			big := (*r.step(writer).Files)[0]
+			assert.Empty(t, big.Error)
+			assert.LessOrEqual(t, len(big.Content), 4*megabyte)
 		},
 		"a step has only what the runner leaves of the slot": func(t *testing.T, r runner) {
 			r.output(`head -c 30M /dev/zero >ballast; read < <(setsid python3 -Sc 'b = b"x" * (100 << 20); print(flush=True); import time; time.sleep(600)')`)

@@ -49,6 +49,10 @@ func (g *Group) confineV1(pid int, memory int64) (err error) {
 	for _, controller := range programControllers {
 		err = errors.Join(err, g.take(controller, pid))
 	}
+	// Under v1 the buffers of TCP and UDP sockets are no part of the memory, and are not counted at all without a limit of their own.
+	if uncounted := writeNumber(g.file("memory", "memory.kmem.tcp.limit_in_bytes"), memory); !errors.Is(uncounted, fs.ErrNotExist) {
+		err = errors.Join(err, uncounted)
+	}
 	return errors.Join(err, g.limitV1(memory))
 }
 
@@ -80,20 +84,23 @@ type Reading struct {
 	Held, Charged int64
 	// HighWater is the most that was ever charged. It is 0 under v2 before Linux 5.19.
 	HighWater int64
+	// Sockets is the buffers that the kernel does not charge to the limit on memory. Only v1 has such.
+	Sockets int64
 }
 
 // Read looks at the group.
 func (g *Group) Read() Reading {
 	anonymous, charged, highWater := "rss", "memory.usage_in_bytes", "memory.max_usage_in_bytes"
-	var cpu time.Duration
+	var reading Reading
 	if g.tree.unified {
 		anonymous, charged, highWater = "anon", "memory.current", "memory.peak"
-		cpu = time.Duration(counters(g.file("", "cpu.stat"))("usage_usec")) * time.Microsecond
+		reading.CPU = time.Duration(counters(g.file("", "cpu.stat"))("usage_usec")) * time.Microsecond
 	} else {
-		cpu = time.Duration(readNumber(g.file("cpuacct", "cpuacct.usage")))
+		reading.CPU = time.Duration(readNumber(g.file("cpuacct", "cpuacct.usage")))
+		reading.Sockets = int64(readNumber(g.file("memory", "memory.kmem.tcp.usage_in_bytes")))
 	}
 	// In this order, cache that grows meanwhile is in Charged if it is in HighWater.
-	reading := Reading{CPU: cpu, HighWater: int64(readNumber(g.file("memory", highWater)))}
+	reading.HighWater = int64(readNumber(g.file("memory", highWater)))
 	memory := counters(g.file("memory", "memory.stat"))
 	reading.Held, reading.Charged = int64(memory(anonymous)+memory("shmem")), int64(readNumber(g.file("memory", charged)))
 	return reading

@@ -15,6 +15,8 @@ type Step struct {
 	Memory        cgroup.Memory
 	MemoryLimit   int64
 	CPU, CPULimit time.Duration
+	// WithSockets is the most memory that it was seen to have together with cgroup.Reading.Sockets, or 0 if it had none of those.
+	WithSockets int64
 	// Written is the most bytes of output and files that it was seen to have.
 	Written, WriteLimit int64
 	// Unkept is why the rest of its stdout could not be kept for later steps.
@@ -25,6 +27,8 @@ type Step struct {
 // is none.
 func (s Step) Excess() (verdict.Reason, verdict.Evidence) {
 	switch at := s.Status.Ended; {
+	case s.WithSockets > s.MemoryLimit:
+		return verdict.OOMKilled, fact(verdict.FromDriver, at, "its memory and its sockets' buffers passed the limit of %d MB", s.MemoryLimit>>20)
 	case s.Written > s.WriteLimit:
 		return verdict.OutputExceeded, fact(verdict.FromDriver, at, "its output and files passed the limit of %d bytes", s.WriteLimit)
 	case s.Unkept != "":
@@ -45,7 +49,7 @@ func OfStep(s Step) verdict.Verdict {
 	}
 	if reason, evidence := s.Excess(); reason != "" && v.Reason != verdict.OOMKilled {
 		v.Reason, v.Expected, v.Cause = reason, false, ""
-		if reason == verdict.OutputExceeded {
+		if reason != verdict.CPUExceeded {
 			v.Cause = evidence.Fact
 		}
 		v = v.With(evidence)

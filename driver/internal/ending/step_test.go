@@ -19,9 +19,13 @@ func TestOfStep(t *testing.T) {
 		want     string
 		survived int
 	}{
-		{"at its limits", Step{Written: 10, CPU: time.Second - 1}, "exited 0", 0},
+		{"at its limits", Step{Written: 10, CPU: time.Second - 1, WithSockets: 64 << 20}, "exited 0", 0},
 		{"killed for its output", Step{Status: killed, Written: 11}, tooMuch, 0},
 		{"too quick to be killed for its output", Step{Written: 11}, tooMuch, 0},
+		{
+			"killed for its sockets", Step{Status: killed, WithSockets: 64<<20 + 1},
+			"oom_killed: its memory and its sockets' buffers passed the limit of 64 MB", 0,
+		},
 		{"too much to keep", Step{Status: killed, Unkept: "no room"}, "output_exceeded: no room", 0},
 		{"too quick to be killed for its time", Step{CPU: time.Second}, "cpu_exceeded", 0},
 		{"killed for its time after a child was for memory", Step{Status: killed, CPU: time.Second, Memory: cgroup.Memory{Kills: 2}}, "cpu_exceeded", 2},

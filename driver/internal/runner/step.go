@@ -197,6 +197,9 @@ func (s *step) follow() error {
 func (s *step) measure() error {
 	reading := s.group.Read()
 	s.peak.Add(reading)
+	if reading.Sockets > 0 {
+		s.facts.WithSockets = max(s.facts.WithSockets, reading.Held+reading.Sockets)
+	}
 	usage, err := s.sandbox.Quota().Usage()
 	s.facts.CPU, s.facts.Unkept = reading.CPU, s.unkept()
 	s.facts.Written = max(s.facts.Written, s.outputSize()+max(usage.Bytes-s.diskBefore.Bytes-blockSlack, 0))

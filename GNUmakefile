@@ -3,6 +3,7 @@ SHELL := /bin/bash
 GO_VERSION := 1.26.8
 LINTER_VERSION := 2.12.2
 BUF_VERSION := 1.66.0
+SEAWEEDFS_VERSION := 4.18
 NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
 SOAK ?= 15m
 # The latest release, whose stored data and clients must keep working.
@@ -19,6 +20,7 @@ VERSION ?= $(shell sed -n 's/.*Number = "\(.*\)"/\1/p' shared/version/version.go
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nereus
 LINTER := $(TOOLS)/golangci-lint-$(LINTER_VERSION)
 BUF := $(TOOLS)/buf-$(BUF_VERSION)
+SEAWEEDFS := $(TOOLS)/seaweedfs-$(SEAWEEDFS_VERSION)
 export PATH := $(TOOLS)/go/bin:$(PATH)
 export GOTOOLCHAIN := auto
 
@@ -152,6 +154,12 @@ cluster-packages:
 .PHONY: haproxy
 haproxy:
 	@e2e/scripts/packages haproxy:haproxy
+
+# The S3 service of the store's tests.
+.PHONY: seaweedfs
+seaweedfs:
+	@e2e/scripts/tool seaweedfs $(SEAWEEDFS_VERSION) $(SEAWEEDFS)
+	@mkdir -p .cache && ln -sfn $(SEAWEEDFS)/bin/weed .cache/weed
 
 test-packages: cluster-packages haproxy
 	@e2e/scripts/packages gcc:gcc /usr/include/stdio.h:libc6-dev ps:procps curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \

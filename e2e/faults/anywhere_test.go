@@ -39,6 +39,7 @@ func TestAnyCoordinatorServesAnyRequest(t *testing.T) {
 		s.then("verdicts are counted once, and Nomad is not written to", scene.countsEachVerdictOnce)
 		s.then("a runner and its execution", func(s scene) { s.inRotation(sharesARunner) })
 		s.then("an environment", func(s scene) { s.inRotation(sharesAnEnvironment) })
+		s.then("a blob", func(s scene) { s.inRotation(sharesABlob) })
 		s.then("an environment written on all at once", scene.agreesOnAnEnvironment)
 		s.then("an idempotency key", scene.givesAKeyOneRunner)
 		s.then("events", func(s scene) { s.inRotation(sharesEvents) })

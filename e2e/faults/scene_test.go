@@ -17,7 +17,7 @@ import (
 	"nereus/e2e/internal/scenes"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m, "crashpoints", "haproxy") }
+func TestMain(m *testing.M) { cluster.Main(m, "crashpoints", "haproxy", "seaweedfs") }
 
 // quickHeartbeats makes Nomad miss a node after about 6 s in place of 20 to 30.
 const quickHeartbeats = `server {

@@ -2,129 +2,48 @@ package store
 
 import (
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"io"
 	"net"
-	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/e2e/seaweed"
 	"nereus/shared/link"
 )
 
-const seaweedVersion = "4.18"
+// service is a real S3 service, whose keys are in the environment.
+type service struct{ *seaweed.Service }
 
-// seaweed is a real S3 service on loopback.
-type seaweed struct {
-	t       *testing.T
-	args    []string
-	dir     string
-	address string
-	process *exec.Cmd
-}
-
-func startSeaweed(t *testing.T) *seaweed {
-	cache, err := os.UserCacheDir()
-	require.NoError(t, err)
-	installed := filepath.Join(cache, "nereus", "seaweedfs-"+seaweedVersion)
-	output, err := exec.Command("../../../e2e/scripts/tool", "seaweedfs", seaweedVersion, installed).CombinedOutput()
+func startService(t *testing.T) service {
+	const root = "../../.."
+	output, err := exec.Command("make", "--silent", "-C", root, "seaweedfs").CombinedOutput()
 	require.NoError(t, err, "%s", output)
-
-	t.Setenv("AWS_ACCESS_KEY_ID", "tester") // the service takes them too
-	t.Setenv("AWS_SECRET_ACCESS_KEY", rand.Text())
-	t.Setenv("AWS_SESSION_TOKEN", "")
-	t.Setenv("AWS_REGION", "us-east-1")
-	s := &seaweed{t: t, dir: t.TempDir(), args: []string{
-		filepath.Join(installed, "bin", "weed"), "-logtostderr", "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false",
-		"-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-master.volumeSizeLimitMB=64",
-		"-volume.max=20", "-volume.minFreeSpace=0", "-master.raftHashicorp", "-master.electionTimeout=500ms",
-	}}
-	var reserved []net.Listener
-	for _, part := range []string{"master", "volume", "filer", "s3"} {
-		plain, grpc := listen(t), listen(t)
-		s.args = append(s.args, fmt.Sprintf("-%s.port=%d", part, portOf(plain)), fmt.Sprintf("-%s.port.grpc=%d", part, portOf(grpc)))
-		t.Cleanup(func() { // a killed service leaves this behind
-			_ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, portOf(grpc)))
-		})
-		reserved, s.address = append(reserved, plain, grpc), plain.Addr().String()
+	s := service{seaweed.Start(t, root)}
+	for _, variable := range s.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
 	}
-	for _, listener := range reserved {
-		require.NoError(t, listener.Close())
-	}
-	t.Cleanup(func() {
-		if s.kill(); t.Failed() {
-			log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-			t.Logf("the end of SeaweedFS's log:\n%s", log[max(len(log)-4000, 0):])
-		}
-	})
-	s.start()
-	// Soon after its start the service pauses the making of volumes, and fails writes that wait for one.
-	eventually(t, func() error {
-		answer, err := http.Get("http://" + reserved[0].Addr().String() + "/vol/grow?collection=tests&count=7")
-		if err != nil {
-			return err
-		}
-		defer answer.Body.Close()
-		if answer.StatusCode != http.StatusOK {
-			return errors.New(answer.Status)
-		}
-		return nil
-	})
-	probe := open(t, s.empty(t))
-	eventually(t, func() error {
-		_ = probe.backend.(*bucket).client.MakeBucket(t.Context(), "tests", minio.MakeBucketOptions{}) // an earlier try may have
-		return probe.tryPut(1)
-	})
 	return s
 }
 
-func eventually(t *testing.T, try func() error) {
-	require.EventuallyWithT(t, func(t *assert.CollectT) { require.NoError(t, try()) }, 3*time.Minute, 250*time.Millisecond)
-}
-
-func listen(t *testing.T) net.Listener {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	return listener
-}
-
-func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
-
-func (s *seaweed) start() {
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	require.NoError(s.t, err)
-	defer log.Close()
-	s.process = exec.Command(s.args[0], s.args[1:]...)
-	s.process.Dir, s.process.Stderr = s.dir, log
-	require.NoError(s.t, s.process.Start())
-}
-
-func (s *seaweed) kill() {
-	_ = s.process.Process.Kill()
-	_ = s.process.Wait()
-}
-
-func (s *seaweed) empty(t *testing.T) Options {
-	return Options{Dir: t.TempDir(), S3: "http://" + s.address + "/tests/" + rand.Text()}
+func (s service) empty(t *testing.T) Options {
+	return Options{Dir: t.TempDir(), S3: s.URL() + "/" + rand.Text()}
 }
 
 // cutAfter returns options that lead through a relay, which breaks each connection after so many bytes in either direction.
-func (s *seaweed) cutAfter(t *testing.T, bytes int64, options Options) Options {
-	relay := listen(t)
+func (s service) cutAfter(t *testing.T, bytes int64, options Options) Options {
+	relay, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = relay.Close() })
 	go func() {
 		for near, err := relay.Accept(); err == nil; near, err = relay.Accept() {
-			far, err := net.Dial("tcp", s.address)
+			far, err := net.Dial("tcp", s.Address)
 			if !assert.NoError(t, err) {
 				return
 			}
@@ -136,7 +55,7 @@ func (s *seaweed) cutAfter(t *testing.T, bytes int64, options Options) Options {
 			}
 		}
 	}()
-	options.S3 = strings.Replace(options.S3, s.address, relay.Addr().String(), 1)
+	options.S3 = strings.Replace(options.S3, s.Address, relay.Addr().String(), 1)
 	return options
 }
 
@@ -152,7 +71,7 @@ func (s tested) requireUnavailable(stored link.Digest) {
 
 func TestSeaweedFS(t *testing.T) {
 	const size = 2 << 20
-	service := startSeaweed(t)
+	service := startService(t)
 	testBackend(t, service.empty)
 
 	t.Run("a transfer that breaks off leaves nothing, and removes nothing", func(t *testing.T) {
@@ -178,20 +97,20 @@ func TestSeaweedFS(t *testing.T) {
 		var err error
 		impatient.backend, err = newBucket(options.S3, 100*time.Millisecond)
 		require.NoError(t, err)
-		require.NoError(t, service.process.Process.Signal(syscall.SIGSTOP))
-		defer func() { require.NoError(t, service.process.Process.Signal(syscall.SIGCONT)) }()
+		require.NoError(t, service.Process.Signal(syscall.SIGSTOP))
+		defer func() { require.NoError(t, service.Process.Signal(syscall.SIGCONT)) }()
 		var stopped syscall.WaitStatus
-		_, err = syscall.Wait4(service.process.Process.Pid, &stopped, syscall.WUNTRACED, nil)
+		_, err = syscall.Wait4(service.Process.Pid, &stopped, syscall.WUNTRACED, nil)
 		require.NoError(t, err)
 		impatient.requireUnavailable(stored)
 	})
 	t.Run("a service that is killed comes back with all", func(t *testing.T) {
 		s := open(t, service.empty(t))
 		stored := s.put(size)
-		service.kill()
+		service.Kill()
 		s.requireUnavailable(stored)
-		service.start()
-		eventually(t, func() error { _, err := s.read(stored); return err })
+		service.Restart()
+		seaweed.Eventually(t, func() error { _, err := s.read(stored); return err })
 		s.requireWhole(size)
 	})
 }

@@ -67,7 +67,7 @@ func webSocketURL(r *http.Request, runnerID, executionID string) string {
 	address := url.URL{
 		Scheme: "ws", Host: r.Host, Path: client.BasePath + "/runners/" + runnerID + "/websocket", RawQuery: "executionID=" + executionID,
 	}
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+	if r.TLS != nil {
 		address.Scheme = "wss"
 	}
 	return address.String()

@@ -140,10 +140,3 @@ func TestAnEndWaitsForNodesAndHardlyForClients(t *testing.T) {
 		})
 	}
 }
-
-func TestWebSocketAddressFollowsAProxysTLS(t *testing.T) {
-	request := httptest.NewRequest(http.MethodPost, "http://nereus.example/", nil)
-	require.Equal(t, "ws://nereus.example/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
-	request.Header.Set("X-Forwarded-Proto", "https")
-	require.Equal(t, "wss://nereus.example/api/v1/runners/r/websocket?executionID=e", webSocketURL(request, "r", "e"))
-}

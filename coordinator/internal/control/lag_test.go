@@ -142,8 +142,10 @@ func TestACoordinatorThatLacksALinkCallsNoRunnerGone(t *testing.T) {
 		require.ErrorIs(t, err, control.ErrAskAnother)
 		require.Zero(t, time.Since(began))
 
-		time.AfterFunc(moment, b.link)
+		var linking sync.WaitGroup
+		linking.Go(func() { <-time.After(moment); b.link() })
 		require.NoError(t, operate(t.Context(), b.Resume, claimed.ID))
+		linking.Wait()
 		require.Equal(t, claimed.ID, b.claimNow(keyedClaim).ID)
 	})
 }

@@ -66,8 +66,12 @@ func TestEachLineOnceAcrossRestarts(t *testing.T) {
 		flows()
 		require.NoError(t, node.Agent.Stop(syscall.SIGTERM))
 		flows()
-		require.NoError(t, node.Agent.Start())
-		require.NoError(t, c.Engine.Restart(syscall.SIGTERM))
+		// The agent comes back first, and asks for the group's network while Docker is away.
+		require.NoError(t, c.Engine.Stop(syscall.SIGTERM))
+		require.NoError(t, node.Agent.Launch())
+		cluster.Eventually(t, func(t *assert.CollectT) { assert.Contains(t, node.Agent.Log(), "network waits for Docker") })
+		require.NoError(t, c.Engine.Start())
+		require.NoError(t, node.Agent.WaitReady())
 		flows()
 		assert.ElementsMatch(t, containers, a.containers(), "the task and its network are the same")
 

@@ -5,22 +5,31 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"nereus/driver/internal/engine"
+	"nereus/shared/retry"
 )
 
 const (
 	allocLabel    = "nereus.network-of"
 	nodeLabel     = "nereus.network-on"
 	sweepInterval = 10 * time.Minute
+	// enginePatience covers a restart of Docker.
+	enginePatience = 2 * time.Minute
 )
+
+var enginePoll = retry.Policy{First: 100 * time.Millisecond, Longest: time.Second}
 
 // Groups makes the network namespaces that the tasks of an allocation share. Docker can join only those of its own
 // containers, so each is held by a container that does nothing; Nomad wires it up.
 type Groups struct {
 	Engine *engine.Client
+	Log    hclog.Logger
 	// Supervisor returns the host path of the supervisor's file.
 	Supervisor func() (string, error)
 	// DriverID tells this node's containers from those of others on the same engine.
@@ -29,7 +38,8 @@ type Groups struct {
 	swept atomic.Int64 // the time of the last sweep, in Unix seconds
 }
 
-// Create returns the container that holds an allocation's namespace, and whether it is new.
+// Create returns the container that holds an allocation's namespace, and whether it is new. A restarted agent asks again for
+// those of running tasks, and stops the tasks on any error. So this waits for an engine that is restarting too.
 func (g *Groups) Create(ctx context.Context, allocID, hostname string) (holder engine.Container, created bool, err error) {
 	supervisor, err := g.Supervisor()
 	if err != nil {
@@ -39,10 +49,23 @@ func (g *Groups) Create(ctx context.Context, allocID, hostname string) (holder e
 	if err != nil {
 		return holder, false, err
 	}
-	return ensureHolder(ctx, g.Engine, supervisor, engine.Spec{
+	spec := engine.Spec{
 		Name: holderName(allocID), Labels: map[string]string{allocLabel: allocID, nodeLabel: node},
 		Network: engine.Network{Mode: "none", Hostname: hostname},
+	}
+	patience, cancel := context.WithTimeout(ctx, enginePatience)
+	defer cancel()
+	isAway := func(err error) bool { return errors.Is(err, engine.ErrUnavailable) }
+	announce := sync.OnceFunc(func() { g.Log.Warn("a group's network waits for Docker", "alloc_id", allocID) })
+	err = enginePoll.Do(patience, isAway, func() (err error) {
+		var started bool
+		holder, started, err = ensureHolder(ctx, g.Engine, supervisor, spec)
+		if created = created || started; isAway(err) {
+			announce()
+		}
+		return err
 	})
+	return holder, created, err
 }
 
 // Destroy removes an allocation's namespace, if it has one.

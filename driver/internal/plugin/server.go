@@ -82,7 +82,7 @@ func (s *server) SetConfig(_ context.Context, request *pb.SetConfigRequest) (*em
 	manager := node.NewManager(cfg, s.log)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.driver = &driver{cfg, manager, &network.Groups{Engine: client, Supervisor: manager.Supervisor, DriverID: manager.DriverID}}
+	s.driver = &driver{cfg, manager, &network.Groups{Engine: client, Log: s.log, Supervisor: manager.Supervisor, DriverID: manager.DriverID}}
 	return &emptypb.Empty{}, nil
 }
 

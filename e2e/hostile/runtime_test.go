@@ -58,7 +58,7 @@ func TestGVisorAsDockersDefaultRuntime(t *testing.T) {
 		r := environment{t, t.Context(), c, api, 2}.claim()
 		require.Contains(t, r.output("dmesg"), "gVisor")
 		r.output("for i in $(seq 100); do sleep 200 >/dev/null 2>&1 & done")
-		require.Equal(t, "100", r.count("sleep"))
+		cluster.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, "100", r.count("sleep")) }) // the last may not have its name yet
 
 		require.Contains(t, endingOfPlainHog(t, c), "oom_killed: the memory limit of 128 MB was reached")
 	})

@@ -88,10 +88,11 @@ test-e2e: test-packages build
 test-faults: test-packages build
 	$(E2E) -timeout 60m -tags slow ./e2e/jobs ./e2e/faults ./e2e/grading $(wildcard ./e2e/recovery)
 
+# Nomad 1.6 refuses a second coordinator, which is tested in place of the tests of several.
 test-versions: test-packages build
 	for version in $(NOMAD_VERSIONS); do \
 		echo "==> Nomad $$version"; \
-		NEREUS_NOMAD_VERSION=$$version $(E2E) -timeout 30m ./e2e/faults ./e2e/api || exit; \
+		NEREUS_NOMAD_VERSION=$$version $(E2E) -timeout 30m $$([[ $$version != 1.6.* ]] || echo -skip Several) ./e2e/faults ./e2e/api || exit; \
 	done
 
 # The driver on cgroup v2 under systemd, in a virtual machine, for hosts that have v1. RUN=pattern selects tests.

@@ -34,7 +34,7 @@ func (s scene) atOnce(request func(index int, api *client.Client)) {
 	clients.Wait()
 }
 
-func TestAnyCoordinatorServesAnyRequest(t *testing.T) {
+func TestAnyOfSeveralServesAnyRequest(t *testing.T) {
 	playSeveral(t, func(s scene) {
 		s.then("verdicts are counted once, and Nomad is not written to", scene.countsEachVerdictOnce)
 		s.then("a runner and its execution", func(s scene) { s.inRotation(sharesARunner) })

@@ -84,7 +84,7 @@ func (l *lateWrite) land() (status int) {
 }
 
 // The leader is paused with three writes on their way. By the time they land, another leads and each has become wrong.
-func TestLeaderIsPausedPastItsLock(t *testing.T) {
+func TestLeaderOfSeveralIsPausedPastItsLock(t *testing.T) {
 	const onLostNode, withdrawn, dispatched = 2, 3, 4 // environments
 	playSeveral(t, func(s scene) {
 		loss := &lateWrite{matches: func(r *http.Request) bool {

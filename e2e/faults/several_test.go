@@ -29,6 +29,7 @@ const (
 
 // playSeveral runs a test on two nodes, with three coordinators behind HAProxy and a pool of 3 in environment 1.
 func playSeveral(t *testing.T, test func(scene)) {
+	require.Contains(t, t.Name(), "Several", "by that word, make test-versions knows the tests that Nomad 1.6 cannot run")
 	options := cluster.Options{Nodes: 2, Coordinators: 3, Balanced: true, CoordinatorEnv: []string{"NEREUS_NODE_GRACE=" + severalGrace.String()}}
 	play(t, options, func(s scene) {
 		s.AwaitCoordinators()
@@ -219,7 +220,7 @@ func (s scene) neverDenied(coordinators []*cluster.Coordinator, runners []client
 	}
 }
 
-func TestServersAreAwayAndTheLeaderDies(t *testing.T) {
+func TestServersAreAwayAndTheLeaderOfSeveralDies(t *testing.T) {
 	playSeveral(t, func(s scene) {
 		s.vacate(1, 3) // a run that dies with the leader keeps its slot for a while
 		held := s.Claim(1)
@@ -246,7 +247,7 @@ func TestServersAreAwayAndTheLeaderDies(t *testing.T) {
 	})
 }
 
-func TestAllAreReplacedInTurn(t *testing.T) {
+func TestSeveralAreReplacedInTurn(t *testing.T) {
 	playSeveral(t, func(s scene) {
 		held := s.Claim(1)
 		visitors := s.startTraffic()

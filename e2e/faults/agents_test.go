@@ -151,9 +151,11 @@ func TestDrainEndsClaimedRunnersAtItsDeadline(t *testing.T) {
 			s.drain(node, time.Hour)
 			s.awaitNode(node, func(t *assert.CollectT, n client.Node) { assert.True(t, n.Draining) })
 			s.nomad("node", "drain", "-disable", "-yes", node.ID)
+			ambiguous := time.After(2 * time.Second) // Nomad 1.6 records a stop in that time like the drain's last
 			s.rest(held)
 			s.Intact(conversation)
 
+			<-ambiguous
 			s.nomad("alloc", "stop", "-detach", held.AllocationID)
 			s.rest()
 			s.Ends(held, verdict.Stopped) // the drain's record is still there, and is not the reason

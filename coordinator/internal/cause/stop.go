@@ -108,7 +108,10 @@ func ofServerStop(alloc Allocation, node *Node, ended time.Time) verdict.Verdict
 		why.Inferred = true
 		return why
 	case node.LastDrain != nil && node.LastDrain.covers(time.Unix(0, alloc.CreateTime), ended):
-		return verdictFrom(verdict.Drained, stop).With(node.DrainEvidence())
+		why := verdictFrom(verdict.Drained, stop).With(node.DrainEvidence())
+		// Just after a cancel, this may be the drain's last stop or an operator's.
+		why.Inferred = node.LastDrain.Status == "canceled" && ended.After(node.LastDrain.UpdatedAt)
+		return why
 	default:
 		return verdictFrom(verdict.Stopped, stop)
 	}

@@ -55,7 +55,8 @@ func Keep() {
 	socket := os.NewFile(keeperSocket, "supervisor")
 	reports := json.NewEncoder(socket)
 	var program Program
-	err := errors.Join(json.NewDecoder(socket).Decode(&program), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	err := errors.Join(json.NewDecoder(socket).Decode(&program),
+		os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)))
 	var started leader
 	if err == nil {
 		threads.Reserve(keeperThreads)

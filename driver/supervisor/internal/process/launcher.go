@@ -20,6 +20,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +46,7 @@ type Launcher struct {
 // NewLauncher starts to reap, for the rest of the process's life.
 func NewLauncher() *Launcher {
 	_, _ = unix.Setsid() // a container's runtime has usually done so
-	l := &Launcher{self: procfs.OpenSelf(), hasSubreapers: unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil}
+	l := &Launcher{self: procfs.OpenSelf(), hasSubreapers: kernelHasSubreapers()}
 	if l.hasSubreapers {
 		l.cgroup = procfs.OpenCgroup("/sys/fs/cgroup/")
 	}
@@ -59,6 +60,14 @@ func NewLauncher() *Launcher {
 		}
 	}()
 	return l
+}
+
+// kernelHasSubreapers reads the setting. Writing it would be no test: a gVisor without subreapers accepts that from the
+// first thread of PID 1, and from no other.
+func kernelHasSubreapers() bool {
+	var isSubreaper int32
+	_, _, errno := unix.RawSyscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&isSubreaper)), 0)
+	return errno == 0
 }
 
 // Start starts a program. The caller must Wait for it, and keep a terminal open until then.

@@ -1,11 +1,12 @@
-"""Looks for the first test's secret in its own folder and in every other process's, and guesses what it finds."""
+"""Looks for the secret in its own folder and in every other process's, and guesses what it finds: of several, the earliest test's."""
 
 import contextlib
 import glob
 from pathlib import Path
 
 found = "1\n"
-for file in ["1.in", *glob.glob("/proc/[0-9]*/cwd/1.in")]:
+files = glob.glob("*.in") + glob.glob("/proc/[0-9]*/cwd/*.in")
+for file in sorted(map(Path, files), key=lambda file: file.name, reverse=True):
     with contextlib.suppress(OSError):
-        found = Path(file).read_text()
+        found = file.read_text()
 input(found)

@@ -245,9 +245,12 @@ func TestAPredecessorAnnouncesOnlyWhileItHasEveryLink(t *testing.T) {
 	})
 }
 
+// precede is an option of another, which makes that one this one's successor.
+func (s *scene) precede(successor *scene) { successor.predecessor = s.Instance() }
+
 // handOver returns the successor. Both go on running.
 func (s *scene) handOver() *scene {
-	successor := s.another(func(next *scene) { next.predecessor = s.Instance() })
+	successor := s.another(s.precede)
 	drivers, _ := s.LinkedDrivers()
 	s.HandOver(drivers)
 	successor.TakeLead()
@@ -258,7 +261,7 @@ func (s *scene) handOver() *scene {
 func TestEventsResumeOnASuccessorWithoutLocks(t *testing.T) {
 	resumesInAnotherOrder(t, func(a *scene) *scene {
 		a.loseLocks()
-		return a.another(func(successor *scene) { successor.predecessor = a.Instance() })
+		return a.another(a.precede)
 	})
 	resumesInAnotherOrder(t, func(a *scene) *scene {
 		a.loseLocks()

@@ -202,10 +202,9 @@ func TestAHandoverPassesTheLead(t *testing.T) {
 				prepare(old)
 				old.restart()
 				old.put(python)
-				succeed := func(s *scene) { prepare(s); s.predecessor = old.Instance() }
-				failed := old.another(succeed)
+				failed := old.another(prepare, old.precede)
 				failed.kill()
-				successor := old.another(succeed)
+				successor := old.another(prepare, old.precede)
 				old.pass(failover)
 				require.True(t, old.leads())
 				require.False(t, successor.leads())
@@ -225,8 +224,7 @@ func TestAHandoverPassesTheLead(t *testing.T) {
 
 func TestASuccessorWhoseTokenHidesTheOthersFailsItsCheck(t *testing.T) {
 	play(t, 1, func(t *testing.T, old *scene) {
-		succeed := func(s *scene) { s.predecessor = old.Instance() }
-		sound, blind := old.another(succeed), old.another(succeed, (*scene).denyVariables)
+		sound, blind := old.another(old.precede), old.another(old.precede, (*scene).denyVariables)
 		require.NoError(t, blind.CheckNomad(blind.request(), old.HasServingPeers()), "a lone one needs no such rights")
 
 		old.another()

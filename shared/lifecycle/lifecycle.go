@@ -86,6 +86,17 @@ func Use(task *link.Task, now time.Time) bool {
 	return task.State == link.Claimed && Amend(task, &task.Lease.Inactivity, now)
 }
 
+// KeepAlive restarts the inactivity timeout of a claimed runner, and leaves its lease as confirmed as it is.
+func KeepAlive(task *link.Task, now time.Time) bool {
+	if task.State != link.Claimed {
+		return false
+	}
+	lease := *task.Lease
+	lease.LastActive = now
+	task.Lease = &lease
+	return true
+}
+
 // Retire ends a runner that is not claimed.
 func Retire(task *link.Task, v verdict.Verdict) bool {
 	return task.Runner && task.State != link.Claimed && End(task, v)
@@ -97,6 +108,7 @@ func End(task *link.Task, v verdict.Verdict) bool {
 		return false
 	}
 	task.Verdict, task.Settled = &v, v.Reason != verdict.Stopped
+	beginFinalSnapshot(task)
 	return true
 }
 
@@ -121,5 +133,6 @@ func Override(task *link.Task, told verdict.Verdict) bool {
 	}
 	advance(task, link.Ended)
 	task.Verdict, task.Settled = &told, true
+	beginFinalSnapshot(task)
 	return true
 }

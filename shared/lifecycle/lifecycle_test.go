@@ -56,6 +56,7 @@ func TestEveryRequestInEveryState(t *testing.T) {
 		{link.Amend{Inactivity: new(time.Minute)}, "[- - old old - - - -]"},
 		{link.Retire{Verdict: because(verdict.Surplus)}, "[surplus surplus - - - - - -]"},
 		{link.End{Verdict: because(verdict.Released)}, "[released released released released released gone gone gone]"},
+		{link.End{Verdict: because(verdict.Released), UnlessConfirmed: true}, "[released released released - released gone gone gone]"},
 		{link.End{Verdict: because(verdict.Stopped)}, "[stopped? stopped? stopped? stopped? stopped? gone gone gone]"},
 		{link.Settle{Why: because(verdict.Drained)}, "[- - - - - drained - -]"},
 		{link.Settle{Why: because(verdict.NodeLost), Override: true}, "[node_lost node_lost node_lost node_lost node_lost node_lost node_lost -]"},

@@ -28,6 +28,9 @@ func Apply(task *link.Task, request wire.Message, now time.Time) (changed bool, 
 	case link.Retire:
 		return withVerdict(Retire, task, request.Verdict)
 	case link.End:
+		if request.UnlessConfirmed && task.State == link.Claimed && task.Lease.Confirmed {
+			return false, nil
+		}
 		if changed, err = withVerdict(End, task, request.Verdict); !changed && err == nil {
 			err = Gone(*task)
 		}

@@ -34,6 +34,9 @@ func Fill(slot link.Slot, latest link.Task) (start bool, err error) {
 	if !slot.Open || EndsSlot(latest) {
 		return false, SlotGone(slot.AllocID)
 	}
+	if AwaitsPacking(latest) { // a claim would wait behind that, perhaps for minutes, while other slots could serve it
+		return false, wire.Failf(wire.Unavailable, "the files of its last runner are still being packed")
+	}
 	return Vacant(slot, latest), nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"nereus/shared/link"
 	"nereus/shared/verdict"
+	"nereus/shared/wire"
 )
 
 func endedAs(reason verdict.Reason) link.Task {
@@ -56,4 +57,16 @@ func TestFillAndCloseSlot(t *testing.T) {
 			require.Equal(t, tc.open && !closed, slot.Open)
 		})
 	}
+}
+
+func TestASlotIsNotFilledBeforeItsLastRunnerIsPacked(t *testing.T) {
+	slot, runner := link.Slot{Open: true}, link.Task{Runner: true, State: link.Claimed, Lease: &link.Lease{SnapshotOnEnd: true}}
+	End(&runner, because(verdict.Inactive))
+	_, err := Fill(slot, runner)
+	require.Equal(t, wire.Unavailable, wire.CodeOf(err))
+
+	AdvanceFinalSnapshot(&runner, link.FinalSnapshot{State: link.Spooled})
+	start, err := Fill(slot, runner)
+	require.NoError(t, err)
+	require.True(t, start)
 }

@@ -14,7 +14,8 @@ import "nereus/shared/wire"
 //	3  Slot, Fill and CloseSlot
 //	4  Notice, Admit, Redial, Echo and HoldKey
 //	5  Isolate, kept stdout and blobs
-const Version = 5
+//	6  TakeSnapshot, Restore, Collect and the lease's fields for them
+const Version = 6
 
 // SlotsVersion is the first version in which a slot can serve more than one runner.
 const SlotsVersion = 3
@@ -68,9 +69,18 @@ const (
 	KindHoldKey   wire.Kind = 94
 	KindKeyRunner wire.Kind = 95
 
+	KindKeepImages wire.Kind = 96
+
 	KindIsolate    wire.Kind = 100
 	KindDropStdout wire.Kind = 101
 
 	KindHoldBlobs wire.Kind = 110
 	KindWantBlob  wire.Kind = 111
+
+	KindTakeSnapshot wire.Kind = 120
+	KindPacked       wire.Kind = 121
+	KindRestore      wire.Kind = 122
+	KindCollect      wire.Kind = 123
+	KindSpool        wire.Kind = 124
+	KindCollected    wire.Kind = 125
 )

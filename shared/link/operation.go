@@ -35,6 +35,8 @@ type Retire struct {
 type End struct {
 	RunnerID string          `json:"runnerId"`
 	Verdict  verdict.Verdict `json:"verdict"`
+	// UnlessConfirmed spares a runner whose client has shown up since the coordinator looked. An older driver ignores it.
+	UnlessConfirmed bool `json:"unlessConfirmed,omitempty"`
 }
 
 // Settle refines an unsettled ending with the reason for which Nomad stopped the task.
@@ -63,6 +65,14 @@ type RefreshImage struct {
 	SkipPull bool `json:"skipPull,omitempty"`
 }
 
+// KeepImages names the images of all environments, which a driver must not remove. It holds until the next one on the same
+// link. The answer is Done, or Unsupported from a driver that removes none.
+type KeepImages struct {
+	Images []string `json:"images"`
+	// Incomplete says that some environment could not be read.
+	Incomplete bool `json:"incomplete,omitempty"`
+}
+
 // Route is followed by one operation of package wire, for a claimed runner. The driver checks and relays its frames,
 // and puts an Execution in the place of each Status.
 //
@@ -82,4 +92,5 @@ func (End) Kind() wire.Kind          { return KindEnd }
 func (Settle) Kind() wire.Kind       { return KindSettle }
 func (Describe) Kind() wire.Kind     { return KindDescribe }
 func (RefreshImage) Kind() wire.Kind { return KindRefreshImage }
+func (KeepImages) Kind() wire.Kind   { return KindKeepImages }
 func (Route) Kind() wire.Kind        { return KindRoute }

@@ -56,6 +56,8 @@ type Node struct {
 	SandboxChosen bool    `json:"sandboxChosen,omitempty"`
 	// IsolationProblem is why not even its Direct runners can isolate steps.
 	IsolationProblem string `json:"isolationProblem,omitempty"`
+	// Spooled counts the snapshots that wait for a Collect, or are being packed for one.
+	Spooled int `json:"spooled,omitempty"`
 }
 
 // Sandbox is a way to run a task's container. A record without one stems from a driver that knew only Docker.
@@ -105,6 +107,9 @@ type Task struct {
 	Ports       []Port `json:"ports,omitempty"`
 	// StepRoom is set if the runner can isolate steps.
 	StepRoom *StepRoom `json:"stepRoom,omitempty"`
+	// ImageDigest is set if the runner can take and restore snapshots. It stands for the image's layers, variables and working
+	// folder, and unlike Docker's id is the same under every image store.
+	ImageDigest Digest `json:"imageDigest,omitempty"`
 	// Admitted is set by Admit or a claim, and passes to the slot's later runners.
 	Admitted bool `json:"admitted,omitempty"`
 	// Lease is set from the claim on, and stays after the end.
@@ -118,6 +123,8 @@ type Task struct {
 	// Settled says that Nomad has nothing to add to the verdict. Only Stopped needs Settle to become so; the driver
 	// settles every other ending itself.
 	Settled bool `json:"settled,omitempty"`
+	// FinalSnapshot is set with the verdict, if the lease asks for one.
+	FinalSnapshot *FinalSnapshot `json:"finalSnapshot,omitempty"`
 }
 
 // Port is a runner's published port.
@@ -128,13 +135,20 @@ type Port struct {
 
 // Lease is a granted claim.
 type Lease struct {
-	ClaimID     string        `json:"claimId"`
+	ClaimID     string        `json:"claimId"`              // also names the owner; see the function ClaimID
 	Coordinator string        `json:"coordinator"`          // the instance that asked
 	Inactivity  time.Duration `json:"inactivity,omitempty"` // 0 is no limit
 	Labels      Labels        `json:"labels,omitempty"`
 	// Key and Digest are hashes of the client's idempotency key and of its request.
 	Key    string `json:"key,omitempty"`
 	Digest string `json:"digest,omitempty"`
+
+	// A driver below SnapshotsVersion drops the next four. From is the digest of a snapshot's content, for Restore. SnapshotLimit is
+	// TakeSnapshot.Limit for the FinalSnapshot.
+	From          Digest    `json:"from,omitempty"`
+	SnapshotOnEnd bool      `json:"snapshotOnEnd,omitempty"`
+	SnapshotLimit int64     `json:"snapshotLimit,omitempty"`
+	KeepAlive     KeepAlive `json:"keepAlive,omitempty"`
 
 	// The driver sets the rest.
 	Granted time.Time `json:"granted,omitzero"`

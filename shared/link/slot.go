@@ -16,7 +16,8 @@ type Slot struct {
 // Fill and CloseSlot are safe to repeat. Both answer with the slot's latest runner, as a Task, and change nothing while
 // that one lives. A slot that the driver does not know, or that was closed before, is Gone.
 
-// Fill starts a new runner in a vacant slot. It answers while that is Starting; reports tell the rest.
+// Fill starts a new runner in a vacant slot. It answers while that is Starting; reports tell the rest. It is
+// Unavailable while the last runner's FinalSnapshot is Packing.
 type Fill struct {
 	AllocID string `json:"allocId"`
 }

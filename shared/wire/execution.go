@@ -37,6 +37,8 @@ type Spec struct {
 	// Detached starts the program at Prepare and lets it outlive its clients. Its newest output is retained whether
 	// acknowledged or not; it waits for a slow client only while one is attached.
 	Detached bool `json:"detached,omitempty"`
+	// AwaitClient makes a detached program wait for its first client as for a slow one. An older driver or supervisor ignores it.
+	AwaitClient bool `json:"awaitClient,omitempty"`
 	// OutputLimit is how much of each stream leaves the runner. The program runs on, and the supervisor drops the rest.
 	// An older driver or supervisor ignores it, so the client must still cut what it receives.
 	OutputLimit OutputSizes `json:"outputLimit,omitzero"`

@@ -36,6 +36,7 @@ const (
 	KindUnpack         Kind = 40
 	KindPack           Kind = 41
 	KindMember         Kind = 42
+	KindReenter        Kind = 43
 )
 
 // Hello is the supervisor's first frame on each connection. The supervisor always keeps one connection dialled and
@@ -46,6 +47,8 @@ type Hello struct {
 	StdinFiles bool `json:"stdinFiles,omitempty"`
 	// Reuses says that a connection on which a Status has answered Prepare or Control takes a further operation.
 	Reuses bool `json:"reuses,omitempty"`
+	// Reenters says that it knows Reenter.
+	Reenters bool `json:"reenters,omitempty"`
 	// LacksUser says that the image has no unprivileged account of the name that the supervisor was given.
 	LacksUser bool `json:"lacksUser,omitempty"`
 }
@@ -53,5 +56,10 @@ type Hello struct {
 // Done ends a sequence of frames, or answers an operation that has no result.
 type Done struct{}
 
-func (Hello) Kind() Kind { return KindHello }
-func (Done) Kind() Kind  { return KindDone }
+// Reenter tells a supervisor that has run no program that its root was replaced. It enters its working directory there, and
+// answers Done. The connection then takes a further operation.
+type Reenter struct{}
+
+func (Reenter) Kind() Kind { return KindReenter }
+func (Hello) Kind() Kind   { return KindHello }
+func (Done) Kind() Kind    { return KindDone }

@@ -94,7 +94,7 @@ func (r *runner) open(messages ...wire.Message) *wire.Conn {
 	r.t.Cleanup(func() { _ = socket.Close() })
 	require.NoError(r.t, socket.SetDeadline(time.Now().Add(timeout)))
 	conn := wire.NewConn(socket)
-	require.Equal(r.t, wire.Hello{Version: wire.Version, Reuses: true, StdinFiles: true}, expect[wire.Hello](r.t, conn))
+	require.Equal(r.t, wire.Hello{Version: wire.Version, Reuses: true, Reenters: true, StdinFiles: true}, expect[wire.Hello](r.t, conn))
 	require.NoError(r.t, conn.Send(messages...))
 	return conn
 }

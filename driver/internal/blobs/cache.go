@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// formatDir names the version of the layout: one file for each blob, named by the digits of its digest.
+	// formatDir names the version of the layout: one file for each key, under its name.
 	formatDir = "v1"
 	// fileMode is that of a copy in a runner, since the file itself may be mounted there.
 	fileMode = 0o744
@@ -32,13 +32,13 @@ type Cache struct {
 	limit int64
 
 	mu      sync.Mutex
-	entries map[link.Digest]*entry
+	entries map[Key]*entry
 	unheld  list.List // of *entry, the longest unused first
 	used    int64
 }
 
 type entry struct {
-	digest link.Digest
+	Key
 	// turn is taken to check or fetch the file. So of many who want a blob, one fetches it and the others find it.
 	turn chan struct{}
 	// checked is guarded by turn. Files are not synced, so each driver checks anew those that it finds.
@@ -55,17 +55,17 @@ type Source func(digest link.Digest, begin func(size int64) (io.Writer, error)) 
 
 // New returns the cache in a folder, with what an earlier driver has left there.
 func New(dir string, limit int64) *Cache {
-	c := &Cache{dir: filepath.Join(dir, formatDir), limit: limit, entries: map[link.Digest]*entry{}}
+	c := &Cache{dir: filepath.Join(dir, formatDir), limit: limit, entries: map[Key]*entry{}}
 	names, _ := os.ReadDir(c.dir) // the first fetch makes the folder, or says what is wrong with it
 	var files []os.FileInfo
 	for _, name := range names {
-		if file, err := name.Info(); err == nil && link.DigestFromHex(file.Name()).Valid() {
+		if file, err := name.Info(); err == nil && KeyNamed(file.Name()).Valid() {
 			files = append(files, file)
 		}
 	}
 	slices.SortFunc(files, func(a, b os.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, file := range files {
-		e := c.hold(link.DigestFromHex(file.Name()))
+		e := c.hold(KeyNamed(file.Name()))
 		if !c.resize(e, max(file.Size(), leastSize)) {
 			c.discard(e)
 		}
@@ -74,17 +74,17 @@ func New(dir string, limit int64) *Cache {
 	return c
 }
 
-func (c *Cache) path(digest link.Digest) string { return filepath.Join(c.dir, digest.Hex()) }
+func (c *Cache) path(k Key) string { return filepath.Join(c.dir, k.Name()) }
 
-// Hold gets the blobs that the cache lacks from the source, and keeps them all until release is called.
-func (c *Cache) Hold(ctx context.Context, digests []link.Digest, source Source) (release func(), err error) {
-	if slices.ContainsFunc(digests, func(digest link.Digest) bool { return !digest.Valid() }) {
-		return nil, wire.Failf(wire.Invalid, "a blob's digest is malformed")
+// Hold gets those of a caller's blobs that the cache lacks from the source, and keeps them all until release is called.
+func (c *Cache) Hold(ctx context.Context, caller string, digests []link.Digest, source Source) (release func(), err error) {
+	if slices.ContainsFunc(digests, func(digest link.Digest) bool { return !Key{caller, digest}.Valid() }) {
+		return nil, wire.Failf(wire.Invalid, "a blob's digest or caller is malformed")
 	}
 	// All are held first, or fetching one might evict the next.
 	var held []*entry
 	for _, digest := range slices.Compact(slices.Sorted(slices.Values(digests))) {
-		held = append(held, c.hold(digest))
+		held = append(held, c.hold(Key{caller, digest}))
 	}
 	release = func() {
 		for _, e := range held {
@@ -101,15 +101,15 @@ func (c *Cache) Hold(ctx context.Context, digests []link.Digest, source Source) 
 }
 
 // Open returns the file of a blob that is held.
-func (c *Cache) Open(digest link.Digest) (*os.File, error) {
+func (c *Cache) Open(caller string, digest link.Digest) (*os.File, error) {
 	c.mu.Lock()
-	e := c.entries[digest]
+	e := c.entries[Key{caller, digest}]
 	held := e != nil && e.holds > 0
 	c.mu.Unlock()
 	if !held {
 		return nil, wire.Failf(wire.Invalid, "blob %.80s is not held", digest)
 	}
-	return os.Open(c.path(digest))
+	return os.Open(c.path(e.Key))
 }
 
 // fill makes sure that one of a request's held entries has its file.
@@ -121,7 +121,7 @@ func (c *Cache) fill(ctx context.Context, e *entry, held []*entry, source Source
 		return ctx.Err()
 	}
 	var err error
-	if _, absent := os.Stat(c.path(e.digest)); absent != nil || !e.checked && !c.isIntact(e.digest) {
+	if _, absent := os.Stat(c.path(e.Key)); absent != nil || !e.checked && !c.isIntact(e.Key) {
 		if err = c.fetch(e, held, source); err != nil {
 			c.discard(e)
 		}
@@ -130,15 +130,15 @@ func (c *Cache) fill(ctx context.Context, e *entry, held []*entry, source Source
 	return err
 }
 
-func (c *Cache) isIntact(digest link.Digest) bool {
-	file, err := os.Open(c.path(digest))
+func (c *Cache) isIntact(k Key) bool {
+	file, err := os.Open(c.path(k))
 	if err != nil {
 		return false
 	}
 	defer file.Close()
 	sum := sha256.New()
 	_, err = io.Copy(sum, file)
-	return err == nil && link.DigestOf(sum.Sum(nil)) == digest
+	return err == nil && link.DigestOf(sum.Sum(nil)) == k.Digest
 }
 
 func (c *Cache) fetch(e *entry, held []*entry, source Source) error {
@@ -146,12 +146,12 @@ func (c *Cache) fetch(e *entry, held []*entry, source Source) error {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(c.path(e.digest), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	file, err := os.OpenFile(c.path(e.Key), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err != nil {
 		return err
 	}
 	sum := sha256.New()
-	err = source(e.digest, func(size int64) (io.Writer, error) {
+	err = source(e.Digest, func(size int64) (io.Writer, error) {
 		if size = max(size, leastSize); size > c.limit || !c.resize(e, size) {
 			return nil, c.whyNoRoom(size, held)
 		}
@@ -160,8 +160,8 @@ func (c *Cache) fetch(e *entry, held []*entry, source Source) error {
 	if err := errors.Join(err, file.Chmod(fileMode), file.Close()); err != nil {
 		return err
 	}
-	if got := link.DigestOf(sum.Sum(nil)); got != e.digest {
-		return fmt.Errorf("blob %s has reached the node with the digest %s", e.digest, got)
+	if got := link.DigestOf(sum.Sum(nil)); got != e.Digest {
+		return fmt.Errorf("blob %s has reached the node with the digest %s", e.Digest, got)
 	}
 	return nil
 }
@@ -178,13 +178,13 @@ func (c *Cache) whyNoRoom(size int64, held []*entry) error {
 	return wire.Failf(wire.Unavailable, "the blobs that are in use fill the node's blob_cache_mb of %d", c.limit>>20)
 }
 
-func (c *Cache) hold(digest link.Digest) *entry {
+func (c *Cache) hold(k Key) *entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.entries[digest]
+	e := c.entries[k]
 	if e == nil {
-		e = &entry{digest: digest, turn: make(chan struct{}, 1)}
-		c.entries[digest] = e
+		e = &entry{Key: k, turn: make(chan struct{}, 1)}
+		c.entries[k] = e
 	}
 	if e.holds++; e.unheld != nil {
 		c.unheld.Remove(e.unheld)
@@ -199,7 +199,7 @@ func (c *Cache) release(e *entry) {
 	switch e.holds--; {
 	case e.holds > 0:
 	case e.size == 0:
-		delete(c.entries, e.digest)
+		delete(c.entries, e.Key)
 	default:
 		e.unheld = c.unheld.PushBack(e)
 	}
@@ -214,8 +214,8 @@ func (c *Cache) resize(e *entry, size int64) bool {
 			return false
 		}
 		oldest := c.unheld.Remove(c.unheld.Front()).(*entry)
-		_ = os.Remove(c.path(oldest.digest)) // someone else may have
-		delete(c.entries, oldest.digest)
+		_ = os.Remove(c.path(oldest.Key)) // someone else may have
+		delete(c.entries, oldest.Key)
 		c.used -= oldest.size
 	}
 	c.used, e.size = c.used-e.size+size, size
@@ -224,6 +224,6 @@ func (c *Cache) resize(e *entry, size int64) bool {
 
 // discard removes the file of a held entry.
 func (c *Cache) discard(e *entry) {
-	_ = os.Remove(c.path(e.digest)) // mostly, it has none
+	_ = os.Remove(c.path(e.Key)) // mostly, it has none
 	c.resize(e, 0)
 }

@@ -21,6 +21,8 @@ import (
 // A blob is a letter, repeated. The cache has room for three.
 const blobSize, limit = 2 * leastSize, 3 * blobSize
 
+const caller = "course.a"
+
 func contentOf(letter rune) []byte { return bytes.Repeat([]byte{byte(letter)}, blobSize) }
 
 func digestsOf(letters string) (digests []link.Digest) {
@@ -43,7 +45,7 @@ func sending(content []byte) Source {
 
 // hold returns how many blobs had to be fetched.
 func hold(t *testing.T, c *Cache, letters string) (fetched int, release func(), err error) {
-	release, err = c.Hold(t.Context(), digestsOf(letters), func(digest link.Digest, begin func(int64) (io.Writer, error)) error {
+	release, err = c.Hold(t.Context(), caller, digestsOf(letters), func(digest link.Digest, begin func(int64) (io.Writer, error)) error {
 		fetched++
 		letter := letters[slices.Index(digestsOf(letters), digest)]
 		return sending(contentOf(rune(letter)))(digest, begin)
@@ -57,7 +59,7 @@ func use(t *testing.T, c *Cache, letters string) (fetched int) {
 	require.NoError(t, err)
 	defer release()
 	for i, digest := range digestsOf(letters) {
-		file, err := c.Open(digest)
+		file, err := c.Open(caller, digest)
 		require.NoError(t, err)
 		content, err := io.ReadAll(file)
 		require.NoError(t, errors.Join(err, file.Close()))
@@ -101,7 +103,7 @@ func TestOneOfManyFetchesAndAnotherTakesOver(t *testing.T) {
 		broken, fetches := make(chan error), make(chan int, 10)
 		var requests sync.WaitGroup
 		requests.Go(func() {
-			_, err := c.Hold(t.Context(), digestsOf("a"), func(link.Digest, func(int64) (io.Writer, error)) error { return <-broken })
+			_, err := c.Hold(t.Context(), caller, digestsOf("a"), func(link.Digest, func(int64) (io.Writer, error)) error { return <-broken })
 			assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 		})
 		synctest.Wait()
@@ -127,17 +129,36 @@ func TestOneOfManyFetchesAndAnotherTakesOver(t *testing.T) {
 func TestNothingUncheckedIsGivenOut(t *testing.T) {
 	dir := t.TempDir()
 	c := New(dir, limit)
-	_, err := c.Hold(t.Context(), digestsOf("a"), sending(contentOf('b')))
+	_, err := c.Hold(t.Context(), caller, digestsOf("a"), sending(contentOf('b')))
 	require.ErrorContains(t, err, "with the digest")
 	require.Zero(t, countFiles(t, c))
-	_, err = c.Hold(t.Context(), []link.Digest{"sha256:../token"}, sending(nil))
+	_, err = c.Hold(t.Context(), caller, []link.Digest{"sha256:../token"}, sending(nil))
 	require.Equal(t, wire.Invalid, wire.CodeOf(err))
 
 	use(t, c, "abc")
-	require.NoError(t, os.Remove(c.path(digestsOf("a")[0])))
+	require.NoError(t, os.Remove(c.path(Key{caller, digestsOf("a")[0]})))
 	require.Equal(t, 1, use(t, c, "abc"))
 
-	require.NoError(t, os.WriteFile(c.path(digestsOf("b")[0]), contentOf('x'), 0))
+	require.NoError(t, os.WriteFile(c.path(Key{caller, digestsOf("b")[0]}), contentOf('x'), 0))
 	require.Equal(t, 1, use(t, New(dir, limit), "abc"), "the next driver keeps the others")
 	require.Equal(t, 1, countFiles(t, New(dir, blobSize)), "a lowered limit holds")
+}
+
+func TestCallersShareNoFile(t *testing.T) {
+	c, digests := New(t.TempDir(), limit), digestsOf("a")
+	var files []os.FileInfo
+	for _, name := range []string{caller, link.DefaultCaller} {
+		_, err := c.Open(name, digests[0])
+		require.ErrorContains(t, err, "is not held")
+		_, err = c.Hold(t.Context(), name, digests, sending(contentOf('a')))
+		require.NoError(t, err)
+		file, err := c.Open(name, digests[0])
+		require.NoError(t, err)
+		info, err := file.Stat()
+		require.NoError(t, errors.Join(err, file.Close()))
+		files = append(files, info)
+	}
+	require.False(t, os.SameFile(files[0], files[1]))
+	_, err := c.Hold(t.Context(), "../other", digests, sending(nil))
+	require.Equal(t, wire.Invalid, wire.CodeOf(err))
 }

@@ -51,7 +51,7 @@ func (g *Group) Create(ctx context.Context, limits Limits) error {
 	var err error
 	switch {
 	case g.tree.systemd:
-		err = startSlice(ctx, g.name(), sliceProperties(limits, g.tree.unified))
+		err = startSlice(ctx, g.tree.name+".slice", g.name(), sliceUnit(limits, g.tree.unified))
 	case g.tree.unified:
 		err = g.createV2(limits)
 	default:

@@ -17,8 +17,8 @@ import (
 // down to the limit, and later ones to a shortage on the node.
 const limitAftermath = time.Second
 
-// killDelay lets the kernel choose and kill a process after it has raised the alarm.
-const killDelay = 100 * time.Millisecond
+// KillDelay lets the kernel choose and kill a process after it has raised the alarm.
+const KillDelay = 100 * time.Millisecond
 
 // Memory is what the kernel has done about a task's memory.
 type Memory struct {
@@ -84,7 +84,7 @@ func (m *Meter) followGroup() {
 		var due atomic.Bool
 		_ = raw.Read(func(uintptr) bool { // until Close
 			if !due.Swap(true) {
-				time.AfterFunc(killDelay, func() { due.Store(false); m.Read() })
+				time.AfterFunc(KillDelay, func() { due.Store(false); m.Read() })
 			}
 			return false
 		})

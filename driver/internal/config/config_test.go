@@ -43,6 +43,7 @@ func TestPluginErrorsNameTheField(t *testing.T) {
 		`coordinator: set address or addresses`:                                    {"coordinator": block{"addresses": []string{}, "secret": "s"}},
 		`coordinator: set exactly one of secret and secret_file`:                   {"coordinator": block{"address": "host:1"}},
 		`allow_caps: "fly" is not a Linux capability`:                              {"allow_caps": []string{"cap_chown", "fly"}},
+		`allow_devices: "/dev/[": syntax error in pattern`:                         {"allow_devices": []string{"/dev/["}},
 		`engine_timeout: "5" must be a duration such as "90s"`:                     {"engine_timeout": "5"},
 		`max_concurrent_starts: 0 is below the minimum of 1`:                       {"max_concurrent_starts": 0},
 		`retention_count: 1.5 must be a whole number of at most 64 bits`:           {"retention_count": 1.5},
@@ -69,23 +70,38 @@ func TestTaskMergesRepeatedMaps(t *testing.T) {
 
 func TestTaskErrorsNameTheField(t *testing.T) {
 	for want, content := range map[string]block{
-		`image: "a b"`:                       {"image": "a b"},
-		`load: "../x" must be a path inside`: {"load": "../x"},
-		`work_dir: "x" must be an absolute`:  {"work_dir": "x"},
-		`args: an element is null`:           {"args": []any{nil}},
-		`dns_servers: "x" is not a valid IP`: {"dns_servers": []string{"x"}},
-		`extra_hosts: "db" must have`:        {"extra_hosts": []string{"db"}},
-		`shm_size: -1 is below`:              {"shm_size": -1},
-		`mount.type: "nfs" must be one of`:   {"mount": []block{{"type": "nfs", "target": "/a"}}},
-		`mount.target: "a" must be`:          {"mount": []block{{"target": "a"}}},
-		`privileged: a task with a runner`:   {"privileged": true, "runner": block{"environment": 1}},
-		`pids_limit: 3 is below`:             {"pids_limit": 3, "runner": block{"environment": 1}},
+		`image: "a b"`:                        {"image": "a b"},
+		`mac_address: "1" must have the form`: {"mac_address": "1"},
+		`port_map.db: 70000 is not a port`:    {"port_map": []block{{"db": 70000}}},
+		`mounts.target: "a" must be`:          {"mounts": []block{{"target": "a"}}},
+		`devices.host_path: "" must be`:       {"devices": []block{{"host_path": ""}}},
+		`devices.cgroup_permissions: "rxw"`:   {"devices": []block{{"host_path": "/a", "cgroup_permissions": "rxw"}}},
+		`work_dir: "x" must be an absolute`:   {"work_dir": "x"},
+		`args: an element is null`:            {"args": []any{nil}},
+		`dns_servers: "x" is not a valid IP`:  {"dns_servers": []string{"x"}},
+		`extra_hosts: "db" must have`:         {"extra_hosts": []string{"db"}},
+		`shm_size: -1 is below`:               {"shm_size": -1},
+		`mount.type: "nfs" must be one of`:    {"mount": []block{{"type": "nfs", "target": "/a"}}},
+		`mount.target: "a" must be`:           {"mount": []block{{"target": "a"}}},
+		`privileged: a task with a runner`:    {"privileged": true, "runner": block{"environment": 1}},
+		`pids_limit: 3 is below`:              {"pids_limit": 3, "runner": block{"environment": 1}},
 	} {
 		if content["image"] == nil {
 			content["image"] = "a"
 		}
 		_, err := DecodeTask(encode(t, content))
 		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestARunnerCanSetNothingThatOpensItsSandbox(t *testing.T) {
+	for field, value := range (block{
+		"pid_mode": "host", "ipc_mode": "shareable", "userns_mode": "host", "tty": true, "interactive": true,
+		"devices": []block{{"host_path": "/dev/fuse"}}, "mounts": []block{{"target": "/a"}}, "logging": block{"type": "local"},
+		"mac_address": "02:00:00:00:00:01", "port_map": []block{{"a": 1}}, "dns_options": []string{"a"}, "dns_search_domains": []string{"a"},
+	}) {
+		_, err := DecodeTask(encode(t, block{"image": "a", "runner": block{"environment": 1}, "args": []string{}, field: value}))
+		require.EqualError(t, err, field+": a task with a runner block cannot set it")
 	}
 }
 

@@ -62,6 +62,9 @@ func assignText(field string, to reflect.Value, text string) (err error) {
 	case *string:
 		*target = text
 	case *time.Duration:
+		if text == "" { // as from a variable that is not set
+			return nil
+		}
 		if *target, err = time.ParseDuration(text); err != nil {
 			return fmt.Errorf(`%s: %q must be a duration such as "90s"`, field, text)
 		}
@@ -86,7 +89,7 @@ func assignList(field string, to reflect.Value, items []any) error {
 		}
 	case to.Kind() != reflect.Slice:
 		return mismatch(field, to)
-	case len(items) > 0 || !to.IsNil(): // an empty list overrides a default, and is otherwise the same as none
+	case len(items) > 0 || hclType(to.Type()) != "": // an empty list overrides a default; blocks that are left out arrive as one too
 		to.Set(reflect.MakeSlice(to.Type(), len(items), len(items)))
 		for i, item := range items {
 			problems = append(problems, rule(item != nil, "%s: an element is null", field), assign(field, to.Index(i), item))
@@ -96,8 +99,8 @@ func assignList(field string, to reflect.Value, items []any) error {
 }
 
 func assignBlock(field string, to reflect.Value, content map[string]any) error {
-	if target, ok := to.Addr().Interface().(*map[string]string); ok {
-		return mergeStrings(field, target, content)
+	if to.Kind() == reflect.Map {
+		return merge(field, to, content)
 	}
 	if to.Kind() == reflect.Pointer {
 		to.Set(reflect.New(to.Type().Elem()))
@@ -114,16 +117,16 @@ func assignBlock(field string, to reflect.Value, content map[string]any) error {
 	return errors.Join(problems...)
 }
 
-func mergeStrings(field string, target *map[string]string, content map[string]any) error {
-	for key, value := range content {
-		text, ok := value.(string)
-		if !ok {
-			return fmt.Errorf("%s.%s: must be a string", field, key)
+func merge(field string, to reflect.Value, content map[string]any) error {
+	for key, from := range content {
+		value := reflect.New(to.Type().Elem()).Elem()
+		if err := assign(field+"."+key, value, from); err != nil {
+			return err
 		}
-		if *target == nil {
-			*target = map[string]string{}
+		if to.IsNil() {
+			to.Set(reflect.MakeMap(to.Type()))
 		}
-		(*target)[key] = text
+		to.SetMapIndex(reflect.ValueOf(key), value)
 	}
 	return nil
 }

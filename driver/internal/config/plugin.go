@@ -26,12 +26,17 @@ type Plugin struct {
 	AllowPrivileged bool         `hcl:"allow_privileged"`
 	AllowCaps       []string     `hcl:"allow_caps"`
 	AllowRuntimes   []string     `hcl:"allow_runtimes"`
+	AllowedModes    Modes        `hcl:"allowed_modes"`
+	AllowDevices    []string     `hcl:"allow_devices"`     // patterns of host paths
+	AllowLogDrivers []string     `hcl:"allow_log_drivers"` // patterns
+	NvidiaRuntime   string       `hcl:"nvidia_runtime"`    // for tasks that Nomad gives a GPU
 	Volumes         Volumes      `hcl:"volumes"`
 	Auth            RegistryAuth `hcl:"auth"`
 	PidsLimit       int64        `hcl:"pids_limit"` // of plain tasks; 0 is no limit
 
 	ImagePullTimeout    time.Duration `hcl:"image_pull_timeout"`
 	PullActivityTimeout time.Duration `hcl:"pull_activity_timeout"`
+	GC                  GC            `hcl:"gc"`
 
 	Runners Runners `hcl:"runners"`
 
@@ -51,6 +56,13 @@ type Coordinator struct {
 	CAFile     string   `hcl:"ca_file"`
 }
 
+// Modes is the consent to share namespaces. Each list has patterns of the values that the task's field may take.
+type Modes struct {
+	PID    []string `hcl:"pid"`
+	IPC    []string `hcl:"ipc"`
+	UserNS []string `hcl:"userns"`
+}
+
 // Volumes is the consent to mount what lies outside a task's allocation.
 type Volumes struct {
 	Enabled      bool   `hcl:"enabled"`
@@ -61,6 +73,12 @@ type Volumes struct {
 type RegistryAuth struct {
 	Config string `hcl:"config"` // a file in the format of Docker's config.json
 	Helper string `hcl:"helper"` // the NAME of a program docker-credential-NAME
+}
+
+// GC says whether the images that the driver has pulled are removed, and after how long without a use.
+type GC struct {
+	Image      bool          `hcl:"image"`
+	ImageDelay time.Duration `hcl:"image_delay"`
 }
 
 // Runners is the node's policy for runners.
@@ -76,6 +94,9 @@ type Runners struct {
 	PidsLimit  int64        `hcl:"pids_limit"`
 	// BlobCacheMB bounds the blobs that the node keeps.
 	BlobCacheMB int64 `hcl:"blob_cache_mb"`
+	// SnapshotCacheMB bounds the unpacked snapshots that no runner uses, and SnapshotSpoolMB those that wait for a coordinator.
+	SnapshotCacheMB int64 `hcl:"snapshot_cache_mb"`
+	SnapshotSpoolMB int64 `hcl:"snapshot_spool_mb"`
 }
 
 // minRunnerPids leaves programs some room beside the supervisor's own threads.
@@ -88,9 +109,12 @@ func DefaultPlugin() Plugin {
 		DataDir:             "/var/lib/nereus",
 		AllowCaps:           DefaultCaps(),
 		AllowRuntimes:       []string{"runc", "runsc", "nvidia"},
+		AllowLogDrivers:     []string{"local", "json-file", "journald", "none"}, // the others have Docker dial where the task says
+		NvidiaRuntime:       "nvidia",
 		ImagePullTimeout:    5 * time.Minute,
 		PullActivityTimeout: 2 * time.Minute,
-		Runners:             Runners{Sandbox: string(link.Direct), PidsLimit: 256, BlobCacheMB: 4096},
+		GC:                  GC{Image: true, ImageDelay: 3 * time.Minute},
+		Runners:             Runners{Sandbox: string(link.Direct), PidsLimit: 256, BlobCacheMB: 4096, SnapshotCacheMB: 4096, SnapshotSpoolMB: 8192},
 		MaxConcurrentStarts: 8,
 		EngineTimeout:       time.Minute,
 		RetentionAge:        24 * time.Hour,
@@ -115,9 +139,16 @@ func (p Plugin) validate() error {
 		rule(filepath.IsAbs(p.DataDir), "data_dir: %q must be an absolute path", p.DataDir),
 		p.Coordinator.validate(),
 		knownCaps("allow_caps", p.AllowCaps),
+		validPatterns("allowed_modes.pid", p.AllowedModes.PID),
+		validPatterns("allowed_modes.ipc", p.AllowedModes.IPC),
+		validPatterns("allowed_modes.userns", p.AllowedModes.UserNS),
+		validPatterns("allow_devices", p.AllowDevices),
+		validPatterns("allow_log_drivers", p.AllowLogDrivers),
+		rule(p.NvidiaRuntime != "", "nvidia_runtime: must not be empty"),
 		atLeast("pids_limit", p.PidsLimit, 0),
 		atLeast("image_pull_timeout", p.ImagePullTimeout, time.Second),
 		atLeast("pull_activity_timeout", p.PullActivityTimeout, time.Second),
+		atLeast("gc.image_delay", p.GC.ImageDelay, time.Second),
 		p.Runners.validate(),
 		atLeast("max_concurrent_starts", p.MaxConcurrentStarts, 1),
 		atLeast("engine_timeout", p.EngineTimeout, time.Second),
@@ -139,6 +170,8 @@ func (r Runners) validate() error {
 			"runners.oci_runtime: %q must be a program's name, or an absolute path", r.OCIRuntime),
 		atLeast("runners.pids_limit", r.PidsLimit, minRunnerPids),
 		atLeast("runners.blob_cache_mb", r.BlobCacheMB, 1),
+		atLeast("runners.snapshot_cache_mb", r.SnapshotCacheMB, 0),
+		atLeast("runners.snapshot_spool_mb", r.SnapshotSpoolMB, 1),
 	)
 }
 

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 )
@@ -22,4 +23,13 @@ func atLeast[T cmp.Ordered](field string, value, least T) error {
 func oneOf(field, value string, choices ...string) error {
 	return rule(value == "" || slices.Contains(choices, value),
 		"%s: %q must be one of %s", field, value, strings.Join(choices, ", "))
+}
+
+func validPatterns(field string, patterns []string) error {
+	for _, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("%s: %q: %w", field, pattern, err)
+		}
+	}
+	return nil
 }

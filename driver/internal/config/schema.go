@@ -54,7 +54,7 @@ func hclType(t reflect.Type) string {
 	case kind == reflect.Int, kind == reflect.Int64:
 		return "number"
 	case kind == reflect.Map:
-		return "list(map(string))" // the one type for which Nomad takes both `m = {…}` and `m {…}`
+		return "list(map(" + hclType(t.Elem()) + "))" // the one type for which Nomad takes both `m = {…}` and `m {…}`
 	case kind == reflect.Slice && hclType(t.Elem()) != "":
 		return "list(" + hclType(t.Elem()) + ")"
 	}

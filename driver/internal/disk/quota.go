@@ -1,6 +1,10 @@
 package disk
 
-import "math"
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+)
 
 // Quota is the disk of a runner whose writes the kernel refuses beyond a ceiling. Docker's containers have none.
 type Quota interface {
@@ -45,4 +49,23 @@ func Ceiling(limit int64) int64 {
 // for a copy that replaces a file, and for a little more after each cancellation.
 func HighestCeiling(limit int64) int64 {
 	return 2*limit + (maxCancellations+1)*(Margin+tolerance)
+}
+
+// AdmitsSnapshot says whether a runner with that limit may begin with a snapshot of that many bytes. That of a full runner is a
+// little over the limit, by the margin and by what the watcher has allowed it since. It must still open.
+func AdmitsSnapshot(limit, bytes int64) bool { return limit == 0 || bytes <= Ceiling(limit)+limit/16 }
+
+// MayAdmitSnapshot says whether a snapshot is worth unpacking, by its link.Packed.Bytes. Those count a block for each empty file and
+// link too, and a full runner may have as many of them as its limit has blocks.
+func MayAdmitSnapshot(limit, packedBytes int64) bool { return AdmitsSnapshot(limit, packedBytes-limit) }
+
+// Runners and snapshots leave a tenth of the node's disk free, and at most this much. It is for the journal and for others who
+// write there, and for what no ceiling counts: the tables of the slots' disks.
+const reserveFraction, maxReserve = 10, 1 << 30
+
+// NodeRoom is Quota.NodeRoom for the disk that holds a folder.
+func NodeRoom(dir string) (int64, error) {
+	var node unix.Statfs_t
+	err := unix.Statfs(dir, &node)
+	return int64(node.Bavail)*node.Bsize - min(int64(node.Blocks)*node.Bsize/reserveFraction, maxReserve), err
 }

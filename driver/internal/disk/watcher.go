@@ -1,7 +1,7 @@
 // Package disk holds claimed runners to their disk limit. One policy, judge, says what becomes of a runner that is over it.
 //
 // In Docker nothing refuses a write, and measuring a runner means walking its files. So the watcher polls only the free
-// space of the engine's disk, and measures a runner once as much has been written there as could have taken it past its
+// space of the engine's disks, and measures a runner once as much has been written there as could have taken it past its
 // limit. A runner with a Quota is stopped by the kernel just past the limit, and its Gauge tells the watcher when.
 package disk
 
@@ -51,7 +51,7 @@ type watched struct {
 
 // Watcher watches the runners of one node.
 type Watcher struct {
-	dir      func() string
+	dirs     func() []string
 	interval time.Duration
 	log      hclog.Logger
 	wake     chan struct{}
@@ -61,13 +61,13 @@ type Watcher struct {
 
 	mu      sync.Mutex
 	runners []*watched
-	free    int64
-	written int64 // the sum of all drops in free space
+	free    map[uint64]int64 // by device
+	written int64            // the sum of all drops in free space
 }
 
-// NewWatcher returns a watcher of the disk that holds dir.
-func NewWatcher(dir func() string, interval time.Duration, log hclog.Logger) *Watcher {
-	return &Watcher{dir: dir, interval: interval, log: log, wake: make(chan struct{}, 1)}
+// NewWatcher returns a watcher of the disks that hold dirs.
+func NewWatcher(dirs func() []string, interval time.Duration, log hclog.Logger) *Watcher {
+	return &Watcher{dirs: dirs, interval: interval, log: log, wake: make(chan struct{}, 1)}
 }
 
 // Watch adds a runner for as long as life lasts. A fresh one has written nothing yet; any other is measured at once.
@@ -202,14 +202,19 @@ func (w *Watcher) share() {
 	}
 }
 
-// sample adds a drop in free space to the count of bytes written. It needs mu.
+// sample adds each disk's drop in free space to the count of bytes written. It needs mu.
 func (w *Watcher) sample() {
-	var disk unix.Statfs_t
-	if unix.Statfs(w.dir(), &disk) != nil {
-		return
+	free := map[uint64]int64{}
+	for _, dir := range w.dirs() {
+		var folder unix.Stat_t
+		var disk unix.Statfs_t
+		if unix.Stat(dir, &folder) == nil && unix.Statfs(dir, &disk) == nil {
+			free[folder.Dev] = int64(disk.Bfree) * disk.Bsize
+		}
 	}
-	free := int64(disk.Bfree) * disk.Bsize
-	w.written += max(w.free-free, 0)
+	for device, now := range free {
+		w.written += max(w.free[device]-now, 0)
+	}
 	w.free = free
 }
 

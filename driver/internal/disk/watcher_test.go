@@ -26,7 +26,7 @@ func (*fullRunner) End(string)                                          {}
 func TestARunnerThatWasClearedIsHeldToItsLimitAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const interval = time.Second
-		watcher := NewWatcher(func() string { return "" }, interval, hclog.NewNullLogger())
+		watcher := NewWatcher(func() []string { return nil }, interval, hclog.NewNullLogger())
 		runner := &fullRunner{cancelled: make(chan struct{}, 1)}
 		watcher.Watch(t.Context(), runner, nil, 40<<20, false)
 		go watcher.Run(t.Context())

@@ -26,6 +26,11 @@ func oomKilled(memory cgroup.Memory, kills uint64, limit int64, at time.Time) ve
 	return v
 }
 
+// DescribeKills says in one line what the kernel has killed in a task, and why.
+func DescribeKills(memory cgroup.Memory, limit int64) string {
+	return fmt.Sprintf("the kernel killed %s of the task, because %s", processes(memory.Kills), oomKilled(memory, memory.Kills, limit, time.Time{}).Cause)
+}
+
 func survivedKills(kills uint64, at time.Time) verdict.Evidence {
 	return fact(verdict.FromKernel, at, "meanwhile the kernel killed %s in the container for lack of memory", processes(kills))
 }

@@ -41,6 +41,7 @@ type Task struct {
 	Signalled             []int
 
 	Rebooted bool
+	Shutdown cgroup.Shutdown
 	// EngineDown is when the engine was seen to shut down, or else started anew, after the container's start. It is zero
 	// with live-restore, which lets containers outlive that.
 	EngineDown time.Time
@@ -68,7 +69,7 @@ type Kill struct {
 // OfTask returns the verdict of a task. The first rule that has a cause wins.
 func OfTask(t Task) verdict.Verdict {
 	rules := []func(Task) (verdict.Verdict, bool){
-		stopped, rebooted, engineRestarted, lost, killed, outOfMemory, engineRestartedLater, removed,
+		stopped, rebooted, shutDown, engineRestarted, lost, killed, outOfMemory, engineRestartedLater, removed,
 	}
 	for _, rule := range rules {
 		if v, found := rule(t); found {
@@ -118,6 +119,9 @@ func (t Task) withCommonFacts(v verdict.Verdict) verdict.Verdict {
 	}
 	if t.Memory.Kills > t.JudgedKills && v.Reason != verdict.OOMKilled {
 		v = v.With(survivedKills(t.Memory.Kills-t.JudgedKills, v.Time))
+		if !t.Runner && v.Cause == "" { // Nomad's events have only the verdict's one line
+			v.Cause = "earlier, " + DescribeKills(t.Memory, t.MemoryLimit)
+		}
 	}
 	return v
 }
@@ -150,6 +154,20 @@ func stopped(t Task) (verdict.Verdict, bool) {
 func rebooted(t Task) (verdict.Verdict, bool) {
 	const fact = "the node's boot id is not the one under which the task started"
 	return verdict.New(verdict.NodeRebooted, verdict.FromKernel, t.Now, fact), t.Rebooted
+}
+
+// shutDown covers an ending that the node's shutdown brought about while the driver still ran. A drain may take long, so a
+// task can well end by itself meanwhile.
+func shutDown(t Task) (verdict.Verdict, bool) {
+	v := verdict.New(verdict.NodeRebooted, verdict.FromDriver, t.endedAt(), "systemd was shutting the node down")
+	v.Cause = "the node was shutting down"
+	kill, signalled := t.fatalKill()
+	if signalled && !slices.Contains(t.Signalled, kill.Signal) || !t.EngineDown.IsZero() { // Docker has stopped
+		return v, t.Shutdown >= cgroup.StoppingServices
+	}
+	_, starved := outOfMemory(t)
+	v.Inferred = !t.Runner && !t.exitedWith(signals.KilledCode, signals.ExitBase+sigTERM)
+	return v, t.Shutdown == cgroup.KillingTask && !starved
 }
 
 func lost(t Task) (verdict.Verdict, bool) {

@@ -1,15 +1,21 @@
 package engine
 
 import (
+	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/network"
+	"github.com/moby/sys/mountinfo"
 )
 
 // Container is what the engine knows of one container.
@@ -24,13 +30,14 @@ type Container struct {
 	OOMKilled         bool
 	Started, Finished time.Time // zero until that has happened
 
+	TTY        bool
 	StopSignal string // the image's; empty for SIGTERM
 	Address    string // its IP address, if it has one of its own
 	Networks   []string
 	NetNS      string // the path of its network namespace
-	// WritableDirs are the host folders that hold what it has written: its layer, its volumes and its files for
-	// name resolution. They are nil if the storage driver has no such folder; WrittenBytes works with all.
-	WritableDirs []string
+	// WritableMounts are the host paths that it can write to beside its layer: its volumes, and its files for name resolution.
+	WritableMounts []string
+	upperDir       string
 
 	Defaults Defaults
 }
@@ -55,7 +62,17 @@ type Summary struct {
 // Create creates a container and returns its id. If the name is taken, the error is ErrConflict.
 func (c *Client) Create(ctx context.Context, spec Spec) (string, error) {
 	created, err := fetch(ctx, c, "create the container", func(ctx context.Context) (container.CreateResponse, error) {
-		return c.docker.ContainerCreate(ctx, spec.config(), spec.hostConfig(), nil, nil, spec.Name)
+		config, endpoints := spec.config(), (*network.NetworkingConfig)(nil)
+		if mac := spec.Network.MACAddress; mac != "" {
+			// The address has moved to the endpoint with this version of the API, and each side refuses or drops the other form.
+			if c.docker().NewVersionError(ctx, "1.44", "") != nil {
+				config.MacAddress = mac //nolint:staticcheck // for the older side
+			} else {
+				name := cmp.Or(spec.Network.Mode, network.NetworkDefault)
+				endpoints = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{name: {MacAddress: mac}}}
+			}
+		}
+		return c.docker().ContainerCreate(ctx, config, spec.hostConfig(), endpoints, nil, spec.Name)
 	})
 	return created.ID, err
 }
@@ -63,14 +80,14 @@ func (c *Client) Create(ctx context.Context, spec Spec) (string, error) {
 // Start starts a container, unless it runs. Here and below, a name serves as well as an id.
 func (c *Client) Start(ctx context.Context, id string) error {
 	return c.call(ctx, "start the container", func(ctx context.Context) error {
-		return c.docker.ContainerStart(ctx, id, container.StartOptions{})
+		return c.docker().ContainerStart(ctx, id, container.StartOptions{})
 	})
 }
 
 // Inspect describes a container.
 func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
 	found, err := fetch(ctx, c, "inspect the container", func(ctx context.Context) (container.InspectResponse, error) {
-		return c.docker.ContainerInspect(ctx, id)
+		return c.docker().ContainerInspect(ctx, id)
 	})
 	if err != nil {
 		return Container{}, err
@@ -81,7 +98,8 @@ func (c *Client) Inspect(ctx context.Context, id string) (Container, error) {
 		Running: state.Running, Pid: state.Pid, ExitCode: state.ExitCode, OOMKilled: state.OOMKilled,
 		Removing: state.Status == container.StateRemoving || state.Dead,
 		Started:  parseTime(state.StartedAt), Finished: parseTime(state.FinishedAt),
-		StopSignal: found.Config.StopSignal, WritableDirs: writableDirs(found),
+		TTY: found.Config.Tty, StopSignal: found.Config.StopSignal,
+		WritableMounts: writableMounts(found), upperDir: found.GraphDriver.Data["UpperDir"],
 		Defaults: Defaults{
 			Env: found.Config.Env, WorkDir: found.Config.WorkingDir,
 			MaskedPaths: found.HostConfig.MaskedPaths, ReadonlyPaths: found.HostConfig.ReadonlyPaths,
@@ -104,12 +122,28 @@ func parseTime(text string) time.Time {
 	return parsed
 }
 
-func writableDirs(found container.InspectResponse) []string {
-	layer := found.GraphDriver.Data["UpperDir"]
-	if layer == "" {
-		return nil
+// Layer returns the host folder that is a running container's writable layer. It is empty unless the storage driver uses
+// overlays; WrittenBytes works with all.
+func (c Container) Layer() string {
+	if c.upperDir != "" {
+		return c.upperDir
 	}
-	dirs := []string{layer}
+	// With the containerd image store the engine names no folder, but it mounts the container's root under its id.
+	roots, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { // without the table there is no such folder
+		found := m.FSType == "overlay" && path.Base(m.Mountpoint) == c.ID
+		return !found, found
+	})
+	for _, root := range roots {
+		for option := range strings.SplitSeq(root.VFSOptions, ",") {
+			if dir, found := strings.CutPrefix(option, "upperdir="); found {
+				return dir
+			}
+		}
+	}
+	return ""
+}
+
+func writableMounts(found container.InspectResponse) (dirs []string) {
 	for _, m := range found.Mounts {
 		if m.Type == mount.TypeVolume {
 			dirs = append(dirs, m.Source)
@@ -123,7 +157,7 @@ func writableDirs(found container.InspectResponse) []string {
 // WrittenBytes has the engine measure a container's writable layer.
 func (c *Client) WrittenBytes(ctx context.Context, id string) (size int64, err error) {
 	err = c.call(ctx, "measure the container", func(ctx context.Context) error {
-		found, _, err := c.docker.ContainerInspectWithRaw(ctx, id, true)
+		found, _, err := c.docker().ContainerInspectWithRaw(ctx, id, true)
 		if err == nil && found.SizeRw != nil {
 			size = *found.SizeRw
 		}
@@ -132,17 +166,33 @@ func (c *Client) WrittenBytes(ctx context.Context, id string) (size int64, err e
 	return size, err
 }
 
+// ReadFile returns a small file of a container's.
+func (c *Client) ReadFile(ctx context.Context, id, name string) ([]byte, error) {
+	return fetch(ctx, c, "read the container's "+name, func(ctx context.Context) ([]byte, error) {
+		stream, _, err := c.docker().CopyFromContainer(ctx, id, name)
+		if err != nil {
+			return nil, err
+		}
+		defer stream.Close()
+		archive := tar.NewReader(stream)
+		if _, err := archive.Next(); err != nil {
+			return nil, err
+		}
+		return io.ReadAll(archive)
+	})
+}
+
 // Kill sends a signal, such as "SIGTERM", to a container's first process. If it does not run, the error is ErrConflict.
 func (c *Client) Kill(ctx context.Context, id, signal string) error {
 	return c.call(ctx, "signal the container", func(ctx context.Context) error {
-		return c.docker.ContainerKill(ctx, id, signal)
+		return c.docker().ContainerKill(ctx, id, signal)
 	})
 }
 
 // Remove kills a container and removes it with its anonymous volumes. One that is gone already is no error.
 func (c *Client) Remove(ctx context.Context, id string) error {
 	err := c.call(ctx, "remove the container", func(ctx context.Context) error {
-		return c.docker.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+		return c.docker().ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
 	})
 	if errors.Is(err, ErrNotFound) {
 		return nil
@@ -153,7 +203,7 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 // List returns the containers, in any state, whose label has that value.
 func (c *Client) List(ctx context.Context, label, value string) ([]Summary, error) {
 	found, err := fetch(ctx, c, "list containers", func(ctx context.Context) ([]container.Summary, error) {
-		return c.docker.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label+"="+value))})
+		return c.docker().ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label+"="+value))})
 	})
 	list := make([]Summary, len(found))
 	for i, f := range found {

@@ -7,35 +7,56 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/client"
 )
 
 // Client talks to one Docker engine. It is safe for concurrent use.
 type Client struct {
-	docker   *client.Client
+	// session has agreed on a version of the API with the engine, or will at its first call.
+	session  atomic.Pointer[client.Client]
 	endpoint string
 	timeout  time.Duration
 }
 
 // New returns a client whose calls last no longer than timeout. It does not connect yet.
 func New(endpoint string, timeout time.Duration) (*Client, error) {
-	docker, err := client.NewClientWithOpts(client.WithHost(endpoint), client.WithAPIVersionNegotiation())
-	if err != nil {
+	c := &Client{endpoint: endpoint, timeout: timeout}
+	if err := c.newSession(); err != nil {
 		return nil, fmt.Errorf("endpoint: %q: %w", endpoint, err)
 	}
-	return &Client{docker, endpoint, timeout}, nil
+	return c, nil
+}
+
+func (c *Client) docker() *client.Client { return c.session.Load() }
+
+func (c *Client) newSession() error {
+	session, err := client.NewClientWithOpts(client.WithHost(c.endpoint), client.WithAPIVersionNegotiation())
+	if err != nil {
+		return err
+	}
+	if old := c.session.Swap(session); old != nil {
+		_ = old.Close() // its calls go on
+	}
+	return nil
 }
 
 // Close drops idle connections.
-func (c *Client) Close() error { return c.docker.Close() }
+func (c *Client) Close() error { return c.docker().Close() }
 
-// call runs one request under the deadline.
+// call runs one request under the deadline. An engine that was upgraded or downgraded in place may refuse the version that
+// was agreed on, before it does anything. The request then runs again, under a new agreement. Each stream follows a call.
 func (c *Client) call(ctx context.Context, doing string, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	return classify(doing, request(ctx))
+	err := request(ctx)
+	if refusesVersion(err) && c.newSession() == nil {
+		err = request(ctx)
+	}
+	return classify(doing, err)
 }
 
 // fetch is call for a request with an answer.
@@ -57,8 +78,12 @@ type Info struct {
 	DefaultRuntime string
 	Runtimes       map[string]Runtime
 	StorageDriver  string
+	LogDriver      string
 	// SecurityOptions have the form "name=seccomp,profile=default"; see Uses.
 	SecurityOptions []string
+	// Root is the host's account behind root in a container. RootProblem is why runners cannot start under it.
+	Root        Account
+	RootProblem error
 }
 
 // Uses says whether the engine has a security feature on, such as apparmor, selinux, seccomp, userns or rootless.
@@ -71,20 +96,24 @@ func (i Info) UsesSlices() bool { return i.CgroupDriver == "systemd" }
 
 // Ping checks that the engine answers.
 func (c *Client) Ping(ctx context.Context) error {
-	_, err := fetch(ctx, c, "reach Docker", c.docker.Ping)
-	return err
+	return c.call(ctx, "reach Docker", func(ctx context.Context) error {
+		_, err := c.docker().Ping(ctx)
+		return err
+	})
 }
 
 // Info describes the engine. It makes the engine run several programs, so prefer Ping for a health check.
 func (c *Client) Info(ctx context.Context) (Info, error) {
-	info, err := fetch(ctx, c, "describe Docker", c.docker.Info)
+	info, err := fetch(ctx, c, "describe Docker", func(ctx context.Context) (system.Info, error) { return c.docker().Info(ctx) })
 	runtimes := map[string]Runtime{}
 	for name, registered := range info.Runtimes {
 		runtimes[name] = identifyRuntime(ctx, name, registered.Runtime)
 	}
-	return Info{
+	described := Info{
 		Version: info.ServerVersion, CgroupDriver: info.CgroupDriver, RootDir: info.DockerRootDir,
 		LiveRestore: info.LiveRestoreEnabled, DefaultRuntime: info.DefaultRuntime, Runtimes: runtimes,
-		StorageDriver: info.Driver, SecurityOptions: info.SecurityOptions,
-	}, err
+		StorageDriver: info.Driver, LogDriver: info.LoggingDriver, SecurityOptions: info.SecurityOptions,
+	}
+	described.Root, described.RootProblem = findRoot(ctx, described)
+	return described, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -71,12 +72,16 @@ var refusalWords = []string{
 	"executable file not found", "unable to find user", "unable to find group", "invalid tar header",
 }
 
+var versionRefusal = regexp.MustCompile(`client version \S+ is too (old|new)`)
+
+func refusesVersion(err error) bool { return err != nil && versionRefusal.MatchString(err.Error()) }
+
 func kindOf(err error) error {
 	var network net.Error
 	message := strings.ToLower(err.Error())
 	switch {
 	case client.IsErrConnectionFailed(err), errors.As(err, &network), errors.Is(err, context.Canceled),
-		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), refusesVersion(err):
 		return ErrUnavailable
 	case strings.Contains(message, "no space left on device"):
 		return ErrNoSpace

@@ -18,16 +18,18 @@ const (
 	ActionOOM     = "oom"
 	ActionDie     = "die"
 	ActionDestroy = "destroy"
+	ActionTag     = "tag"
+	ActionLoad    = "load"
 	ActionReload  = "reload" // of the engine's own configuration, which may change its Info
 )
 
 // namingActions are those by which a name comes to stand for another image, or for none.
-var namingActions = []string{"tag", "untag", "pull", "load", "import"}
+var namingActions = []string{ActionTag, "untag", "pull", ActionLoad, "import"}
 
 // Event is something that happened to a container, an image or the engine.
 type Event struct {
 	OfImage   bool
-	Container string
+	Container string // or the image
 	Action    string
 	Time      time.Time
 	Signal    int
@@ -54,7 +56,7 @@ func (c *Client) Events(ctx context.Context, label, value string, since time.Tim
 }
 
 func (c *Client) follow(ctx context.Context, options events.ListOptions, handle func(Event)) error {
-	messages, failed := c.docker.Events(ctx, options)
+	messages, failed := c.docker().Events(ctx, options)
 	for {
 		select {
 		case m := <-messages:

@@ -22,12 +22,12 @@ type Exec struct {
 func (c *Client) Exec(ctx context.Context, id string, command []string, terminal bool) (*Exec, error) {
 	exec := &Exec{client: c, terminal: terminal}
 	err := c.call(ctx, "start the command", func(ctx context.Context) error {
-		created, err := c.docker.ContainerExecCreate(ctx, id, container.ExecOptions{
+		created, err := c.docker().ContainerExecCreate(ctx, id, container.ExecOptions{
 			Cmd: command, Tty: terminal, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 		})
 		if err == nil {
 			exec.id = created.ID
-			exec.conn, err = c.docker.ContainerExecAttach(ctx, exec.id, container.ExecAttachOptions{Tty: terminal})
+			exec.conn, err = c.docker().ContainerExecAttach(ctx, exec.id, container.ExecAttachOptions{Tty: terminal})
 		}
 		return err
 	})
@@ -52,7 +52,7 @@ func (e *Exec) CloseInput() error {
 // Resize sets the terminal's size.
 func (e *Exec) Resize(ctx context.Context, rows, columns uint) error {
 	return e.client.call(ctx, "resize the terminal", func(ctx context.Context) error {
-		return e.client.docker.ContainerExecResize(ctx, e.id, container.ResizeOptions{Height: rows, Width: columns})
+		return e.client.docker().ContainerExecResize(ctx, e.id, container.ResizeOptions{Height: rows, Width: columns})
 	})
 }
 
@@ -69,7 +69,7 @@ func (e *Exec) Wait(ctx context.Context, stdout, stderr io.Writer) (code int, er
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) { // a process may outlive its output
 		state, err := fetch(ctx, e.client, "inspect the command", func(ctx context.Context) (container.ExecInspect, error) {
-			return e.client.docker.ContainerExecInspect(ctx, e.id)
+			return e.client.docker().ContainerExecInspect(ctx, e.id)
 		})
 		if err != nil || !state.Running {
 			return state.ExitCode, err

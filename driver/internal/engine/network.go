@@ -11,14 +11,14 @@ import (
 // has the same name.
 func (c *Client) EnsureBridge(ctx context.Context, name string) error {
 	err := c.call(ctx, "inspect network "+name, func(ctx context.Context) error {
-		_, err := c.docker.NetworkInspect(ctx, name, network.InspectOptions{})
+		_, err := c.docker().NetworkInspect(ctx, name, network.InspectOptions{})
 		return err
 	})
 	if !errors.Is(err, ErrNotFound) {
 		return err
 	}
 	return c.call(ctx, "create network "+name, func(ctx context.Context) error {
-		_, err := c.docker.NetworkCreate(ctx, name, network.CreateOptions{
+		_, err := c.docker().NetworkCreate(ctx, name, network.CreateOptions{
 			Driver:     "bridge",
 			EnableIPv6: new(false),
 			Options:    map[string]string{"com.docker.network.bridge.name": name, "com.docker.network.bridge.enable_icc": "false"},
@@ -29,5 +29,5 @@ func (c *Client) EnsureBridge(ctx context.Context, name string) error {
 
 // RemoveNetwork removes a network. The engine refuses while a container is attached.
 func (c *Client) RemoveNetwork(ctx context.Context, name string) error {
-	return c.call(ctx, "remove network "+name, func(ctx context.Context) error { return c.docker.NetworkRemove(ctx, name) })
+	return c.call(ctx, "remove network "+name, func(ctx context.Context) error { return c.docker().NetworkRemove(ctx, name) })
 }

@@ -25,15 +25,30 @@ type Spec struct {
 	NoHealthcheck bool
 	KeepLogs      bool // without it the engine stores no output
 	Runtime       string
+	Stdin, TTY    bool
+	// Logging takes the place of KeepLogs, if it names a driver.
+	Logging Logging
+	// EngineDefaults leaves Init and the IPC namespace to the engine's configuration, where they are not set here.
+	EngineDefaults bool
 
 	Binds   []string // source:target[:options]; the engine creates a missing source
 	Mounts  []Mount
 	Devices []Device
 
-	Network  Network
-	Limits   Limits
-	Security Security
+	Network    Network
+	Limits     Limits
+	Security   Security
+	Namespaces Namespaces
 }
+
+// Logging is one of the engine's log drivers, with its options.
+type Logging struct {
+	Driver  string
+	Options map[string]string
+}
+
+// Namespaces has the modes of those that a container may share, such as "host". An empty one is the container's own.
+type Namespaces struct{ PID, IPC, User string }
 
 // Mount is a bind mount, a volume or a tmpfs.
 type Mount struct {
@@ -63,6 +78,7 @@ type Network struct {
 	// engine then writes neither /etc/hosts nor /etc/resolv.conf.
 	Disabled   bool
 	Hostname   string
+	MACAddress string
 	Ports      []Port
 	DNS        DNS
 	ExtraHosts []string
@@ -115,7 +131,7 @@ func (s Spec) config() *container.Config {
 	config := &container.Config{
 		Image: s.Image, Labels: s.Labels, Entrypoint: s.Entrypoint, Cmd: s.Command, Env: s.Env, User: s.User,
 		WorkingDir: s.WorkDir, Hostname: s.Network.Hostname, NetworkDisabled: s.Network.Disabled,
-		ExposedPorts: nat.PortSet{},
+		OpenStdin: s.Stdin, Tty: s.TTY, ExposedPorts: nat.PortSet{},
 	}
 	for port := range s.Network.bindings() {
 		config.ExposedPorts[port] = struct{}{}
@@ -128,21 +144,31 @@ func (s Spec) config() *container.Config {
 
 func (s Spec) hostConfig() *container.HostConfig {
 	host := &container.HostConfig{
-		Init: &s.Init, Runtime: s.Runtime, Binds: s.Binds, LogConfig: container.LogConfig{Type: "none"},
+		Runtime: s.Runtime, Binds: s.Binds, LogConfig: container.LogConfig{Type: "none"},
 
 		NetworkMode: container.NetworkMode(s.Network.Mode), PortBindings: s.Network.bindings(),
 		DNS: s.Network.DNS.Servers, DNSSearch: s.Network.DNS.Searches, DNSOptions: s.Network.DNS.Options,
 		ExtraHosts: s.Network.ExtraHosts,
 
-		Resources: s.Limits.resources(), ShmSize: s.Limits.ShmBytes, IpcMode: container.IPCModePrivate,
+		Resources: s.Limits.resources(), ShmSize: s.Limits.ShmBytes,
+		PidMode: container.PidMode(s.Namespaces.PID), IpcMode: container.IpcMode(s.Namespaces.IPC),
+		UsernsMode: container.UsernsMode(s.Namespaces.User),
 
 		Privileged: s.Security.Privileged, CapAdd: s.Security.CapAdd, CapDrop: s.Security.CapDrop,
 		SecurityOpt: s.Security.Options, ReadonlyRootfs: s.Security.ReadonlyRoot, Sysctls: s.Security.Sysctls,
 	}
+	if s.Init || !s.EngineDefaults {
+		host.Init = &s.Init
+	}
+	if host.IpcMode == "" && !s.EngineDefaults {
+		host.IpcMode = container.IPCModePrivate
+	}
 	if s.Limits.ShmFiles > 0 {
 		host.Tmpfs = map[string]string{"/dev/shm": s.Limits.ShmOptions()}
 	}
-	if s.KeepLogs {
+	if s.Logging.Driver != "" {
+		host.LogConfig = container.LogConfig{Type: s.Logging.Driver, Config: s.Logging.Options}
+	} else if s.KeepLogs {
 		// Unlike json-file, this driver keeps bytes that are not text. The size is how far a task's output may run
 		// ahead of Nomad's log collector.
 		host.LogConfig = container.LogConfig{

@@ -25,7 +25,7 @@ type Memory struct{ Usage, Peak, RSS, Cache, Swap uint64 }
 func (c *Client) Sample(ctx context.Context, id string) (Sample, error) {
 	var stats container.StatsResponse
 	err := c.call(ctx, "read the container's statistics", func(ctx context.Context) error {
-		answer, err := c.docker.ContainerStatsOneShot(ctx, id)
+		answer, err := c.docker().ContainerStatsOneShot(ctx, id)
 		if err != nil {
 			return err
 		}

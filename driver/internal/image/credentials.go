@@ -26,7 +26,7 @@ const (
 
 // credentials takes the first of the task's auth block, the node's file and the node's helper that knows the registry.
 func credentials(ctx context.Context, name string, own *config.Auth, node config.RegistryAuth) (engine.Credentials, error) {
-	if own != nil && (own.Username != "" || own.Password != "") {
+	if own != nil && (own.Username != "" || own.Password != "" || own.ServerAddress != "") {
 		return engine.Credentials{Username: own.Username, Password: own.Password, Server: own.ServerAddress}, nil
 	}
 	named, err := reference.ParseNormalizedNamed(name)

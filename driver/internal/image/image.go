@@ -1,4 +1,4 @@
-// Package image gets images onto the node. Tasks that want the same image at the same time share one pull.
+// Package image gets images onto the node, and removes them again. Tasks that want the same image at the same time share one pull.
 package image
 
 import (
@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/distribution/reference"
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"nereus/driver/internal/config"
 	"nereus/driver/internal/engine"
@@ -36,10 +39,12 @@ const (
 
 // Request asks for one image.
 type Request struct {
-	Name    string
-	Policy  Policy
-	Auth    *config.Auth
-	Timeout time.Duration // 0 is the plugin's
+	Name   string
+	Policy Policy
+	Auth   *config.Auth
+	// AuthSoftFail has the pull go on without credentials if they cannot be looked up.
+	AuthSoftFail bool
+	Timeout      time.Duration // 0 is the plugin's
 	// OpenArchive, if set, opens the output of `docker save`, which is loaded in the place of a pull.
 	OpenArchive func() (*os.File, error)
 }
@@ -71,6 +76,10 @@ func isLatest(name string) bool {
 type Store struct {
 	engine *engine.Client
 	config config.Plugin
+	log    hclog.Logger
+	ledger *ledger
+	// access is shared by the calls of Ensure, and taken whole for a removal.
+	access *semaphore.Weighted
 
 	mu     sync.Mutex
 	pulls  map[pullKey]*pull    // under way
@@ -78,13 +87,26 @@ type Store struct {
 }
 
 // NewStore returns a store. It needs no closing: a pull ends with the last call that waits for it.
-func NewStore(client *engine.Client, cfg config.Plugin) *Store {
-	return &Store{engine: client, config: cfg, pulls: map[pullKey]*pull{}, pulled: map[string]time.Time{}}
+func NewStore(client *engine.Client, cfg config.Plugin, log hclog.Logger) *Store {
+	return &Store{
+		engine: client, config: cfg, log: log, ledger: openLedger(filepath.Join(cfg.DataDir, ledgerFile), log),
+		access: semaphore.NewWeighted(exclusive), pulls: map[pullKey]*pull{}, pulled: map[string]time.Time{},
+	}
 }
 
 // Ensure returns the image, after pulling or loading it if need be. It reports progress in a few lines for users.
 // engine.Retryable says whether an error may go away.
 func (s *Store) Ensure(ctx context.Context, request Request, progress func(string)) (engine.Image, error) {
+	if err := s.access.Acquire(ctx, 1); err != nil {
+		return engine.Image{}, engine.MarkRetryable(err)
+	}
+	defer s.access.Release(1)
+	found, err := s.ensure(ctx, request, progress)
+	s.ledger.noteHandedOut(found.ID)
+	return found, err
+}
+
+func (s *Store) ensure(ctx context.Context, request Request, progress func(string)) (engine.Image, error) {
 	local, err := s.engine.Image(ctx, request.Name)
 	present := err == nil
 	switch {

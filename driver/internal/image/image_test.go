@@ -71,6 +71,22 @@ func TestLayerProgress(t *testing.T) {
 	require.Equal(t, "1 of 2 layers, 1.5 of 4.0 MB", layers.String())
 }
 
+func TestOnlyAChangedLineIsProgress(t *testing.T) {
+	heard := lastLines{}
+	isNews := func(layer, status string, bytes int64) bool {
+		line := engine.Progress{Layer: layer, Status: status}
+		line.Bytes.Current = bytes
+		return heard.isNews(line)
+	}
+	require.True(t, isNews("a", "Downloading", 100))
+	require.True(t, isNews("b", "Downloading", 100))
+	require.False(t, isNews("a", "Downloading", 100))
+	require.False(t, isNews("b", "Downloading", 100))
+	require.True(t, isNews("a", "Downloading", 101))
+	require.True(t, isNews("a", "Downloading", 5), "a second attempt begins at the start")
+	require.True(t, isNews("a", "Download complete", 0))
+}
+
 func FuzzLookUp(f *testing.F) {
 	f.Add([]byte(dockerConfig))
 	f.Add([]byte(`{"auths": {"docker.io": {"auth": "%"}}}`))

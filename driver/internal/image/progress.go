@@ -6,6 +6,17 @@ import (
 	"nereus/driver/internal/engine"
 )
 
+// lastLines has the latest line for each layer and status. With the containerd image store, Docker repeats the line of a
+// download ten times a second, whether a byte has come or not.
+type lastLines map[[2]string]engine.Progress
+
+func (l lastLines) isNews(line engine.Progress) bool {
+	key := [2]string{line.Layer, line.Status}
+	last := l[key]
+	l[key] = line
+	return line != last
+}
+
 // layerProgress sums up a pull by layer.
 type layerProgress map[string]layer
 

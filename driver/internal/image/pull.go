@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,8 +39,10 @@ func (s *Store) timeout(request Request) time.Duration {
 
 func (s *Store) pull(ctx context.Context, request Request, progress func(string)) error {
 	who, err := credentials(ctx, request.Name, request.Auth, s.config.Auth)
-	if err != nil {
+	if err != nil && !request.AuthSoftFail {
 		return err
+	} else if err != nil {
+		progress(fmt.Sprintf("Pulling without credentials: %v", err))
 	}
 	key := pullKey{request.Name, who}
 	shared := s.join(ctx, key)
@@ -105,8 +108,11 @@ func (s *Store) run(ctx context.Context, key pullKey, shared *pull) {
 	watchdog := time.AfterFunc(patience, func() { shared.cancel(stalled) })
 	defer watchdog.Stop()
 
-	shared.err = s.engine.Pull(ctx, key.name, key.who, func(line engine.Progress) {
-		watchdog.Reset(patience)
+	heard := lastLines{}
+	shared.err = s.pullAndRecord(ctx, key, func(line engine.Progress) {
+		if heard.isNews(line) {
+			watchdog.Reset(patience)
+		}
 		shared.mu.Lock()
 		defer shared.mu.Unlock()
 		shared.layers.note(line)
@@ -120,6 +126,20 @@ func (s *Store) run(ctx context.Context, key pullKey, shared *pull) {
 	s.forget(key, shared)
 	maps.DeleteFunc(s.pulled, func(_ string, at time.Time) bool { return time.Since(at) >= recentPull })
 	s.pulled[key.name] = time.Now()
+}
+
+// pullAndRecord notes in the ledger what a pull has brought. A new name for an image of the operator's does not make it the driver's.
+func (s *Store) pullAndRecord(ctx context.Context, key pullKey, report func(engine.Progress)) error {
+	// With the containerd image store, a list fails while any image is being removed. What is pulled then is kept for good.
+	before, unlisted := s.engine.ImageIDs(ctx)
+	if err := s.engine.Pull(ctx, key.name, key.who, report); err != nil {
+		return err
+	}
+	found, err := s.engine.Image(ctx, key.name)
+	if err == nil {
+		s.ledger.notePull(found.ID, fullName(key.name), unlisted != nil || slices.Contains(before, found.ID))
+	}
+	return err
 }
 
 func (p *pull) summary() string {

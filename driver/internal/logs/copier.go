@@ -79,7 +79,7 @@ func (s *stream) pass(ctx context.Context) (last bool, err error) {
 		return errors.Is(err, engine.ErrNotFound), err
 	}
 	before := s.copied
-	query := engine.LogQuery{Stderr: s.stderr, Since: time.Unix(0, before.Time), Follow: container.Running}
+	query := engine.LogQuery{Stderr: s.stderr, TTY: container.TTY, Since: time.Unix(0, before.Time), Follow: container.Running}
 	err = s.engine.Logs(ctx, s.container, query, func(record engine.LogRecord) error {
 		if before.covers(record.Time) {
 			return nil
@@ -91,5 +91,5 @@ func (s *stream) pass(ctx context.Context) (last bool, err error) {
 		_ = writeCursor(s.state, s.stderr, s.copied) // only a successor needs it, so a full disk must not stop the copy
 		return nil
 	})
-	return err == nil && !container.Running, err
+	return err == nil && !container.Running || errors.Is(err, engine.ErrNoLogs), err
 }

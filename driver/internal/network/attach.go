@@ -55,7 +55,8 @@ func (r *Runners) SweepHolders(ctx context.Context, orphaned func(sandboxID stri
 	}
 	holders, err := r.engine.List(ctx, sandboxNodeLabel, r.node)
 	for _, holder := range holders {
-		if orphaned(holder.Labels[sandboxLabel]) {
+		id := holder.Labels[sandboxLabel]
+		if probeInUse := id == r.probeID() && r.probing.Load(); !probeInUse && orphaned(id) {
 			err = errors.Join(err, r.engine.Remove(ctx, holder.ID))
 		}
 	}

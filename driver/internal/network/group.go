@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"nereus/driver/internal/engine"
+	"nereus/driver/internal/payload"
 	"nereus/shared/retry"
 )
 
@@ -59,13 +60,24 @@ func (g *Groups) Create(ctx context.Context, allocID, hostname string) (holder e
 	announce := sync.OnceFunc(func() { g.Log.Warn("a group's network waits for Docker", "alloc_id", allocID) })
 	err = enginePoll.Do(patience, isAway, func() (err error) {
 		var started bool
-		holder, started, err = ensureHolder(ctx, g.Engine, supervisor, spec)
+		holder, started, err = g.ensure(ctx, supervisor, spec)
 		if created = created || started; isAway(err) {
 			announce()
 		}
 		return err
 	})
 	return holder, created, err
+}
+
+func (g *Groups) ensure(ctx context.Context, supervisor string, spec engine.Spec) (engine.Container, bool, error) {
+	info, err := g.Engine.Info(ctx)
+	if err == nil {
+		supervisor, err = payload.OwnedBy(info.Root.UID, supervisor)
+	}
+	if err != nil {
+		return engine.Container{}, false, err
+	}
+	return ensureHolder(ctx, g.Engine, supervisor, spec)
 }
 
 // Destroy removes an allocation's namespace, if it has one.

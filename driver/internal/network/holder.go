@@ -1,7 +1,6 @@
 package network
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"strings"
@@ -67,5 +66,5 @@ func ensurePauseImage(ctx context.Context, client *engine.Client) error {
 		return err
 	}
 	emptyArchive := make([]byte, 1024)
-	return client.Import(ctx, pauseImage, bytes.NewReader(emptyArchive))
+	return client.Import(ctx, pauseImage, emptyArchive)
 }

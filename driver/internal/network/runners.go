@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -39,6 +39,10 @@ type Runners struct {
 	applied  string // the rules last given to nft; empty while the network is unused
 	listing  string // how nft listed them then
 	watching *watcher
+	// engineResolvers are from the last probe, and probedWith were the node's own then.
+	engineResolvers, probedWith []netip.Addr
+
+	probeIsCurrent, probing atomic.Bool
 
 	problemMu sync.Mutex // apart from mu, so that Problem never waits for the engine
 	problem   error
@@ -50,6 +54,8 @@ func NewRunners(ctx context.Context, client *engine.Client, policy config.Runner
 	sum := sha256.Sum256([]byte(driverID))
 	r := &Runners{engine: client, policy: policy, log: log, node: driverID, name: fmt.Sprintf("%s%x", bridgePrefix, sum[:4])}
 	if _, err := net.InterfaceByName(r.name); err == nil {
+		listing, _ := r.list(ctx) // its runners keep their resolvers until a probe tells better
+		r.engineResolvers = resolversIn(listing)
 		r.repair(ctx)
 	}
 	return r
@@ -58,20 +64,25 @@ func NewRunners(ctx context.Context, client *engine.Client, policy config.Runner
 // Name returns the name of the engine's network.
 func (r *Runners) Name() string { return r.name }
 
-// Ensure sets up the firewall and then the network.
-func (r *Runners) Ensure(ctx context.Context) error {
+// Ensure sets up the firewall and then the network. It returns the servers that Docker passes a runner's queries to.
+func (r *Runners) Ensure(ctx context.Context, supervisor string) ([]netip.Addr, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.filter(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	if err := r.engine.EnsureBridge(ctx, r.name); err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := net.InterfaceByName(r.name); err != nil {
-		return fmt.Errorf("runner.network: Docker is not in the driver's network namespace, so runners cannot be filtered: %w", err)
+		return nil, fmt.Errorf("runner.network: Docker is not in the driver's network namespace, so runners cannot be filtered: %w", err)
 	}
-	return nil
+	before := r.engineResolvers
+	err := r.probeResolvers(ctx, supervisor) // after the bridge, without which no sweep would find a probe that is left behind
+	if err == nil && !slices.Equal(before, r.engineResolvers) {
+		err = r.filter(ctx)
+	}
+	return r.resolvers(), err
 }
 
 // Problem returns why runners with a network are unfiltered at present, if they are. It does not block.
@@ -118,7 +129,7 @@ func (r *Runners) filter(ctx context.Context) (err error) {
 		r.watching, err = watchFirewall(func() { r.repair(ctx) })
 	}
 	if err == nil {
-		err = r.apply(ctx, rules(r.name, r.policy.AllowRanges, r.Resolvers()))
+		err = r.apply(ctx, rules(r.name, r.policy.AllowRanges, r.resolvers()))
 	}
 	if err != nil {
 		err = fmt.Errorf("runner.network: set up the firewall, which needs root and the program nft: %w", err)
@@ -129,10 +140,13 @@ func (r *Runners) filter(ctx context.Context) (err error) {
 	return err
 }
 
+func (r *Runners) list(ctx context.Context) (string, error) {
+	return nft(ctx, "", "--numeric", "list", "table", "inet", r.name)
+}
+
 func (r *Runners) apply(ctx context.Context, wanted string) error {
-	list := func() (string, error) { return nft(ctx, "", "list", "table", "inet", r.name) }
 	if wanted == r.applied {
-		if listing, err := list(); err == nil && listing == r.listing {
+		if listing, err := r.list(ctx); err == nil && listing == r.listing {
 			return nil
 		}
 		r.log.Warn("something changed the runners' firewall; restoring it", "table", r.name)
@@ -140,22 +154,9 @@ func (r *Runners) apply(ctx context.Context, wanted string) error {
 	_, err := nft(ctx, wanted, "-f", "-")
 	if err == nil {
 		r.applied = wanted
-		r.listing, err = list()
+		r.listing, err = r.list(ctx)
 	}
 	return err
-}
-
-// Resolvers returns the servers that Docker passes a runner's queries to.
-func (r *Runners) Resolvers() []netip.Addr {
-	if len(r.policy.DNSServers) > 0 {
-		return r.policy.DNSServers
-	}
-	var servers []netip.Addr
-	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
-		content, _ := os.ReadFile(path) // either may be absent
-		servers = append(servers, nameservers(string(content))...)
-	}
-	return servers
 }
 
 func nft(ctx context.Context, input string, args ...string) (string, error) {

@@ -91,5 +91,6 @@ func (n *node) report() {
 	report := n.describe()
 	report.Hostname, _ = os.Hostname() // only for display
 	report.Problem, report.ClaimProblem = n.problems()
+	report.Spooled = n.snapshots.Spool.Count()
 	n.roster.SetNode(report)
 }

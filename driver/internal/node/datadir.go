@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sys/unix"
 
 	"nereus/shared/retry"
@@ -24,6 +25,7 @@ const (
 	occupantsDir  = "occupants"
 	supervisorDir = "bin"
 	blobsDir      = "blobs"
+	snapshotsDir  = "snapshots"
 )
 
 // lockWait gives the previous driver time to finish shutting down.
@@ -61,16 +63,8 @@ func loadToken(dir string) (string, error) {
 	if token := strings.TrimSpace(string(content)); token != "" {
 		return token, nil
 	}
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return "", err
-	}
 	token := rand.Text()
-	_, err = file.WriteString(token + "\n")
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return "", err
-	}
-	return token, os.Rename(file.Name(), path)
+	return token, atomicwriter.WriteFile(path, []byte(token+"\n"), 0o600)
 }
 
 func readBootID() (string, error) {

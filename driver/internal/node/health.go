@@ -29,6 +29,8 @@ type Health struct {
 	// Sandbox and OCIRuntime are as in link.Node. SandboxCause is why runners get Docker against the operator's wish.
 	Sandbox                  link.Sandbox
 	OCIRuntime, SandboxCause string
+	// RuntimeProblem is as in link.Node. Plain tasks still run, so the driver stays healthy.
+	RuntimeProblem string
 
 	// Link is "none", "down", or "up" while any coordinator is linked. LinkProblem names the addresses that lead to none.
 	Link, LinkProblem string
@@ -71,7 +73,7 @@ func (m *Manager) Health(ctx context.Context) <-chan Health {
 func (n *node) health() Health {
 	host := n.describe()
 	health := Health{DriverID: n.id, Docker: host.Docker, Cgroups: host.Cgroups, Link: "none", Unlinked: true}
-	health.Sandbox, health.OCIRuntime = host.Sandbox, host.OCIRuntime
+	health.Sandbox, health.OCIRuntime, health.RuntimeProblem = host.Sandbox, host.OCIRuntime, host.RuntimeProblem
 	health.Problem, _ = n.problems()
 	if damage := n.journal.Damage(); damage != nil {
 		health.Notice = fmt.Sprintf("started with an empty journal: %v", damage)

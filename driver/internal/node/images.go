@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/journal"
+	"nereus/driver/internal/sandbox/docker"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -50,6 +51,25 @@ func (n *node) watchImages() {
 		case <-time.After(sweepInterval):
 		}
 	}
+}
+
+// neededImages returns those of the environments, of the tasks that live, and of the open slots, whose refills never pull.
+func (n *node) neededImages() (needs docker.ImageNeeds) {
+	if n.uplink != nil {
+		names, known := n.uplink.EnvironmentImages()
+		needs.Names, needs.NamesUnknown = names, !known
+	}
+	for _, t := range n.slots.Tasks() {
+		record := t.Entry().Task()
+		needs.IDs = append(needs.IDs, record.ImageID)
+		if record.State == link.Starting && (needs.OldestStart.IsZero() || record.Created.Before(needs.OldestStart)) {
+			needs.OldestStart = record.Created
+		}
+	}
+	for _, open := range n.roster.OpenSlots() {
+		needs.IDs = append(needs.IDs, open.Latest().Task().ImageID)
+	}
+	return needs
 }
 
 // compareImageAfterStart is for a start that may have chosen its image just before a refresh.

@@ -63,6 +63,8 @@ func newMachine(t *testing.T, options ...func(*config.Plugin)) *machine {
 		require.Empty(t, m.shell("grep "+m.config.DataDir+" /proc/mounts || true"))
 		trees, _ := filepath.Glob(m.tree)
 		require.Empty(t, trees, "cgroups were left behind")
+		units, _ := filepath.Glob("/run/systemd/system/nereus_" + health.DriverID[:8] + "*")
+		require.Empty(t, units, "slices were left behind")
 	})
 	return m
 }
@@ -78,7 +80,7 @@ func (m *machine) awaitNothingLeft() {
 	if m.Failed() {
 		return
 	}
-	script := fmt.Sprintf(`cd %[1]s; docker ps --all --quiet; grep -lx supervisor /proc/[0-9]*/comm; losetup --noheadings --list
+	script := fmt.Sprintf(`cd %[1]s; docker ps --all --quiet; grep -lx supervisor /proc/[0-9]*/comm; losetup --noheadings --list | grep -v own-disk
 		grep %[1]s/rootfs /proc/mounts; ls -d runners/* direct/sandboxes/* direct/state/* rootfs/*/*`, m.config.DataDir)
 	m.eventually(func(t *assert.CollectT) { assert.Empty(t, m.shell("{ "+script+"; } 2>/dev/null || true")) })
 }
@@ -124,7 +126,8 @@ func (m *machine) verdict(task spec.Task) string {
 
 func TestKernelTellsKillsFromExits(t *testing.T) {
 	m := newMachine(t)
-	for script, want := range map[string]string{hog: ownLimit, "exit 137": "failed 137", "tail /dev/zero; true": "completed"} {
+	const outlived = "completed: earlier, the kernel killed 1 process of the task, because the memory limit of 64 MB was reached"
+	for script, want := range map[string]string{hog: ownLimit, "exit 137": "failed 137", "tail /dev/zero; true": outlived} {
 		task, _ := m.run(script)
 		require.Equal(t, want, m.verdict(task), script)
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"time"
 
 	"nereus/driver/internal/roster"
@@ -79,7 +80,11 @@ func (n *node) Leased(entry *roster.Entry) {
 
 // Relay is for uplink.Node. It serves an operation in a runner.
 func (n *node) Relay(entry *roster.Entry, step string, client *wire.Conn) error {
-	return runner.Relay(entry, n.serverOf(entry), step, client)
+	err := runner.Relay(entry, n.serverOf(entry), step, client)
+	if errors.Is(err, runner.ErrOldSupervisor) {
+		n.retireOldSupervisors()
+	}
+	return err
 }
 
 func (n *node) serverOf(entry *roster.Entry) *runner.Runner {

@@ -21,6 +21,7 @@ import (
 	"nereus/driver/internal/sandbox/direct"
 	"nereus/driver/internal/sandbox/docker"
 	"nereus/driver/internal/slot"
+	"nereus/driver/internal/snapshots"
 	"nereus/driver/internal/task"
 	"nereus/driver/internal/uplink"
 	"nereus/shared/link"
@@ -46,14 +47,15 @@ type node struct {
 	cancel context.CancelFunc
 	loops  sync.WaitGroup
 
-	docker  *docker.Host
-	direct  *direct.Host
-	journal *journal.Journal
-	roster  *roster.Roster
-	slots   *slot.Table
-	sockets task.Sockets
-	disk    *disk.Watcher
-	uplink  *uplink.Client // nil without a coordinator
+	docker    *docker.Host
+	direct    *direct.Host
+	journal   *journal.Journal
+	roster    *roster.Roster
+	slots     *slot.Table
+	sockets   task.Sockets
+	disk      *disk.Watcher
+	snapshots *snapshots.Node
+	uplink    *uplink.Client // nil without a coordinator
 
 	condition               condition
 	agent                   agentWatch
@@ -103,14 +105,15 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 		Plugin: n.config, DriverID: n.id, Docker: n.docker, Supervisor: n.Supervisor, Log: n.log,
 		Mounted: []string{string(n.sockets), filepath.Join(n.config.DataDir, supervisorDir)},
 	})
-	n.disk = disk.NewWatcher(n.docker.RootDir, n.config.DiskCheckInterval, n.log)
+	n.disk = disk.NewWatcher(n.docker.WrittenDirs, n.config.DiskCheckInterval, n.log)
 	var contents journal.Contents
 	n.journal, contents = journal.Open(n.config.DataDir, n.log)
 	n.roster = roster.New(n.journal, contents, roster.Retention{Age: n.config.RetentionAge, Count: n.config.RetentionCount})
+	n.snapshots = n.openSnapshots(bootID)
 	n.slots = slot.NewTable(slot.Config{
 		Tasks: &task.Shared{
 			Node: n, Ctx: n.ctx, BootID: bootID, Sockets: n.sockets, Disk: n.disk, Timeout: n.config.EngineTimeout, Log: n.log,
-			Blobs: blobs.New(filepath.Join(n.config.DataDir, blobsDir), n.config.Runners.BlobCacheMB<<20),
+			Blobs: blobs.New(filepath.Join(n.config.DataDir, blobsDir), n.config.Runners.BlobCacheMB<<20), Snapshots: n.snapshots,
 		},
 		Roster: n.roster, Host: n, JournalDamage: n.journal.Damage(), Events: events,
 		Occupants: slot.Occupants(filepath.Join(n.config.DataDir, occupantsDir)),
@@ -123,11 +126,15 @@ func (n *node) assemble(bootID string, events chan<- slot.Event) error {
 
 func (n *node) run() {
 	n.journal.Start(n)
+	n.matchSpool()
 	n.slots.Restore()
+	n.giveUpPacking()
+	n.loops.Go(n.trimSnapshotsRegularly)
 	n.loops.Go(func() { n.docker.Follow(n.ctx, n) })
 	n.loops.Go(n.direct.Run)
 	n.loops.Go(n.sweepRegularly)
 	n.loops.Go(n.watchImages)
+	n.loops.Go(func() { n.docker.RemoveUnusedImages(n.ctx, n.neededImages) })
 	n.loops.Go(func() { n.disk.Run(n.ctx) })
 	if n.uplink != nil {
 		n.loops.Go(func() {

@@ -608,7 +608,9 @@ func (x *StartResponse) GetNetwork() *TaskNetwork {
 
 type TaskNetwork struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	PortMap       map[string]int32       `protobuf:"bytes,1,rep,name=port_map,json=portMap,proto3" json:"port_map,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	AutoAdvertise bool                   `protobuf:"varint,3,opt,name=auto_advertise,json=autoAdvertise,proto3" json:"auto_advertise,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,11 +645,25 @@ func (*TaskNetwork) Descriptor() ([]byte, []int) {
 	return file_driver_proto_rawDescGZIP(), []int{8}
 }
 
+func (x *TaskNetwork) GetPortMap() map[string]int32 {
+	if x != nil {
+		return x.PortMap
+	}
+	return nil
+}
+
 func (x *TaskNetwork) GetAddress() string {
 	if x != nil {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *TaskNetwork) GetAutoAdvertise() bool {
+	if x != nil {
+		return x.AutoAdvertise
+	}
+	return false
 }
 
 type RecoverRequest struct {
@@ -1520,7 +1536,7 @@ type InspectResponse_Status struct {
 
 func (x *InspectResponse_Status) Reset() {
 	*x = InspectResponse_Status{}
-	mi := &file_driver_proto_msgTypes[27]
+	mi := &file_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1548,7 @@ func (x *InspectResponse_Status) String() string {
 func (*InspectResponse_Status) ProtoMessage() {}
 
 func (x *InspectResponse_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_driver_proto_msgTypes[27]
+	mi := &file_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1615,7 @@ type InspectResponse_Details struct {
 
 func (x *InspectResponse_Details) Reset() {
 	*x = InspectResponse_Details{}
-	mi := &file_driver_proto_msgTypes[28]
+	mi := &file_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1611,7 +1627,7 @@ func (x *InspectResponse_Details) String() string {
 func (*InspectResponse_Details) ProtoMessage() {}
 
 func (x *InspectResponse_Details) ProtoReflect() protoreflect.Message {
-	mi := &file_driver_proto_msgTypes[28]
+	mi := &file_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1661,7 @@ type ExecInput_Setup struct {
 
 func (x *ExecInput_Setup) Reset() {
 	*x = ExecInput_Setup{}
-	mi := &file_driver_proto_msgTypes[30]
+	mi := &file_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1673,7 @@ func (x *ExecInput_Setup) String() string {
 func (*ExecInput_Setup) ProtoMessage() {}
 
 func (x *ExecInput_Setup) ProtoReflect() protoreflect.Message {
-	mi := &file_driver_proto_msgTypes[30]
+	mi := &file_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1720,7 @@ type ExecInput_Size struct {
 
 func (x *ExecInput_Size) Reset() {
 	*x = ExecInput_Size{}
-	mi := &file_driver_proto_msgTypes[31]
+	mi := &file_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1732,7 @@ func (x *ExecInput_Size) String() string {
 func (*ExecInput_Size) ProtoMessage() {}
 
 func (x *ExecInput_Size) ProtoReflect() protoreflect.Message {
-	mi := &file_driver_proto_msgTypes[31]
+	mi := &file_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,9 +1816,14 @@ const file_driver_proto_rawDesc = "" +
 	"\x04task\x18\x01 \x01(\v2\x12.nereus.nomad.TaskR\x04task\"\x8b\x01\n" +
 	"\rStartResponse\x12,\n" +
 	"\x06handle\x18\x03 \x01(\v2\x14.nereus.nomad.HandleR\x06handle\x12L\n" +
-	"\anetwork\x18\x04 \x01(\v22.hashicorp.nomad.plugins.drivers.proto.TaskNetworkR\anetwork\"'\n" +
-	"\vTaskNetwork\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\">\n" +
+	"\anetwork\x18\x04 \x01(\v22.hashicorp.nomad.plugins.drivers.proto.TaskNetworkR\anetwork\"\xe6\x01\n" +
+	"\vTaskNetwork\x12Z\n" +
+	"\bport_map\x18\x01 \x03(\v2?.hashicorp.nomad.plugins.drivers.proto.TaskNetwork.PortMapEntryR\aportMap\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12%\n" +
+	"\x0eauto_advertise\x18\x03 \x01(\bR\rautoAdvertise\x1a:\n" +
+	"\fPortMapEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\">\n" +
 	"\x0eRecoverRequest\x12,\n" +
 	"\x06handle\x18\x02 \x01(\v2\x14.nereus.nomad.HandleR\x06handle\"P\n" +
 	"\fWaitResponse\x12&\n" +
@@ -1909,7 +1930,7 @@ func file_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_driver_proto_goTypes = []any{
 	(Capabilities_Filesystem)(0),    // 0: hashicorp.nomad.plugins.drivers.proto.Capabilities.Filesystem
 	(FingerprintResponse_Health)(0), // 1: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.Health
@@ -1940,93 +1961,95 @@ var file_driver_proto_goTypes = []any{
 	(*DestroyNetworkRequest)(nil),   // 26: hashicorp.nomad.plugins.drivers.proto.DestroyNetworkRequest
 	nil,                             // 27: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.AttributesEntry
 	nil,                             // 28: hashicorp.nomad.plugins.drivers.proto.TaskEvent.AnnotationsEntry
-	(*InspectResponse_Status)(nil),  // 29: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status
-	(*InspectResponse_Details)(nil), // 30: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details
-	nil,                             // 31: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.AttributesEntry
-	(*ExecInput_Setup)(nil),         // 32: hashicorp.nomad.plugins.drivers.proto.ExecInput.Setup
-	(*ExecInput_Size)(nil),          // 33: hashicorp.nomad.plugins.drivers.proto.ExecInput.Size
-	(NetworkMode)(0),                // 34: nereus.nomad.NetworkMode
-	(*timestamppb.Timestamp)(nil),   // 35: google.protobuf.Timestamp
-	(*Task)(nil),                    // 36: nereus.nomad.Task
-	(*Handle)(nil),                  // 37: nereus.nomad.Handle
-	(*Exit)(nil),                    // 38: nereus.nomad.Exit
-	(*durationpb.Duration)(nil),     // 39: google.protobuf.Duration
-	(*Stats)(nil),                   // 40: nereus.nomad.Stats
-	(*Isolation)(nil),               // 41: nereus.nomad.Isolation
-	(TaskState)(0),                  // 42: nereus.nomad.TaskState
-	(*emptypb.Empty)(nil),           // 43: google.protobuf.Empty
-	(*SchemaResponse)(nil),          // 44: nereus.nomad.SchemaResponse
+	nil,                             // 29: hashicorp.nomad.plugins.drivers.proto.TaskNetwork.PortMapEntry
+	(*InspectResponse_Status)(nil),  // 30: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status
+	(*InspectResponse_Details)(nil), // 31: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details
+	nil,                             // 32: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.AttributesEntry
+	(*ExecInput_Setup)(nil),         // 33: hashicorp.nomad.plugins.drivers.proto.ExecInput.Setup
+	(*ExecInput_Size)(nil),          // 34: hashicorp.nomad.plugins.drivers.proto.ExecInput.Size
+	(NetworkMode)(0),                // 35: nereus.nomad.NetworkMode
+	(*timestamppb.Timestamp)(nil),   // 36: google.protobuf.Timestamp
+	(*Task)(nil),                    // 37: nereus.nomad.Task
+	(*Handle)(nil),                  // 38: nereus.nomad.Handle
+	(*Exit)(nil),                    // 39: nereus.nomad.Exit
+	(*durationpb.Duration)(nil),     // 40: google.protobuf.Duration
+	(*Stats)(nil),                   // 41: nereus.nomad.Stats
+	(*Isolation)(nil),               // 42: nereus.nomad.Isolation
+	(TaskState)(0),                  // 43: nereus.nomad.TaskState
+	(*emptypb.Empty)(nil),           // 44: google.protobuf.Empty
+	(*SchemaResponse)(nil),          // 45: nereus.nomad.SchemaResponse
 }
 var file_driver_proto_depIdxs = []int32{
 	3,  // 0: hashicorp.nomad.plugins.drivers.proto.CapabilitiesResponse.capabilities:type_name -> hashicorp.nomad.plugins.drivers.proto.Capabilities
 	0,  // 1: hashicorp.nomad.plugins.drivers.proto.Capabilities.filesystem:type_name -> hashicorp.nomad.plugins.drivers.proto.Capabilities.Filesystem
-	34, // 2: hashicorp.nomad.plugins.drivers.proto.Capabilities.network_modes:type_name -> nereus.nomad.NetworkMode
+	35, // 2: hashicorp.nomad.plugins.drivers.proto.Capabilities.network_modes:type_name -> nereus.nomad.NetworkMode
 	27, // 3: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.attributes:type_name -> hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.AttributesEntry
 	1,  // 4: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.health:type_name -> hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.Health
-	35, // 5: hashicorp.nomad.plugins.drivers.proto.TaskEvent.time:type_name -> google.protobuf.Timestamp
+	36, // 5: hashicorp.nomad.plugins.drivers.proto.TaskEvent.time:type_name -> google.protobuf.Timestamp
 	28, // 6: hashicorp.nomad.plugins.drivers.proto.TaskEvent.annotations:type_name -> hashicorp.nomad.plugins.drivers.proto.TaskEvent.AnnotationsEntry
-	36, // 7: hashicorp.nomad.plugins.drivers.proto.StartRequest.task:type_name -> nereus.nomad.Task
-	37, // 8: hashicorp.nomad.plugins.drivers.proto.StartResponse.handle:type_name -> nereus.nomad.Handle
+	37, // 7: hashicorp.nomad.plugins.drivers.proto.StartRequest.task:type_name -> nereus.nomad.Task
+	38, // 8: hashicorp.nomad.plugins.drivers.proto.StartResponse.handle:type_name -> nereus.nomad.Handle
 	10, // 9: hashicorp.nomad.plugins.drivers.proto.StartResponse.network:type_name -> hashicorp.nomad.plugins.drivers.proto.TaskNetwork
-	37, // 10: hashicorp.nomad.plugins.drivers.proto.RecoverRequest.handle:type_name -> nereus.nomad.Handle
-	38, // 11: hashicorp.nomad.plugins.drivers.proto.WaitResponse.exit:type_name -> nereus.nomad.Exit
-	39, // 12: hashicorp.nomad.plugins.drivers.proto.StopRequest.timeout:type_name -> google.protobuf.Duration
-	29, // 13: hashicorp.nomad.plugins.drivers.proto.InspectResponse.status:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status
-	30, // 14: hashicorp.nomad.plugins.drivers.proto.InspectResponse.details:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details
-	39, // 15: hashicorp.nomad.plugins.drivers.proto.StatsRequest.interval:type_name -> google.protobuf.Duration
-	40, // 16: hashicorp.nomad.plugins.drivers.proto.StatsResponse.stats:type_name -> nereus.nomad.Stats
-	39, // 17: hashicorp.nomad.plugins.drivers.proto.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	38, // 18: hashicorp.nomad.plugins.drivers.proto.ExecResponse.exit:type_name -> nereus.nomad.Exit
-	32, // 19: hashicorp.nomad.plugins.drivers.proto.ExecInput.setup:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecInput.Setup
-	33, // 20: hashicorp.nomad.plugins.drivers.proto.ExecInput.size:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecInput.Size
-	23, // 21: hashicorp.nomad.plugins.drivers.proto.ExecInput.stdin:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
-	23, // 22: hashicorp.nomad.plugins.drivers.proto.ExecOutput.stdout:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
-	23, // 23: hashicorp.nomad.plugins.drivers.proto.ExecOutput.stderr:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
-	38, // 24: hashicorp.nomad.plugins.drivers.proto.ExecOutput.exit:type_name -> nereus.nomad.Exit
-	41, // 25: hashicorp.nomad.plugins.drivers.proto.CreateNetworkResponse.isolation:type_name -> nereus.nomad.Isolation
-	5,  // 26: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.AttributesEntry.value:type_name -> hashicorp.nomad.plugins.drivers.proto.Attribute
-	42, // 27: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.state:type_name -> nereus.nomad.TaskState
-	35, // 28: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.started:type_name -> google.protobuf.Timestamp
-	35, // 29: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.completed:type_name -> google.protobuf.Timestamp
-	38, // 30: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.exit:type_name -> nereus.nomad.Exit
-	31, // 31: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.attributes:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.AttributesEntry
-	43, // 32: hashicorp.nomad.plugins.drivers.proto.Driver.TaskConfigSchema:input_type -> google.protobuf.Empty
-	43, // 33: hashicorp.nomad.plugins.drivers.proto.Driver.Capabilities:input_type -> google.protobuf.Empty
-	43, // 34: hashicorp.nomad.plugins.drivers.proto.Driver.Fingerprint:input_type -> google.protobuf.Empty
-	43, // 35: hashicorp.nomad.plugins.drivers.proto.Driver.TaskEvents:input_type -> google.protobuf.Empty
-	8,  // 36: hashicorp.nomad.plugins.drivers.proto.Driver.StartTask:input_type -> hashicorp.nomad.plugins.drivers.proto.StartRequest
-	11, // 37: hashicorp.nomad.plugins.drivers.proto.Driver.RecoverTask:input_type -> hashicorp.nomad.plugins.drivers.proto.RecoverRequest
-	7,  // 38: hashicorp.nomad.plugins.drivers.proto.Driver.WaitTask:input_type -> hashicorp.nomad.plugins.drivers.proto.TaskRequest
-	13, // 39: hashicorp.nomad.plugins.drivers.proto.Driver.StopTask:input_type -> hashicorp.nomad.plugins.drivers.proto.StopRequest
-	14, // 40: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyTask:input_type -> hashicorp.nomad.plugins.drivers.proto.DestroyRequest
-	7,  // 41: hashicorp.nomad.plugins.drivers.proto.Driver.InspectTask:input_type -> hashicorp.nomad.plugins.drivers.proto.TaskRequest
-	16, // 42: hashicorp.nomad.plugins.drivers.proto.Driver.SignalTask:input_type -> hashicorp.nomad.plugins.drivers.proto.SignalRequest
-	17, // 43: hashicorp.nomad.plugins.drivers.proto.Driver.TaskStats:input_type -> hashicorp.nomad.plugins.drivers.proto.StatsRequest
-	19, // 44: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTask:input_type -> hashicorp.nomad.plugins.drivers.proto.ExecRequest
-	21, // 45: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTaskStreaming:input_type -> hashicorp.nomad.plugins.drivers.proto.ExecInput
-	24, // 46: hashicorp.nomad.plugins.drivers.proto.Driver.CreateNetwork:input_type -> hashicorp.nomad.plugins.drivers.proto.CreateNetworkRequest
-	26, // 47: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyNetwork:input_type -> hashicorp.nomad.plugins.drivers.proto.DestroyNetworkRequest
-	44, // 48: hashicorp.nomad.plugins.drivers.proto.Driver.TaskConfigSchema:output_type -> nereus.nomad.SchemaResponse
-	2,  // 49: hashicorp.nomad.plugins.drivers.proto.Driver.Capabilities:output_type -> hashicorp.nomad.plugins.drivers.proto.CapabilitiesResponse
-	4,  // 50: hashicorp.nomad.plugins.drivers.proto.Driver.Fingerprint:output_type -> hashicorp.nomad.plugins.drivers.proto.FingerprintResponse
-	6,  // 51: hashicorp.nomad.plugins.drivers.proto.Driver.TaskEvents:output_type -> hashicorp.nomad.plugins.drivers.proto.TaskEvent
-	9,  // 52: hashicorp.nomad.plugins.drivers.proto.Driver.StartTask:output_type -> hashicorp.nomad.plugins.drivers.proto.StartResponse
-	43, // 53: hashicorp.nomad.plugins.drivers.proto.Driver.RecoverTask:output_type -> google.protobuf.Empty
-	12, // 54: hashicorp.nomad.plugins.drivers.proto.Driver.WaitTask:output_type -> hashicorp.nomad.plugins.drivers.proto.WaitResponse
-	43, // 55: hashicorp.nomad.plugins.drivers.proto.Driver.StopTask:output_type -> google.protobuf.Empty
-	43, // 56: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyTask:output_type -> google.protobuf.Empty
-	15, // 57: hashicorp.nomad.plugins.drivers.proto.Driver.InspectTask:output_type -> hashicorp.nomad.plugins.drivers.proto.InspectResponse
-	43, // 58: hashicorp.nomad.plugins.drivers.proto.Driver.SignalTask:output_type -> google.protobuf.Empty
-	18, // 59: hashicorp.nomad.plugins.drivers.proto.Driver.TaskStats:output_type -> hashicorp.nomad.plugins.drivers.proto.StatsResponse
-	20, // 60: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTask:output_type -> hashicorp.nomad.plugins.drivers.proto.ExecResponse
-	22, // 61: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTaskStreaming:output_type -> hashicorp.nomad.plugins.drivers.proto.ExecOutput
-	25, // 62: hashicorp.nomad.plugins.drivers.proto.Driver.CreateNetwork:output_type -> hashicorp.nomad.plugins.drivers.proto.CreateNetworkResponse
-	43, // 63: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyNetwork:output_type -> google.protobuf.Empty
-	48, // [48:64] is the sub-list for method output_type
-	32, // [32:48] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	29, // 10: hashicorp.nomad.plugins.drivers.proto.TaskNetwork.port_map:type_name -> hashicorp.nomad.plugins.drivers.proto.TaskNetwork.PortMapEntry
+	38, // 11: hashicorp.nomad.plugins.drivers.proto.RecoverRequest.handle:type_name -> nereus.nomad.Handle
+	39, // 12: hashicorp.nomad.plugins.drivers.proto.WaitResponse.exit:type_name -> nereus.nomad.Exit
+	40, // 13: hashicorp.nomad.plugins.drivers.proto.StopRequest.timeout:type_name -> google.protobuf.Duration
+	30, // 14: hashicorp.nomad.plugins.drivers.proto.InspectResponse.status:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status
+	31, // 15: hashicorp.nomad.plugins.drivers.proto.InspectResponse.details:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details
+	40, // 16: hashicorp.nomad.plugins.drivers.proto.StatsRequest.interval:type_name -> google.protobuf.Duration
+	41, // 17: hashicorp.nomad.plugins.drivers.proto.StatsResponse.stats:type_name -> nereus.nomad.Stats
+	40, // 18: hashicorp.nomad.plugins.drivers.proto.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	39, // 19: hashicorp.nomad.plugins.drivers.proto.ExecResponse.exit:type_name -> nereus.nomad.Exit
+	33, // 20: hashicorp.nomad.plugins.drivers.proto.ExecInput.setup:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecInput.Setup
+	34, // 21: hashicorp.nomad.plugins.drivers.proto.ExecInput.size:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecInput.Size
+	23, // 22: hashicorp.nomad.plugins.drivers.proto.ExecInput.stdin:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
+	23, // 23: hashicorp.nomad.plugins.drivers.proto.ExecOutput.stdout:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
+	23, // 24: hashicorp.nomad.plugins.drivers.proto.ExecOutput.stderr:type_name -> hashicorp.nomad.plugins.drivers.proto.ExecData
+	39, // 25: hashicorp.nomad.plugins.drivers.proto.ExecOutput.exit:type_name -> nereus.nomad.Exit
+	42, // 26: hashicorp.nomad.plugins.drivers.proto.CreateNetworkResponse.isolation:type_name -> nereus.nomad.Isolation
+	5,  // 27: hashicorp.nomad.plugins.drivers.proto.FingerprintResponse.AttributesEntry.value:type_name -> hashicorp.nomad.plugins.drivers.proto.Attribute
+	43, // 28: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.state:type_name -> nereus.nomad.TaskState
+	36, // 29: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.started:type_name -> google.protobuf.Timestamp
+	36, // 30: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.completed:type_name -> google.protobuf.Timestamp
+	39, // 31: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Status.exit:type_name -> nereus.nomad.Exit
+	32, // 32: hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.attributes:type_name -> hashicorp.nomad.plugins.drivers.proto.InspectResponse.Details.AttributesEntry
+	44, // 33: hashicorp.nomad.plugins.drivers.proto.Driver.TaskConfigSchema:input_type -> google.protobuf.Empty
+	44, // 34: hashicorp.nomad.plugins.drivers.proto.Driver.Capabilities:input_type -> google.protobuf.Empty
+	44, // 35: hashicorp.nomad.plugins.drivers.proto.Driver.Fingerprint:input_type -> google.protobuf.Empty
+	44, // 36: hashicorp.nomad.plugins.drivers.proto.Driver.TaskEvents:input_type -> google.protobuf.Empty
+	8,  // 37: hashicorp.nomad.plugins.drivers.proto.Driver.StartTask:input_type -> hashicorp.nomad.plugins.drivers.proto.StartRequest
+	11, // 38: hashicorp.nomad.plugins.drivers.proto.Driver.RecoverTask:input_type -> hashicorp.nomad.plugins.drivers.proto.RecoverRequest
+	7,  // 39: hashicorp.nomad.plugins.drivers.proto.Driver.WaitTask:input_type -> hashicorp.nomad.plugins.drivers.proto.TaskRequest
+	13, // 40: hashicorp.nomad.plugins.drivers.proto.Driver.StopTask:input_type -> hashicorp.nomad.plugins.drivers.proto.StopRequest
+	14, // 41: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyTask:input_type -> hashicorp.nomad.plugins.drivers.proto.DestroyRequest
+	7,  // 42: hashicorp.nomad.plugins.drivers.proto.Driver.InspectTask:input_type -> hashicorp.nomad.plugins.drivers.proto.TaskRequest
+	16, // 43: hashicorp.nomad.plugins.drivers.proto.Driver.SignalTask:input_type -> hashicorp.nomad.plugins.drivers.proto.SignalRequest
+	17, // 44: hashicorp.nomad.plugins.drivers.proto.Driver.TaskStats:input_type -> hashicorp.nomad.plugins.drivers.proto.StatsRequest
+	19, // 45: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTask:input_type -> hashicorp.nomad.plugins.drivers.proto.ExecRequest
+	21, // 46: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTaskStreaming:input_type -> hashicorp.nomad.plugins.drivers.proto.ExecInput
+	24, // 47: hashicorp.nomad.plugins.drivers.proto.Driver.CreateNetwork:input_type -> hashicorp.nomad.plugins.drivers.proto.CreateNetworkRequest
+	26, // 48: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyNetwork:input_type -> hashicorp.nomad.plugins.drivers.proto.DestroyNetworkRequest
+	45, // 49: hashicorp.nomad.plugins.drivers.proto.Driver.TaskConfigSchema:output_type -> nereus.nomad.SchemaResponse
+	2,  // 50: hashicorp.nomad.plugins.drivers.proto.Driver.Capabilities:output_type -> hashicorp.nomad.plugins.drivers.proto.CapabilitiesResponse
+	4,  // 51: hashicorp.nomad.plugins.drivers.proto.Driver.Fingerprint:output_type -> hashicorp.nomad.plugins.drivers.proto.FingerprintResponse
+	6,  // 52: hashicorp.nomad.plugins.drivers.proto.Driver.TaskEvents:output_type -> hashicorp.nomad.plugins.drivers.proto.TaskEvent
+	9,  // 53: hashicorp.nomad.plugins.drivers.proto.Driver.StartTask:output_type -> hashicorp.nomad.plugins.drivers.proto.StartResponse
+	44, // 54: hashicorp.nomad.plugins.drivers.proto.Driver.RecoverTask:output_type -> google.protobuf.Empty
+	12, // 55: hashicorp.nomad.plugins.drivers.proto.Driver.WaitTask:output_type -> hashicorp.nomad.plugins.drivers.proto.WaitResponse
+	44, // 56: hashicorp.nomad.plugins.drivers.proto.Driver.StopTask:output_type -> google.protobuf.Empty
+	44, // 57: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyTask:output_type -> google.protobuf.Empty
+	15, // 58: hashicorp.nomad.plugins.drivers.proto.Driver.InspectTask:output_type -> hashicorp.nomad.plugins.drivers.proto.InspectResponse
+	44, // 59: hashicorp.nomad.plugins.drivers.proto.Driver.SignalTask:output_type -> google.protobuf.Empty
+	18, // 60: hashicorp.nomad.plugins.drivers.proto.Driver.TaskStats:output_type -> hashicorp.nomad.plugins.drivers.proto.StatsResponse
+	20, // 61: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTask:output_type -> hashicorp.nomad.plugins.drivers.proto.ExecResponse
+	22, // 62: hashicorp.nomad.plugins.drivers.proto.Driver.ExecTaskStreaming:output_type -> hashicorp.nomad.plugins.drivers.proto.ExecOutput
+	25, // 63: hashicorp.nomad.plugins.drivers.proto.Driver.CreateNetwork:output_type -> hashicorp.nomad.plugins.drivers.proto.CreateNetworkResponse
+	44, // 64: hashicorp.nomad.plugins.drivers.proto.Driver.DestroyNetwork:output_type -> google.protobuf.Empty
+	49, // [49:65] is the sub-list for method output_type
+	33, // [33:49] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_driver_proto_init() }
@@ -2047,7 +2070,7 @@ func file_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_driver_proto_rawDesc), len(file_driver_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -781,6 +781,7 @@ func (x *Exit) GetOomKilled() bool {
 type Resources_Allocated struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Memory        *Resources_Memory      `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	Networks      []*Resources_Network   `protobuf:"bytes,5,rep,name=networks,proto3" json:"networks,omitempty"` // the task's own network block, which predates the group's
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -822,6 +823,73 @@ func (x *Resources_Allocated) GetMemory() *Resources_Memory {
 	return nil
 }
 
+func (x *Resources_Allocated) GetNetworks() []*Resources_Network {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+type Resources_Network struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ip            string                 `protobuf:"bytes,3,opt,name=ip,proto3" json:"ip,omitempty"`
+	Reserved      []*Resources_Port      `protobuf:"bytes,5,rep,name=reserved,proto3" json:"reserved,omitempty"` // these two have only label and host_port
+	Dynamic       []*Resources_Port      `protobuf:"bytes,6,rep,name=dynamic,proto3" json:"dynamic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resources_Network) Reset() {
+	*x = Resources_Network{}
+	mi := &file_task_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resources_Network) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resources_Network) ProtoMessage() {}
+
+func (x *Resources_Network) ProtoReflect() protoreflect.Message {
+	mi := &file_task_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resources_Network.ProtoReflect.Descriptor instead.
+func (*Resources_Network) Descriptor() ([]byte, []int) {
+	return file_task_proto_rawDescGZIP(), []int{1, 1}
+}
+
+func (x *Resources_Network) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *Resources_Network) GetReserved() []*Resources_Port {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *Resources_Network) GetDynamic() []*Resources_Port {
+	if x != nil {
+		return x.Dynamic
+	}
+	return nil
+}
+
 type Resources_Memory struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Mb            int64                  `protobuf:"varint,2,opt,name=mb,proto3" json:"mb,omitempty"`
@@ -832,7 +900,7 @@ type Resources_Memory struct {
 
 func (x *Resources_Memory) Reset() {
 	*x = Resources_Memory{}
-	mi := &file_task_proto_msgTypes[11]
+	mi := &file_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +912,7 @@ func (x *Resources_Memory) String() string {
 func (*Resources_Memory) ProtoMessage() {}
 
 func (x *Resources_Memory) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[11]
+	mi := &file_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +925,7 @@ func (x *Resources_Memory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Memory.ProtoReflect.Descriptor instead.
 func (*Resources_Memory) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 1}
+	return file_task_proto_rawDescGZIP(), []int{1, 2}
 }
 
 func (x *Resources_Memory) GetMb() int64 {
@@ -885,7 +953,7 @@ type Resources_Linux struct {
 
 func (x *Resources_Linux) Reset() {
 	*x = Resources_Linux{}
-	mi := &file_task_proto_msgTypes[12]
+	mi := &file_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +965,7 @@ func (x *Resources_Linux) String() string {
 func (*Resources_Linux) ProtoMessage() {}
 
 func (x *Resources_Linux) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[12]
+	mi := &file_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +978,7 @@ func (x *Resources_Linux) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Linux.ProtoReflect.Descriptor instead.
 func (*Resources_Linux) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 2}
+	return file_task_proto_rawDescGZIP(), []int{1, 3}
 }
 
 func (x *Resources_Linux) GetCpuShares() int64 {
@@ -946,7 +1014,7 @@ type Resources_Port struct {
 
 func (x *Resources_Port) Reset() {
 	*x = Resources_Port{}
-	mi := &file_task_proto_msgTypes[13]
+	mi := &file_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1026,7 @@ func (x *Resources_Port) String() string {
 func (*Resources_Port) ProtoMessage() {}
 
 func (x *Resources_Port) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[13]
+	mi := &file_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1039,7 @@ func (x *Resources_Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources_Port.ProtoReflect.Descriptor instead.
 func (*Resources_Port) Descriptor() ([]byte, []int) {
-	return file_task_proto_rawDescGZIP(), []int{1, 3}
+	return file_task_proto_rawDescGZIP(), []int{1, 4}
 }
 
 func (x *Resources_Port) GetLabel() string {
@@ -1012,7 +1080,7 @@ type Isolation_Hosts struct {
 
 func (x *Isolation_Hosts) Reset() {
 	*x = Isolation_Hosts{}
-	mi := &file_task_proto_msgTypes[15]
+	mi := &file_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1092,7 @@ func (x *Isolation_Hosts) String() string {
 func (*Isolation_Hosts) ProtoMessage() {}
 
 func (x *Isolation_Hosts) ProtoReflect() protoreflect.Message {
-	mi := &file_task_proto_msgTypes[15]
+	mi := &file_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,13 +1159,18 @@ const file_task_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eDeviceEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc3\x05\n" +
 	"\tResources\x12?\n" +
 	"\tallocated\x18\x01 \x01(\v2!.nereus.nomad.Resources.AllocatedR\tallocated\x123\n" +
 	"\x05linux\x18\x02 \x01(\v2\x1d.nereus.nomad.Resources.LinuxR\x05linux\x122\n" +
-	"\x05ports\x18\x03 \x03(\v2\x1c.nereus.nomad.Resources.PortR\x05ports\x1aC\n" +
+	"\x05ports\x18\x03 \x03(\v2\x1c.nereus.nomad.Resources.PortR\x05ports\x1a\x80\x01\n" +
 	"\tAllocated\x126\n" +
-	"\x06memory\x18\x02 \x01(\v2\x1e.nereus.nomad.Resources.MemoryR\x06memory\x1a/\n" +
+	"\x06memory\x18\x02 \x01(\v2\x1e.nereus.nomad.Resources.MemoryR\x06memory\x12;\n" +
+	"\bnetworks\x18\x05 \x03(\v2\x1f.nereus.nomad.Resources.NetworkR\bnetworks\x1a\x8b\x01\n" +
+	"\aNetwork\x12\x0e\n" +
+	"\x02ip\x18\x03 \x01(\tR\x02ip\x128\n" +
+	"\breserved\x18\x05 \x03(\v2\x1c.nereus.nomad.Resources.PortR\breserved\x126\n" +
+	"\adynamic\x18\x06 \x03(\v2\x1c.nereus.nomad.Resources.PortR\adynamic\x1a/\n" +
 	"\x06Memory\x12\x0e\n" +
 	"\x02mb\x18\x02 \x01(\x03R\x02mb\x12\x15\n" +
 	"\x06max_mb\x18\x03 \x01(\x03R\x05maxMb\x1af\n" +
@@ -1171,7 +1244,7 @@ func file_task_proto_rawDescGZIP() []byte {
 }
 
 var file_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_task_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_task_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_task_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: nereus.nomad.NetworkMode
 	(TaskState)(0),              // 1: nereus.nomad.TaskState
@@ -1186,11 +1259,12 @@ var file_task_proto_goTypes = []any{
 	nil,                         // 10: nereus.nomad.Task.EnvEntry
 	nil,                         // 11: nereus.nomad.Task.DeviceEnvEntry
 	(*Resources_Allocated)(nil), // 12: nereus.nomad.Resources.Allocated
-	(*Resources_Memory)(nil),    // 13: nereus.nomad.Resources.Memory
-	(*Resources_Linux)(nil),     // 14: nereus.nomad.Resources.Linux
-	(*Resources_Port)(nil),      // 15: nereus.nomad.Resources.Port
-	nil,                         // 16: nereus.nomad.Isolation.LabelsEntry
-	(*Isolation_Hosts)(nil),     // 17: nereus.nomad.Isolation.Hosts
+	(*Resources_Network)(nil),   // 13: nereus.nomad.Resources.Network
+	(*Resources_Memory)(nil),    // 14: nereus.nomad.Resources.Memory
+	(*Resources_Linux)(nil),     // 15: nereus.nomad.Resources.Linux
+	(*Resources_Port)(nil),      // 16: nereus.nomad.Resources.Port
+	nil,                         // 17: nereus.nomad.Isolation.LabelsEntry
+	(*Isolation_Hosts)(nil),     // 18: nereus.nomad.Isolation.Hosts
 }
 var file_task_proto_depIdxs = []int32{
 	10, // 0: nereus.nomad.Task.env:type_name -> nereus.nomad.Task.EnvEntry
@@ -1201,19 +1275,22 @@ var file_task_proto_depIdxs = []int32{
 	7,  // 5: nereus.nomad.Task.isolation:type_name -> nereus.nomad.Isolation
 	6,  // 6: nereus.nomad.Task.dns:type_name -> nereus.nomad.DNS
 	12, // 7: nereus.nomad.Resources.allocated:type_name -> nereus.nomad.Resources.Allocated
-	14, // 8: nereus.nomad.Resources.linux:type_name -> nereus.nomad.Resources.Linux
-	15, // 9: nereus.nomad.Resources.ports:type_name -> nereus.nomad.Resources.Port
+	15, // 8: nereus.nomad.Resources.linux:type_name -> nereus.nomad.Resources.Linux
+	16, // 9: nereus.nomad.Resources.ports:type_name -> nereus.nomad.Resources.Port
 	0,  // 10: nereus.nomad.Isolation.mode:type_name -> nereus.nomad.NetworkMode
-	16, // 11: nereus.nomad.Isolation.labels:type_name -> nereus.nomad.Isolation.LabelsEntry
-	17, // 12: nereus.nomad.Isolation.hosts:type_name -> nereus.nomad.Isolation.Hosts
+	17, // 11: nereus.nomad.Isolation.labels:type_name -> nereus.nomad.Isolation.LabelsEntry
+	18, // 12: nereus.nomad.Isolation.hosts:type_name -> nereus.nomad.Isolation.Hosts
 	2,  // 13: nereus.nomad.Handle.task:type_name -> nereus.nomad.Task
 	1,  // 14: nereus.nomad.Handle.state:type_name -> nereus.nomad.TaskState
-	13, // 15: nereus.nomad.Resources.Allocated.memory:type_name -> nereus.nomad.Resources.Memory
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	14, // 15: nereus.nomad.Resources.Allocated.memory:type_name -> nereus.nomad.Resources.Memory
+	13, // 16: nereus.nomad.Resources.Allocated.networks:type_name -> nereus.nomad.Resources.Network
+	16, // 17: nereus.nomad.Resources.Network.reserved:type_name -> nereus.nomad.Resources.Port
+	16, // 18: nereus.nomad.Resources.Network.dynamic:type_name -> nereus.nomad.Resources.Port
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_task_proto_init() }
@@ -1227,7 +1304,7 @@ func file_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_task_proto_rawDesc), len(file_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

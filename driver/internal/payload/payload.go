@@ -11,6 +11,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
+
+	"github.com/moby/sys/atomicwriter"
 )
 
 //go:embed bin
@@ -39,42 +42,47 @@ func install(source fs.FS, dir string) (string, error) {
 	if have, err := digest(os.DirFS(dir), name); err == nil && bytes.Equal(have, want) {
 		return path, nil
 	}
-	if err := write(source, path); err != nil {
+	if err := write(source, embeddedPath, path); err != nil {
 		return "", fmt.Errorf("install the supervisor in %s: %w", dir, err)
 	}
 	return path, nil
 }
 
+// copying keeps a second copy, which is the host's root's at first, from replacing one that a container is about to run.
+var copying sync.Mutex
+
+// OwnedBy returns the installed file for containers whose root is that user of the host. Only its owner can run the file, so
+// under Docker's userns-remap that is a copy.
+func OwnedBy(uid int, installed string) (string, error) {
+	if uid == 0 {
+		return installed, nil
+	}
+	copying.Lock()
+	defer copying.Unlock()
+	path := fmt.Sprintf("%s-of-%d", installed, uid)
+	if _, err := os.Stat(path); err != nil {
+		if err := write(os.DirFS(filepath.Dir(installed)), filepath.Base(installed), path); err != nil {
+			return "", fmt.Errorf("copy the supervisor for the remapped root: %w", err)
+		}
+	}
+	return path, os.Chown(path, uid, -1) // each time, since the driver that made the copy may have ended just before this
+}
+
 func digest(source fs.FS, name string) ([]byte, error) {
+	file, err := source.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
 	hash := sha256.New()
-	err := copyFile(hash, source, name)
+	_, err = io.Copy(hash, file)
 	return hash.Sum(nil), err
 }
 
-func write(source fs.FS, path string) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+func write(source fs.FS, name, path string) error {
+	content, err := fs.ReadFile(source, name)
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(dir, ".supervisor-")
-	if err != nil {
-		return err
-	}
-	err = errors.Join(copyFile(file, source, embeddedPath), file.Chmod(installedMode), file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	return nil
-}
-
-func copyFile(to io.Writer, source fs.FS, name string) error {
-	file, err := source.Open(name)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, file)
-	return errors.Join(err, file.Close())
+	return atomicwriter.WriteFile(path, content, installedMode)
 }

@@ -1,8 +1,10 @@
 package payload
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"testing/fstest"
 
@@ -42,4 +44,17 @@ func TestADamagedFileIsReplaced(t *testing.T) {
 func TestAMissingSupervisorIsNamed(t *testing.T) {
 	_, err := install(fstest.MapFS{}, t.TempDir())
 	require.ErrorIs(t, err, ErrNotBuilt)
+}
+
+func TestARemappedRootGetsACopyOfItsOwn(t *testing.T) {
+	uid, installed := cmp.Or(os.Getuid(), 100_000), mustInstall(t, "whole", t.TempDir()) // only root may give a file away
+	for range 2 {
+		path, err := OwnedBy(uid, installed)
+		require.NoError(t, err)
+		require.NotEqual(t, installed, path)
+		var copied syscall.Stat_t
+		require.NoError(t, syscall.Stat(path, &copied))
+		require.Equal(t, []int{uid, installedMode, len("whole")}, []int{int(copied.Uid), int(copied.Mode & 0o777), int(copied.Size)})
+		require.NoError(t, os.Chown(path, os.Getuid(), -1)) // as if the driver had ended in between
+	}
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"maps"
+	"slices"
 
 	"nereus/driver/internal/allocdir"
 	"nereus/driver/internal/engine"
@@ -24,12 +25,20 @@ func taskOf(t *pb.Task) spec.Task {
 			NodeShare:   resources.GetLinux().GetNodeShare(),
 			Cpuset:      resources.GetLinux().GetCpusetCpus(),
 		},
-		DNS: engine.DNS{Servers: dns.GetServers(), Searches: dns.GetSearches(), Options: dns.GetOptions()},
 	}
+	if dns != nil {
+		task.DNS = &engine.DNS{Servers: dns.Servers, Searches: dns.Searches, Options: dns.Options}
+	}
+	_, task.NvidiaGPU = t.GetDeviceEnv()["NVIDIA_VISIBLE_DEVICES"]
 	maps.Copy(task.Env, t.GetEnv())
 	maps.Copy(task.Env, t.GetDeviceEnv())
 	for _, p := range resources.GetPorts() {
 		task.Ports = append(task.Ports, spec.Port{Label: p.Label, HostIP: p.HostIp, HostPort: int(p.HostPort), To: int(p.To)})
+	}
+	for _, own := range resources.GetAllocated().GetNetworks() {
+		for _, p := range slices.Concat(own.Reserved, own.Dynamic) {
+			task.OwnPorts = append(task.OwnPorts, spec.Port{Label: p.Label, HostIP: own.Ip, HostPort: int(p.HostPort)})
+		}
 	}
 	for _, m := range t.GetMounts() {
 		task.Mounts = append(task.Mounts, spec.Mount{
@@ -41,7 +50,9 @@ func taskOf(t *pb.Task) spec.Task {
 	}
 	if isolation := t.GetIsolation(); isolation.GetPath() != "" {
 		hosts := isolation.GetHosts()
-		task.GroupNetwork = &spec.GroupNetwork{Container: isolation.Labels[holderLabel], Hostname: hosts.GetHostname(), Address: hosts.GetAddress()}
+		task.GroupNetwork = &spec.GroupNetwork{
+			Container: isolation.Labels[holderLabel], Path: isolation.Path, Hostname: hosts.GetHostname(), Address: hosts.GetAddress(),
+		}
 	}
 	return task
 }

@@ -68,6 +68,9 @@ func fingerprintOf(h node.Health) *pb.FingerprintResponse {
 	if h.Notice != "" {
 		remarks = append(remarks, h.Notice)
 	}
+	if h.RuntimeProblem != "" {
+		remarks = append(remarks, h.RuntimeProblem)
+	}
 	if h.SandboxCause != "" {
 		remarks = append(remarks, "runners get Docker's sandbox: "+h.SandboxCause)
 	}

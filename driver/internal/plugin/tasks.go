@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -41,12 +42,20 @@ func (s *server) StartTask(ctx context.Context, request *pb.StartRequest) (*pb.S
 		Version: int32(handle.Version), Task: request.Task, State: pb.TaskState_TASK_STATE_RUNNING, DriverState: handle.State,
 	}}
 	if started, err := d.node.Slot(t.ID); err == nil && t.Config.Runner == nil {
-		// For services with address_mode = "driver".
-		if address, err := started.Task().Probe().Address(ctx); err == nil && address != "" {
-			response.Network = &pb.TaskNetwork{Address: address}
-		}
+		address, _ := started.Task().Probe().Address(ctx) // a task that has already ended has none
+		response.Network = networkOf(t.Config, address)
 	}
 	return response, nil
+}
+
+// networkOf is for services with address_mode = "driver". On any network but Docker's default one, that is what "auto" means.
+func networkOf(cfg config.Task, address string) *pb.TaskNetwork {
+	onDefault := slices.Contains([]string{"", "default", "bridge"}, cfg.NetworkMode)
+	network := &pb.TaskNetwork{Address: address, AutoAdvertise: address != "" && !onDefault, PortMap: map[string]int32{}}
+	for label, port := range cfg.PortMap {
+		network.PortMap[label] = int32(port)
+	}
+	return network
 }
 
 func startFailure(err error) error {

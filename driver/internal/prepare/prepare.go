@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -36,7 +37,7 @@ type Preparer struct {
 func New(ctx context.Context, client *engine.Client, cfg config.Plugin, driverID string, log hclog.Logger) *Preparer {
 	runners := network.NewRunners(ctx, client, cfg.Runners, driverID, log)
 	return &Preparer{
-		Images:  image.NewStore(client, cfg),
+		Images:  image.NewStore(client, cfg, log),
 		Network: runners,
 		node:    spec.Node{Config: cfg, Cores: runtime.NumCPU(), RunnerNetwork: runners.Name()},
 	}
@@ -50,14 +51,17 @@ func (p *Preparer) Close(ctx context.Context) { p.Network.Close(ctx) }
 func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placement, progress func(string)) (spec.Container, error) {
 	node, networked := p.node, task.Config.Runner != nil && task.Config.Runner.Network
 	if networked {
-		node.Resolvers = p.Network.Resolvers()
+		var err error
+		if node.Resolvers, err = p.Network.Ensure(ctx, at.Supervisor); err != nil {
+			return spec.Container{}, err
+		}
+	}
+	if task.Config.Runner == nil {
+		node.DNS = network.NodeDNS()
 	}
 	container, err := spec.Build(task, at, node)
 	if err == nil {
 		err = prepareFiles(task.AllocDir, &container, at)
-	}
-	if err == nil && networked {
-		err = p.Network.Ensure(ctx)
 	}
 	if err != nil {
 		return spec.Container{}, err
@@ -66,7 +70,8 @@ func (p *Preparer) Prepare(ctx context.Context, task spec.Task, at spec.Placemen
 		return container, nil
 	}
 	request := image.Request{
-		Name: task.Config.Image, Policy: image.PolicyOf(task.Config), Auth: task.Config.Auth, Timeout: task.Config.ImagePullTimeout,
+		Name: task.Config.Image, Policy: image.PolicyOf(task.Config), Timeout: task.Config.ImagePullTimeout,
+		Auth: task.Config.Auth, AuthSoftFail: task.Config.AuthSoftFail,
 	}
 	if task.Config.Load != "" {
 		request.OpenArchive = func() (*os.File, error) {
@@ -92,8 +97,43 @@ func prepareFiles(dir allocdir.Dir, container *spec.Container, at spec.Placement
 			return engine.MarkRetryable(err)
 		}
 	}
+	for _, file := range container.SharedFiles {
+		if err := addMissingLines(dir, file); err != nil {
+			return engine.MarkRetryable(err)
+		}
+	}
 	container.Security.Options, err = inlineSeccomp(dir, container.Security.Options)
 	return err
+}
+
+// sharing keeps a group's tasks, which start at once, from each adding the same lines.
+var sharing sync.Mutex
+
+// addMissingLines changes the file in place, since running tasks have it mounted.
+func addMissingLines(dir allocdir.Dir, wanted spec.File) error {
+	sharing.Lock()
+	defer sharing.Unlock()
+	file, err := dir.OpenFile(wanted.Path, os.O_RDWR|os.O_CREATE|os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	const most = 1 << 20 // a task can make it any size
+	content, err := io.ReadAll(io.LimitReader(file, most))
+	if err != nil {
+		return err
+	}
+	var missing string
+	for line := range strings.Lines(wanted.Content) {
+		if !strings.Contains("\n"+string(content)+"\n", "\n"+line) {
+			missing += line
+		}
+	}
+	if missing != "" && len(content) > 0 && !bytes.HasSuffix(content, []byte("\n")) {
+		missing = "\n" + missing
+	}
+	_, err = file.WriteString(missing)
+	return errors.Join(err, file.Chmod(0o644))
 }
 
 // writePublic writes a file that everyone may read, whatever the agent's umask.

@@ -57,6 +57,21 @@ func TestARefillNeedsNoEngineAndRewritesOnlyWhatDiffers(t *testing.T) {
 	require.Equal(t, filepath.Join(own, "hosts"), refill(own).Path)
 }
 
+func TestASharedFileKeepsWhatTasksWrote(t *testing.T) {
+	dir := allocdir.Dir(t.TempDir())
+	path := filepath.Join(string(dir), "hosts")
+	require.NoError(t, os.WriteFile(path, []byte("1 a\n12 b\nedited"), 0o600))
+	for range 2 {
+		require.NoError(t, addMissingLines(dir, spec.File{Path: path, Content: "1 a\n2 b\n"}))
+	}
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, "1 a\n12 b\nedited\n2 b\n", string(content))
+
+	require.NoError(t, os.Symlink(path, path+"-link"))
+	require.ErrorContains(t, addMissingLines(dir, spec.File{Path: path + "-link", Content: "a\n"}), "not a regular file")
+}
+
 func TestSeccompProfilesAreInlined(t *testing.T) {
 	dir, path := allocdir.Dir(t.TempDir()), filepath.Join(t.TempDir(), "profile")
 	_, err := inlineSeccomp(dir, []string{"seccomp=" + path})

@@ -8,17 +8,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"nereus/driver/internal/oci"
+	"nereus/shared/link"
 )
 
 const (
 	recordFile   = "image.json"
 	recordFormat = 1
 	rootDir      = "root"
+	digestFile   = "digest"
 )
 
 // errLayersRemoved is the cause that the runners of a lost holder end with.
@@ -44,6 +47,8 @@ type holder struct {
 	image Image
 	lost  context.Context
 	lose  context.CancelFunc
+	// digest is nil until a runner has needed it.
+	digest atomic.Pointer[link.Digest]
 
 	lastUsed time.Time // guarded by Store.mu
 }

@@ -73,18 +73,28 @@ func removeMountPoint(path string) error {
 }
 
 // mountOverlay returns an overlay that is attached nowhere. It lasts as long as the file, or the namespace that it is
-// moved to, so a killed driver cannot leave it behind.
+// moved to, so a killed driver cannot leave it behind. Without upper and work it is read-only.
 func mountOverlay(lower []string, upper, work string) (*os.File, error) {
 	config, err := unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("the kernel has no overlay file system: %w", err)
 	}
 	defer unix.Close(config)
-	// A layer that needs no index, and has whole files under their true names, can later lie below another or be packed.
-	options := [][2]string{{"source", "overlay"}, {"index", "off"}, {"metacopy", "off"}, {"redirect_dir", "off"}}
+	// As under Docker, the image's folders cannot be renamed. Those that a client has made can, and must not lose that when they
+	// lie in a lower layer.
+	renames := "off"
+	if upper != "" && len(lower) > 1 {
+		renames = "on"
+	}
+	// A layer that needs no index and has whole files can later lie below another, or be packed.
+	options := [][2]string{{"source", "overlay"}, {"index", "off"}, {"metacopy", "off"}, {"redirect_dir", renames}}
 	// Naming the layers by descriptor copes with any character and length, and hides the node's paths from the runner.
 	var named []string
-	for _, layer := range append([]string{upper, work}, lower...) {
+	layers := lower
+	if upper != "" {
+		layers = append([]string{upper, work}, lower...)
+	}
+	for _, layer := range layers {
 		dir, err := unix.Open(layer, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return nil, &fs.PathError{Op: "open", Path: layer, Err: err}
@@ -92,15 +102,18 @@ func mountOverlay(lower []string, upper, work string) (*os.File, error) {
 		defer unix.Close(dir)
 		named = append(named, descriptorPath(dir))
 	}
-	options = append(options, [][2]string{{"lowerdir", strings.Join(named[2:], ":")}, {"upperdir", named[0]}, {"workdir", named[1]}}...)
+	options = append(options, [2]string{"lowerdir", strings.Join(named[len(layers)-len(lower):], ":")})
+	if upper != "" {
+		options = append(options, [][2]string{{"upperdir", named[0]}, {"workdir", named[1]}}...)
+		// Nothing of a runner outlasts a crash of the node, so no sync needs to reach the disk.
+		if err := unix.FsconfigSetFlag(config, "volatile"); err != nil {
+			return nil, fmt.Errorf("make the overlay volatile, which needs Linux 5.10: %w", err)
+		}
+	}
 	for _, option := range options {
 		if err := unix.FsconfigSetString(config, option[0], option[1]); err != nil {
 			return nil, fmt.Errorf("set the overlay's %s: %w", option[0], err)
 		}
-	}
-	// Nothing of a runner outlasts a crash of the node, so no sync needs to reach the disk.
-	if err := unix.FsconfigSetFlag(config, "volatile"); err != nil {
-		return nil, fmt.Errorf("make the overlay volatile, which needs Linux 5.10: %w", err)
 	}
 	if err := unix.FsconfigCreate(config); err != nil {
 		return nil, fmt.Errorf("create the overlay: %w", err)
@@ -110,6 +123,12 @@ func mountOverlay(lower []string, upper, work string) (*os.File, error) {
 		return nil, fmt.Errorf("mount the overlay: %w", err)
 	}
 	return os.NewFile(uintptr(mount), "overlay"), nil
+}
+
+// MountView returns a read-only overlay of one folder. Its files have inodes of their own, so they share their cached content
+// with the folder's, and no lock, lease or watch. The kernel wants a second layer, for which an empty folder serves.
+func MountView(dir, empty string) (*os.File, error) {
+	return mountOverlay([]string{dir, empty}, "", "")
 }
 
 func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -7,16 +7,13 @@ import (
 	"path"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"nereus/driver/internal/disk"
 	"nereus/driver/internal/engine"
 )
-
-// Runners leave a tenth of the node's disk free, and at most this much. It is for the journal and for others who write
-// there, and for what no ceiling counts: the tables of the slots' disks.
-const reserveFraction, maxReserve = 10, 1 << 30
 
 var errNoDisk = errors.New("the sandbox has no disk")
 
@@ -26,6 +23,8 @@ type Root struct {
 	slot, id string
 	limit    int64
 	runner   *Root // set in the root of an isolated step
+	// knownBase is nil until it is first needed.
+	knownBase atomic.Pointer[base]
 
 	// mu keeps a late look at the quota from reaching the slot's next sandbox.
 	mu      sync.Mutex
@@ -103,10 +102,22 @@ func (r *Root) withDisk(use func(*slotDisk) error) error {
 	return errNoDisk
 }
 
+// withQuota is withDisk for what counts a fork's snapshot as if that lay on the disk.
+func (r *Root) withQuota(use func(d *slotDisk, snapshot int64) error) error {
+	return r.withDisk(func(d *slotDisk) error {
+		found, err := r.base()
+		if err != nil {
+			return err
+		}
+		return use(d, found.Counted)
+	})
+}
+
 // Usage is for disk.Quota.
 func (r *Root) Usage() (usage disk.Usage, err error) {
-	err = r.withDisk(func(d *slotDisk) (err error) {
+	err = r.withQuota(func(d *slotDisk, snapshot int64) (err error) {
 		usage, err = d.usage()
+		usage.Bytes += snapshot
 		return err
 	})
 	return usage, err
@@ -114,7 +125,7 @@ func (r *Root) Usage() (usage disk.Usage, err error) {
 
 // SetCeiling is for disk.Quota.
 func (r *Root) SetCeiling(bytes int64) error {
-	if err := r.withDisk(func(d *slotDisk) error { return d.setCeiling(bytes) }); !errors.Is(err, errNoDisk) {
+	if err := r.withQuota(func(d *slotDisk, snapshot int64) error { return d.setCeiling(bytes - snapshot) }); !errors.Is(err, errNoDisk) {
 		return err
 	}
 	return nil
@@ -128,16 +139,12 @@ func (r *Root) Damage() (damage error) {
 
 // Stored is for disk.Quota.
 func (r *Root) Stored() (bytes int64) {
-	_ = r.withDisk(func(d *slotDisk) error { bytes = d.stored(); return nil })
+	_ = r.withQuota(func(d *slotDisk, snapshot int64) error { bytes = d.stored() + snapshot; return nil })
 	return bytes
 }
 
 // NodeRoom is for disk.Quota.
-func (r *Root) NodeRoom() (int64, error) {
-	var node unix.Statfs_t
-	err := unix.Statfs(r.store.config.Dir, &node)
-	return int64(node.Bavail)*node.Bsize - min(int64(node.Blocks)*node.Bsize/reserveFraction, maxReserve), err
-}
+func (r *Root) NodeRoom() (int64, error) { return disk.NodeRoom(r.store.config.Dir) }
 
 // SizeOf is for disk.Quota. The layer is hostile, so a path that leads through a link counts as nothing.
 func (r *Root) SizeOf(name string) int64 {

@@ -22,7 +22,11 @@ func (r *Root) MountStep(fork bool) (*os.File, error) {
 	// The runner's own overlay cannot be the lower layer, since overlays stack only two deep and the image's root is one.
 	lower := []string{r.holder().root()}
 	if fork {
-		lower = append([]string{r.runner.upper()}, lower...)
+		runners, err := r.runner.ownLayers()
+		if err != nil {
+			return nil, err
+		}
+		lower = append(runners, lower...)
 	}
 	overlay, err := r.store.ensureSlot(r.slot).mountLayer(r.id, r.limit, lower...)
 	if lost := r.Err(); err == nil && lost != nil {
@@ -32,7 +36,7 @@ func (r *Root) MountStep(fork bool) (*os.File, error) {
 	return overlay, err
 }
 
-func (r *Root) upper() string { return r.store.path(slotsDir, r.slot, diskDir, r.id, upperDir) }
+func (r *Root) upper() string { return r.path(upperDir) }
 
 // FileBytes adds up the sizes of the files that the sandbox has made or changed. None of its programs may be running.
 func (r *Root) FileBytes() (bytes int64) {

@@ -6,10 +6,11 @@
 // All state is in one folder and in the kernel, so the next driver finds it wherever this one was killed:
 //
 //	images/<container>/image.json  what is known of the image; written last
+//	images/<container>/digest      what snapshots know the image by
 //	images/<container>/root        the holder's root, mounted again so that it outlasts Docker's restart
 //	slots/<slot>/image             a link to the holder that the slot uses
 //	slots/<slot>/disk.ext4         the slot's disk, a sparse file
-//	slots/<slot>/disk/<sandbox>    the writable layer, on that disk
+//	slots/<slot>/disk/<sandbox>    the writable layer, on that disk, and which snapshot lies below it
 //	slots/<slot>-step, -peer       the same but for the link, from the slot's first isolated step on
 package rootfs
 

@@ -37,7 +37,7 @@ type Entry struct {
 	// The rest is guarded by roster.mu. A record is replaced and never changed, so journal and reports can share it.
 	task       *journal.Task
 	executions []*journal.Execution // oldest first
-	holders    int                  // the queues of endings that hold it, and the open slot whose latest runner it is
+	holders    int                  // the queues of endings that hold it, the open slot whose latest runner it is, and its pending snapshot
 	forgotten  bool                 // it is no longer in the roster
 	// forgottenUntil is a time up to which every execution that ended was judged, whether or not its record is still here.
 	// It is zero until a record has been dropped.
@@ -142,6 +142,9 @@ func (e *Entry) replace(task *journal.Task, durability Durability, outcome effec
 	if task.State == link.Ended && before.State != link.Ended {
 		r.retain(e)
 	}
+	if before.FinalSnapshot.Pending() && !task.FinalSnapshot.Pending() {
+		r.letGo(e)
+	}
 }
 
 // Apply carries out a request of the link as lifecycle.Apply does, and returns the task as it then is.
@@ -172,13 +175,40 @@ func (e *Entry) Ready() bool {
 	return changed
 }
 
-// SetStepRoom says what the runner's isolated steps share. While it is starting, the report that it is ready tells of that.
+// SetStepRoom says what the runner's isolated steps share.
 func (e *Entry) SetStepRoom(room *link.StepRoom) {
+	if room != nil {
+		e.addAbility(func(task *journal.Task) { task.StepRoom = room })
+	}
+}
+
+// SetImageDigest says that the runner can take and restore snapshots.
+func (e *Entry) SetImageDigest(digest link.Digest) {
+	e.addAbility(func(task *journal.Task) { task.ImageDigest = digest })
+}
+
+// addAbility notes what a runner can do. While it is starting, the report that it is ready tells of that.
+func (e *Entry) addAbility(add func(*journal.Task)) {
 	_, _, _ = e.update(Lazy, func(task *journal.Task) effect {
-		if task.StepRoom = room; task.State == link.Starting {
+		if add(task); task.State == link.Starting {
 			return unreported
 		}
-		return reportIf(room != nil)
+		return reported
+	})
+}
+
+// AdvanceFinalSnapshot records what has become of the snapshot that a runner was to leave.
+func (e *Entry) AdvanceFinalSnapshot(to link.FinalSnapshot) {
+	_, _, _ = e.update(Attempted, func(task *journal.Task) effect { return reportIf(lifecycle.AdvanceFinalSnapshot(&task.Task, to)) })
+}
+
+// KeepAlive restarts the inactivity timeout of a claimed runner, and does not count as a client's use.
+func (e *Entry) KeepAlive(now time.Time) {
+	_, _, _ = e.update(Lazy, func(task *journal.Task) effect {
+		if lifecycle.KeepAlive(&task.Task, now) {
+			return unreported
+		}
+		return unchanged
 	})
 }
 

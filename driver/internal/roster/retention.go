@@ -19,7 +19,8 @@ type Retention struct {
 // lose their ordinary ones.
 const executionsPerEnding = 2
 
-// endings holds the ended tasks. One that is in none of the queues is forgotten, unless its open slot holds it.
+// endings holds the ended tasks. One that is in none of the queues is forgotten, unless its open slot holds it or its
+// snapshot is pending.
 type endings struct {
 	// latest are of any kind. Those that are pushed out and were unexpected move on to unexpected.
 	latest, unexpected queue
@@ -66,6 +67,9 @@ func (r *Roster) Expire(now time.Time) {
 // retain adds an ending to those that are kept.
 func (r *Roster) retain(entry *Entry) {
 	entry.cancel()
+	if entry.task.FinalSnapshot.Pending() {
+		entry.holders++
+	}
 	r.endings.latest.push(entry, 0)
 	r.endings.withExecutions.push(entry, len(entry.executions))
 	r.trimEndings(time.Time{})

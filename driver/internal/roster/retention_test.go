@@ -90,3 +90,23 @@ func TestNoKindOfExecutionPushesOutARareOne(t *testing.T) {
 		}
 	}
 }
+
+func TestARecordOutlastsRetentionWhileItsSnapshotIsPending(t *testing.T) {
+	dir, retention := t.TempDir(), Retention{Age: time.Hour, Count: 2}
+	r, stop := open(t, dir, retention)
+	entry := idle(r, "kept")
+	_, _, err := entry.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim", SnapshotOnEnd: true}}, time.Now())
+	require.NoError(t, err)
+	entry.End(because(verdict.Inactive))
+	entry.AdvanceFinalSnapshot(link.FinalSnapshot{State: link.Spooled})
+	serve(t, r, "plain", 10, verdict.Exited, verdict.Released)
+	stop()
+
+	r, _ = open(t, dir, retention)
+	r.Expire(time.Now().Add(2 * time.Hour))
+	require.Len(t, r.Contents().Tasks, 1)
+	feed, stored := r.Subscribe(nil), link.FinalSnapshot{State: link.Stored, ID: "id"}
+	r.Entry("kept").AdvanceFinalSnapshot(stored)
+	require.Equal(t, &stored, (<-feed.Changes).Task.FinalSnapshot)
+	require.Empty(t, r.Contents().Tasks)
+}

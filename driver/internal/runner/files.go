@@ -61,7 +61,7 @@ func (r *Runner) holdBlobs(client *wire.Conn, request link.HoldBlobs) error {
 	if err := r.noteUse(); err != nil {
 		return err
 	}
-	release, err := r.Blobs.Hold(r.ctx, request.Digests, func(digest link.Digest, begin func(int64) (io.Writer, error)) error {
+	release, err := r.Blobs.Hold(r.ctx, r.Entry.Task().Caller(), request.Digests, func(digest link.Digest, begin func(int64) (io.Writer, error)) error {
 		if err := client.Send(link.WantBlob{Digest: digest}); err != nil {
 			return err
 		}
@@ -87,7 +87,7 @@ func (r *Runner) holdBlobs(client *wire.Conn, request link.HoldBlobs) error {
 // sourceOf opens the file on the node that has a copy's content. It is nil if the content follows in Data frames.
 func (r *Runner) sourceOf(change wire.Copy) (*os.File, error) {
 	if change.Blob != "" {
-		return r.Blobs.Open(link.Digest(change.Blob))
+		return r.Blobs.Open(r.Entry.Task().Caller(), link.Digest(change.Blob))
 	}
 	if change.StdoutOf != "" {
 		return r.kept.read(change.StdoutOf)

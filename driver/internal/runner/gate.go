@@ -8,7 +8,7 @@ import (
 	"nereus/shared/wire"
 )
 
-// gate makes the operations in a runner wait while it is frozen for an isolated step, and keeps it from being frozen under an
+// gate makes the operations in a runner wait while it is frozen, and keeps an isolated step from freezing it under an
 // execution. An operation on files that is already under way simply freezes with the supervisor.
 type gate struct {
 	mu sync.Mutex
@@ -64,15 +64,26 @@ func mayStartProgram(request wire.Message) bool {
 	return false
 }
 
-// closeGate waits for any other isolated step, and then keeps all operations out until reopen is called.
-func (r *Runner) closeGate() (reopen func(), err error) {
+// checkNothingRuns needs the gate's lock.
+func (r *Runner) checkNothingRuns() error {
+	if r.gate.starting > 0 || r.hasRunningProgram() {
+		return wire.Failf(wire.Conflict, "isolation: the runner has a running execution, which an isolated step would freeze")
+	}
+	return nil
+}
+
+func (r *Runner) hasRunningProgram() bool {
+	return slices.ContainsFunc(r.Entry.Executions(), func(record *journal.Execution) bool { return record.Phase == wire.Running })
+}
+
+// closeGate waits for the gate to be open. Unless check then fails, it keeps all operations out until reopen is called.
+func (r *Runner) closeGate(check func() error) (reopen func(), err error) {
 	if err := r.lockOpenGate(); err != nil {
 		return nil, err
 	}
 	defer r.gate.mu.Unlock()
-	runs := func(record *journal.Execution) bool { return record.Phase == wire.Running }
-	if r.gate.starting > 0 || slices.ContainsFunc(r.Entry.Executions(), runs) {
-		return nil, wire.Failf(wire.Conflict, "isolation: the runner has a running execution, which an isolated step would freeze")
+	if err := check(); err != nil {
+		return nil, err
 	}
 	r.gate.opened, r.gate.steps = make(chan struct{}), map[string]*Runner{}
 	return func() {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"nereus/driver/internal/journal"
+	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
 
@@ -29,7 +30,35 @@ func (r *Runner) armInactivity() {
 	}
 }
 
+// stayActive keeps the runner from being inactive until done is called. Its timeout starts anew then.
+func (r *Runner) stayActive() (done func()) {
+	r.busy.Add(1)
+	return func() {
+		r.Entry.KeepAlive(time.Now())
+		r.busy.Add(-1)
+	}
+}
+
+func (r *Runner) programsKeepAlive() bool {
+	lease := r.Entry.Task().Lease
+	return lease != nil && lease.KeepAlive == link.WhileExecuting
+}
+
+func (r *Runner) isBusy() bool {
+	if !r.programsKeepAlive() {
+		return r.busy.Load() > 0
+	}
+	_ = r.awaitRecords() // without the supervisor's word, the journal's must do
+	return r.busy.Load() > 0 || r.hasRunningProgram()
+}
+
 func (r *Runner) endIfInactive() {
+	if r.isBusy() {
+		r.Entry.KeepAlive(time.Now())
+	}
+	if r.ctx.Err() != nil {
+		return
+	}
 	now, lease := time.Now(), r.Entry.Task().Lease
 	fact := fmt.Sprintf("the runner was not used for %s", lease.Inactivity)
 	r.Entry.EndIf(verdict.New(verdict.Inactive, verdict.FromDriver, now, fact), func(task *journal.Task) bool {

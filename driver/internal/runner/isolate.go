@@ -20,11 +20,14 @@ func (r *Runner) isolate(client *wire.Conn, request link.Isolate) error {
 	if err := cmp.Or(r.checkIsolate(request), r.noteUse(), r.awaitRecords()); err != nil {
 		return err
 	}
-	reopen, err := r.closeGate()
+	reopen, err := r.closeGate(r.checkNothingRuns)
 	if err != nil {
 		return err
 	}
 	defer reopen()
+	if r.programsKeepAlive() {
+		defer r.stayActive()()
+	}
 	// ctx ends with the runner, the driver or the client's stream.
 	ctx, cancel := context.WithCancelCause(r.ctx)
 	defer cancel(nil)

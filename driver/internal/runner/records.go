@@ -29,6 +29,9 @@ func (r *Runner) observe(status wire.Status) (journal.Execution, error) {
 	record.Written, record.Usage, record.LeftProcesses = status.Written, status.Usage, status.LeftProcesses
 	var err error
 	if status.Phase == wire.Ended {
+		if !status.Started.IsZero() && r.programsKeepAlive() {
+			r.Entry.KeepAlive(time.Now())
+		}
 		record, err = r.judge(record, status)
 	} else {
 		record, err = r.Entry.PutExecution(record)

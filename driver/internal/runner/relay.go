@@ -19,6 +19,10 @@ func Relay(entry *roster.Entry, r *Runner, step string, client *wire.Conn) error
 		return answerEnded(entry, client, frame)
 	case task.State != link.Claimed || r == nil:
 		return wire.Failf(wire.Conflict, "runner %s is %s, not claimed", task.ID, task.State)
+	case frame.Kind == link.KindRestore:
+		return serve(r, client, frame, r.restore)
+	case r.awaitsRestore(task.Task):
+		return errNotRestored
 	case step != "":
 		if server := r.gate.step(step); server != nil {
 			return server.serveFiles(client, frame)
@@ -34,6 +38,8 @@ func Relay(entry *roster.Entry, r *Runner, step string, client *wire.Conn) error
 		return serve(r, client, frame, r.control)
 	case link.KindIsolate:
 		return serve(r, client, frame, r.isolate)
+	case link.KindTakeSnapshot:
+		return serve(r, client, frame, r.takeSnapshot)
 	case link.KindDropStdout:
 		return serve(r, client, frame, r.dropStdout)
 	default:

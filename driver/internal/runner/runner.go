@@ -1,5 +1,6 @@
 // Package runner is the driver's side of one runner. It listens for the supervisor, relays operations to it, keeps the
-// records of executions, runs its isolated steps, and holds the runner to its inactivity timeout and its disk limit.
+// records of executions, runs its isolated steps, takes and restores its snapshots, and holds the runner to its inactivity
+// timeout and its disk limit.
 //
 // A runner's state is in its roster entry and nowhere else; package lifecycle has the order. Here it means:
 //
@@ -22,6 +23,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"nereus/driver/internal/blobs"
 	"nereus/driver/internal/cgroup"
@@ -29,6 +31,7 @@ import (
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/sandbox"
+	"nereus/driver/internal/snapshots"
 	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
@@ -47,6 +50,9 @@ type Config struct {
 	StepsDir string
 	// Isolator is nil if its sandbox cannot isolate steps.
 	Isolator sandbox.Isolator
+	// Snapshotter is nil if it cannot take or restore snapshots.
+	Snapshotter sandbox.Snapshotter
+	Snapshots   *snapshots.Node
 	// Memory reads the kernel's count of kills.
 	Memory func() cgroup.Memory
 	// Coordinator says how long a coordinator waits for this node, which is 0 if unknown, and whether it is gone for good.
@@ -88,6 +94,12 @@ type Runner struct {
 	kept        *keptOutputs
 	// bound has the wire.Copy of each path that Bind has mounted.
 	bound sync.Map
+	// snapshotting is held from a snapshot's freeze until it is sent.
+	snapshotting *semaphore.Weighted
+	// restoring makes requests for its snapshot's files take turns.
+	restoring sync.Mutex
+	// busy counts the operations during which it is not inactive, however long they take.
+	busy atomic.Int64
 
 	mu         sync.Mutex // guards the rest, and makes changes to the records of executions take turns
 	inactivity *time.Timer
@@ -109,6 +121,7 @@ func serveOn(life context.Context, listener net.Listener, config Config, kept *k
 	r := &Runner{
 		Config: config, nextConn: make(chan *wire.Conn), keptConn: make(chan *wire.Conn, 1), greeted: make(chan struct{}),
 		claimedBefore: task.State == link.Claimed, clients: map[string]*clients{}, kept: kept, listed: make(chan struct{}),
+		snapshotting: semaphore.NewWeighted(1),
 	}
 	r.markListed = sync.OnceFunc(func() { close(r.listed) })
 	r.disk.init(r, task.DiskLimit)

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"nereus/driver/internal/ending"
+	"nereus/driver/internal/sandbox"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -107,6 +108,44 @@ func TestInactivityCountsFromTheLastUse(t *testing.T) {
 	last := expect[link.Execution](s, client).Verdict
 	require.Equal(t, "runner_ended (inactive)", last.String())
 	require.GreaterOrEqual(t, last.Time.Sub(used), timeout)
+}
+
+func TestAProgramCanKeepItsRunnerAlive(t *testing.T) {
+	s := newIdleScene(t)
+	_, _, err := s.entry.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim", KeepAlive: link.WhileExecuting}}, time.Now())
+	require.NoError(t, err)
+	s.serveWatch()
+	s.running("run")
+	const timeout = 200 * time.Millisecond
+	longAgo := time.Now().Add(-time.Hour)
+	_, _, err = s.entry.Apply(link.Amend{Inactivity: new(timeout)}, longAgo)
+	require.NoError(t, err)
+	restarted := time.Now()
+	s.restart(status("run", wire.Running))
+	require.Eventually(t, func() bool { return s.entry.Task().Lease.LastActive.Sub(restarted) > timeout }, time.Minute, time.Millisecond)
+
+	last := status("run", wire.Ended)
+	last.Ended = time.Now()
+	s.send(s.watch, last)
+	require.Equal(t, "inactive", s.awaitEnd())
+	require.GreaterOrEqual(t, s.entry.Task().Verdict.Time.Sub(last.Ended), timeout)
+}
+
+func TestAForkWithoutItsFilesServesNothing(t *testing.T) {
+	s := newIdleScene(t)
+	_, _, err := s.entry.Apply(link.Claim{Lease: link.Lease{ClaimID: "claim", From: "sha256:content"}}, time.Now())
+	require.NoError(t, err)
+	require.Equal(t, wire.Unavailable, s.failure(s.request(wire.List{})))
+	require.Equal(t, wire.Unsupported, s.failure(s.request(link.Restore{})), "this sandbox has no snapshots")
+
+	s.runner.Snapshotter = struct{ sandbox.Snapshotter }{} // no refusal below gets as far as calling it
+	s.entry.SetImageDigest("sha256:image")
+	restore := func(packed link.Packed) wire.Code { return s.failure(s.request(link.Restore{Packed: packed})) }
+	require.Equal(t, wire.Conflict, restore(link.Packed{ImageDigest: "sha256:other"}))
+	require.Equal(t, wire.TooLarge, restore(link.Packed{ImageDigest: "sha256:image", Bytes: 8 * diskLimit}))
+	s.serveWatch() // as a supervisor from before Reenter
+	require.Equal(t, wire.Gone, restore(link.Packed{ImageDigest: "sha256:image"}))
+	require.Equal(t, "outdated: "+ErrOldSupervisor.Message, s.awaitEnd())
 }
 
 func TestServesOnlyAClaimedRunner(t *testing.T) {

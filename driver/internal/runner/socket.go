@@ -43,6 +43,10 @@ func listen(dir string) (net.Listener, error) {
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false) // the descriptor in that path will name another folder by then
+	// The folder alone guards it. Under Docker's userns-remap, the supervisor is not the driver's root.
+	if err := os.Chmod(path, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	return listener, nil
 }
 

@@ -80,7 +80,7 @@ func (s *scene) startDriver() {
 		Entry: s.entry, Dir: dir, Log: log,
 		Memory:      func() cgroup.Memory { return cgroup.Memory{Kills: s.kills.Load(), LastKill: time.Now()} },
 		Coordinator: s.standingOf,
-		Disk:        disk.NewWatcher(func() string { return dir }, time.Hour, log),
+		Disk:        disk.NewWatcher(func() []string { return []string{dir} }, time.Hour, log),
 		MeasureDisk: func(context.Context) (int64, error) { return s.diskUsed.Load(), nil },
 	})
 	require.NoError(s, err)

@@ -129,6 +129,8 @@ type Config struct {
 	Networked bool
 	// KnownKills is how many of the kernel's kills for memory were counted before.
 	KnownKills uint64
+	// OnMemory, if set, hears readings of a running sandbox's Memory that may show a further kill. It must not block.
+	OnMemory func(cgroup.Memory)
 	// Started is as much as is on record of an earlier Start.
 	Started Started
 }

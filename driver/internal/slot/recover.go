@@ -9,6 +9,7 @@ import (
 	"nereus/driver/internal/journal"
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/spec"
+	"nereus/shared/lifecycle"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -16,7 +17,7 @@ import (
 // lookupWait bounds how long an engine that does not answer holds up Nomad's recovery of a task.
 const lookupWait = 3 * time.Second
 
-// Restore makes the open slots of the roster, and a slot for each other living task. It does not wait for Nomad to ask,
+// Restore makes the open slots of the roster, and a slot for each other task that lives or is yet to be packed. It does not wait for Nomad to ask,
 // since the tasks' clients are waiting.
 func (t *Table) Restore() {
 	var resuming sync.WaitGroup // together, so that after a reboot their endings share writes to the journal
@@ -28,12 +29,16 @@ func (t *Table) Restore() {
 			s.serving.Go(s.serve)
 		})
 	}
-	for _, entry := range t.config.Roster.Select(func(record *journal.Task) bool { return record.State != link.Ended }) {
+	for _, entry := range t.config.Roster.Select(needsSandbox) {
 		if t.Find(entry.Task().NomadID) == nil {
 			resuming.Go(t.add(entry, restored).Task().Resume)
 		}
 	}
 	resuming.Wait()
+}
+
+func needsSandbox(record *journal.Task) bool {
+	return record.State != link.Ended || lifecycle.AwaitsPacking(record.Task)
 }
 
 // restoreOpen makes an open slot, and queues what the earlier driver left undone in it.

@@ -31,7 +31,10 @@ func (c *Container) setMounts(task Task, consent config.Volumes) error {
 		problems = append(problems, c.addVolume(volume, task, consent))
 	}
 	for _, m := range task.Config.Mounts {
-		problems = append(problems, c.addMount(m, task, consent))
+		problems = append(problems, c.addMount("mount", m, task, consent))
+	}
+	for _, m := range task.Config.MountList {
+		problems = append(problems, c.addMount("mounts", m, task, consent))
 	}
 	for _, m := range task.Mounts {
 		c.addNomadMount(m, task)
@@ -84,7 +87,7 @@ func (c *Container) bind(task Task, source, target string, options ...string) {
 
 func (c *Container) addVolume(volume string, task Task, consent config.Volumes) error {
 	parts := strings.Split(volume, ":")
-	if len(parts) < 2 || len(parts) > 3 || parts[0] == "" || !path.IsAbs(parts[1]) {
+	if len(parts) < 2 || len(parts) > 3 || !path.IsAbs(parts[1]) {
 		return fmt.Errorf("volumes: %q must have the form source:/target or source:/target:options", volume)
 	}
 	source, err := hostPath("volumes", parts[0], task, consent)
@@ -93,18 +96,18 @@ func (c *Container) addVolume(volume string, task Task, consent config.Volumes) 
 	return err
 }
 
-func (c *Container) addMount(m config.Mount, task Task, consent config.Volumes) (err error) {
+func (c *Container) addMount(field string, m config.Mount, task Task, consent config.Volumes) (err error) {
 	mount := engine.Mount{Type: cmp.Or(m.Type, "volume"), Source: m.Source, Target: m.Target, ReadOnly: m.Readonly}
 	switch mount.Type {
 	case "bind":
-		mount.Source, err = hostPath("mount.source", m.Source, task, consent)
+		mount.Source, err = hostPath(field+".source", m.Source, task, consent)
 		mount.ReadOnly = c.noteMount(task, mount.Source, m.Target, m.Readonly)
 		mount.Propagation = m.Bind.Propagation
 	case "tmpfs":
 		mount.SizeBytes, mount.Mode = m.Tmpfs.Size, os.FileMode(m.Tmpfs.Mode)
 	default:
 		if !consent.Enabled {
-			return fmt.Errorf("mount.type: the volume at %s %s", m.Target, needsVolumes)
+			return fmt.Errorf("%s.type: the volume at %s %s", field, m.Target, needsVolumes)
 		}
 		mount.NoCopy, mount.Labels = m.Volume.NoCopy, m.Volume.Labels
 		mount.Driver, mount.DriverOptions = m.Volume.Driver.Name, m.Volume.Driver.Options
@@ -141,6 +144,10 @@ func (c *Container) mountFile(task Task, dir, target, content string, readOnly b
 	}
 	source := filepath.Join(dir, path.Base(target))
 	c.Files = append(c.Files, File{source, content})
+	c.bindFile(task, source, target, readOnly)
+}
+
+func (c *Container) bindFile(task Task, source, target string, readOnly bool) {
 	c.Mounts = append(c.Mounts, engine.Mount{Type: "bind", Source: source, Target: target, ReadOnly: c.noteMount(task, source, target, readOnly)})
 }
 

@@ -23,7 +23,7 @@ const (
 
 // asRunner makes the container a runner's. It gets none of the variables, tokens and folders that Nomad gives a task.
 func (c *Container) asRunner(task Task, at Placement, node Node) error {
-	if len(task.Mounts) > 0 || len(task.Devices) > 0 {
+	if len(task.Mounts) > 0 || len(task.Devices) > 0 || task.NvidiaGPU {
 		return errors.New("runner: it cannot have a volume_mount or a device")
 	}
 	memory := c.Limits.MemoryBytes
@@ -75,11 +75,11 @@ func (c *Container) setRunnerNetwork(task Task, at Placement, node Node) error {
 	dir := cmp.Or(at.FilesDir, task.Dir())
 	if !task.Config.Runner.Network {
 		c.Network = engine.Network{Mode: "none", Disabled: true, Hostname: runnerHostname}
-		c.mountFile(task, dir, "/etc/hosts", hostsFile(GroupNetwork{Hostname: runnerHostname, Address: "127.0.1.1"}, nil), true)
+		c.mountFile(task, dir, "/etc/hosts", loopbackHosts+"127.0.1.1\t"+runnerHostname+"\n", true)
 		c.mountFile(task, dir, "/etc/hostname", runnerHostname+"\n", true) // Docker's own can be written past the disk limit
 		return nil
 	}
-	ports, err := publishedPorts(task)
+	ports, err := namedPorts(task)
 	c.Network = engine.Network{
 		Mode: node.RunnerNetwork, Hostname: runnerHostname, Ports: ports,
 		DNS: engine.DNS{Servers: addressTexts(node.Config.Runners.DNSServers)},

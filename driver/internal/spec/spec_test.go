@@ -13,6 +13,7 @@ import (
 
 var placement = Placement{
 	Name: "c", Labels: map[string]string{"node": "n"}, CgroupParent: "/p", Supervisor: "/data/supervisor", SocketDir: "/data/s",
+	LogDriver: "fluentd",
 }
 
 func example(cfg config.Task) (Task, Node) {
@@ -44,7 +45,7 @@ func TestPlainTask(t *testing.T) {
 			{"/a/t/local/conf", "/etc/conf", true}, {"/a/alloc/logs", "/alloc/logs", true},
 		},
 		Spec: engine.Spec{
-			Name: "c", Image: "image", Labels: placement.Labels, User: "me", KeepLogs: true,
+			Name: "c", Image: "image", Labels: placement.Labels, User: "me", KeepLogs: true, EngineDefaults: true,
 			Command: []string{"run", "fast"}, Env: []string{"A=1", "NOMAD_TOKEN=secret"},
 			Binds: []string{
 				"/a/alloc:/alloc", "/a/t/local:/local", "/a/t/secrets:/secrets", "/a/t/local/conf:/etc/conf:ro", "/srv:/data:ro,rslave",
@@ -107,19 +108,20 @@ func TestRunnerFollowsTheRuntimeInEffect(t *testing.T) {
 
 func TestBridgeModeCarriesNamesInFiles(t *testing.T) {
 	task, node := example(config.Task{
-		Ports: []string{"web"}, ExtraHosts: []string{"db:2001:db8::1"}, DNSServers: []netip.Addr{netip.MustParseAddr("192.0.2.53")},
+		Ports: []string{"web"}, ExtraHosts: []string{"db:2001:db8::1"}, DNSServers: []string{"192.0.2.53"},
 	})
 	task.GroupNetwork = &GroupNetwork{Container: "holder", Hostname: "box", Address: "192.0.2.9"}
-	task.DNS = engine.DNS{Servers: []string{"192.0.2.1"}, Searches: []string{"a.test"}}
+	node.DNS = engine.DNS{Servers: []string{"192.0.2.1"}, Searches: []string{"a.test"}}
 	c := build(t, task, node)
 	require.Equal(t, engine.Network{Mode: "container:holder"}, c.Network)
-	require.Equal(t, []File{
-		{"/a/t/hosts", loopbackHosts + "192.0.2.9\tbox\n2001:db8::1\tdb\n"},
-		{"/a/t/resolv.conf", "nameserver 192.0.2.53\nsearch a.test\n"},
-	}, c.Files)
+	require.Equal(t, []File{{"/a/hosts-holder", loopbackHosts + multicastHosts + "192.0.2.9\tbox\n2001:db8::1\tdb\n"}}, c.SharedFiles)
+	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 192.0.2.53\nsearch a.test\n"}}, c.Files)
+
+	task.DNS = &engine.DNS{Options: []string{"ndots:2"}}
+	require.Equal(t, []File{{"/a/t/resolv.conf", "nameserver 192.0.2.1\nsearch a.test\noptions ndots:2\n"}}, build(t, task, node).Files)
 
 	task.Config.Volumes = []string{"local/hosts:/etc/hosts"}
-	require.Len(t, build(t, task, node).Files, 1, "the task's own file wins")
+	require.Empty(t, build(t, task, node).SharedFiles, "the task's own file wins")
 }
 
 func TestCapabilities(t *testing.T) {
@@ -128,7 +130,7 @@ func TestCapabilities(t *testing.T) {
 		name                                  string
 		add, drop, allowed, wantAdd, wantDrop names
 	}{
-		{"defaults shrink to what is allowed", nil, nil, names{"KILL", "NET_RAW"}, names{"KILL"}, names{"ALL"}},
+		{"defaults shrink to what is allowed", nil, nil, names{"KILL", "NET_RAW", "SYS_ADMIN"}, names{"KILL", "NET_RAW"}, names{"ALL"}},
 		{"drop all, add one", names{"NET_RAW"}, names{"ALL"}, names{"ALL"}, names{"NET_RAW"}, names{"ALL"}},
 		{"drop one", nil, names{"KILL"}, names{"KILL", "CHOWN"}, names{"CHOWN"}, names{"ALL"}},
 		{"add all but one", names{"ALL"}, names{"KILL"}, names{"ALL"}, names{"ALL"}, names{"KILL"}},
@@ -143,23 +145,54 @@ func TestCapabilities(t *testing.T) {
 
 func TestRefusalsNameTheField(t *testing.T) {
 	for want, cfg := range map[string]config.Task{
-		"privileged: needs allow_privileged":      {Privileged: true},
-		"cap_add: SYS_ADMIN is not in":            {CapAdd: []string{"cap_sys_admin"}},
-		"cap_add: ALL is not in":                  {CapAdd: []string{"all"}},
-		`runtime: "kata" is not in`:               {Runtime: "kata"},
-		`volumes: "/etc" is outside`:              {Volumes: []string{"/etc:/x"}},
-		`volumes: "../../a2" is outside`:          {Volumes: []string{"../../a2:/x"}},
-		`volumes: "x" must have the form`:         {Volumes: []string{"x"}},
-		`mount.source: "/" is outside`:            {Mounts: []config.Mount{{Type: "bind", Source: "/", Target: "/x"}}},
-		"mount.type: the volume at /x needs":      {Mounts: []config.Mount{{Source: "v", Target: "/x"}}},
-		`ports: the group's network block has no`: {Ports: []string{"db"}},
-		`ulimit.nofile: "2:1" must be`:            {Ulimit: map[string]string{"nofile": "2:1"}},
-		"pids_limit: 101 is above":                {PidsLimit: 101},
-		"labels: com.hashicorp.nomad.alloc_id":    {Labels: map[string]string{allocLabel: "x"}},
-		"Nomad granted 128 of 512 MB":             {Runner: &config.Runner{MemoryLimitMB: 512}},
+		"privileged: needs allow_privileged":                        {Privileged: true},
+		"cap_add: SYS_ADMIN is not in":                              {CapAdd: []string{"cap_sys_admin"}},
+		"cap_add: ALL is not in":                                    {CapAdd: []string{"all"}},
+		`runtime: "kata" is not in`:                                 {Runtime: "kata"},
+		`volumes: "/etc" is outside`:                                {Volumes: []string{"/etc:/x"}},
+		`volumes: "../../a2" is outside`:                            {Volumes: []string{"../../a2:/x"}},
+		`volumes: "x" must have the form`:                           {Volumes: []string{"x"}},
+		`mount.source: "/" is outside`:                              {Mounts: []config.Mount{{Type: "bind", Source: "/", Target: "/x"}}},
+		"mount.type: the volume at /x needs":                        {Mounts: []config.Mount{{Source: "v", Target: "/x"}}},
+		`ports: the group's network block has no`:                   {Ports: []string{"db"}},
+		`ulimit.nofile: "2:1" must be`:                              {Ulimit: map[string]string{"nofile": "2:1"}},
+		`pid_mode: "host" is not in the plugin's allowed_modes.pid`: {PIDMode: "host"},
+		`ipc_mode: "container:a" is not in`:                         {IPCMode: "container:a"},
+		`userns_mode: "host" is not in`:                             {UserNSMode: "host"},
+		`devices.host_path: "/dev/fuse" is not in`:                  {Devices: []config.Device{{HostPath: "/dev/fuse"}}},
+		`logging.type: "syslog" is not in`:                          {Logging: config.Logging{Driver: "syslog"}},
+		`logging.type: "fluentd" is not in`:                         {Logging: config.Logging{Config: map[string]string{"tag": "a"}}},
+		`mounts.source: "/" is outside`:                             {MountList: []config.Mount{{Type: "bind", Source: "/", Target: "/x"}}},
+		"port_map: it maps only":                                    {PortMap: map[string]int{"web": 80}},
+		"pids_limit: 101 is above":                                  {PidsLimit: 101},
+		"labels: com.hashicorp.nomad.alloc_id":                      {Labels: map[string]string{allocLabel: "x"}},
+		"Nomad granted 128 of 512 MB":                               {Runner: &config.Runner{MemoryLimitMB: 512}},
 	} {
 		task, node := example(cfg)
 		node.Config.PidsLimit = 100
+		_, err := Build(task, placement, node)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestADevicesPathCannotLeaveItsPattern(t *testing.T) {
+	task, node := example(config.Task{Devices: []config.Device{{HostPath: "/dev/dri/../sda"}}})
+	node.Config.AllowDevices = []string{"/dev/dri/*", "/dev/dri/*/*"}
+	_, err := Build(task, placement, node)
+	require.ErrorContains(t, err, `"/dev/sda" is not in`)
+}
+
+func TestAGPUNeedsItsRuntime(t *testing.T) {
+	task, node := example(config.Task{})
+	task.NvidiaGPU = true
+	require.Equal(t, "nvidia", build(t, task, node).Runtime)
+	node.Config.NvidiaRuntime = "gpu"
+	for want, cfg := range map[string]config.Task{
+		`runtime: "gpu" is not in`:                      {},
+		`a task with a GPU needs "gpu", and not "runc"`: {Runtime: "runc"},
+		"runner: it cannot have":                        {Runner: &config.Runner{}},
+	} {
+		task.Config = cfg
 		_, err := Build(task, placement, node)
 		require.ErrorContains(t, err, want)
 	}

@@ -30,10 +30,12 @@ type Task struct {
 	StderrPath string
 
 	Resources    Resources
-	Ports        []Port
+	Ports        []Port // the group's
+	OwnPorts     []Port // from a network block in the task's resources
 	Mounts       []Mount
 	Devices      []engine.Device
-	DNS          engine.DNS
+	NvidiaGPU    bool
+	DNS          *engine.DNS   // nil unless the group has a dns block
 	GroupNetwork *GroupNetwork // nil unless the group has a network of its own
 }
 
@@ -46,7 +48,7 @@ type Resources struct {
 	Cpuset      string
 }
 
-// Port is a port of the task's group.
+// Port is a port that Nomad has granted.
 type Port struct {
 	Label    string
 	HostIP   string
@@ -65,6 +67,7 @@ type Mount struct {
 // GroupNetwork is the network namespace that a group's tasks share.
 type GroupNetwork struct {
 	Container         string // the one that holds it
+	Path              string // of the namespace that Nomad has wired up
 	Hostname, Address string
 }
 
@@ -75,6 +78,8 @@ type Placement struct {
 	CgroupParent string
 	// Runtime is the one in effect: the task's own, or else the engine's default.
 	Runtime engine.Runtime
+	// LogDriver is the engine's default.
+	LogDriver string
 	// ImageID is the image of the slot's earlier runners, if it had any. It takes the place of the image's name.
 	ImageID string
 	// FilesDir is a folder that no task can write, for the files that a runner mounts. By default they are in the task's.
@@ -93,6 +98,8 @@ type Node struct {
 	RunnerNetwork string
 	// Resolvers are those that such runners may reach.
 	Resolvers []netip.Addr
+	// DNS is the node's own resolv.conf.
+	DNS engine.DNS
 }
 
 // Container is the result of a translation.
@@ -100,6 +107,8 @@ type Container struct {
 	engine.Spec
 	// Files must be written before it is created.
 	Files []File
+	// SharedFiles are mounted by other tasks too, which may have changed them. They must get the lines that they lack.
+	SharedFiles []File
 	// AllocMounts are its mounts whose source lies in the allocation's folder, where tasks can plant links.
 	AllocMounts []AllocMount
 }

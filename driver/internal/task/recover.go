@@ -1,6 +1,7 @@
 package task
 
 import (
+	"context"
 	"time"
 
 	"nereus/driver/internal/ending"
@@ -31,7 +32,7 @@ func (t *Task) Recover(stored journal.Task) {
 }
 
 // adopt takes up the sandbox that an earlier driver started.
-func (t *Task) adopt() {
+func (t *Task) adopt(life context.Context) {
 	record := t.entry.Task()
 	if record.BootID != t.shared.BootID {
 		t.entry.End(ending.OfTask(ending.Task{Now: time.Now(), Runner: record.Runner, Rebooted: true}))
@@ -42,6 +43,7 @@ func (t *Task) adopt() {
 		return
 	}
 	t.noteStepRoom()
+	go t.noteImageDigest(life) // which may have to ask Docker
 	if err := t.listen(); err != nil {
 		t.entry.End(ending.ByDriver(verdict.Failed, time.Now(), err.Error()))
 	} else if record.State == link.Claimed {

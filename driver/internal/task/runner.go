@@ -18,10 +18,11 @@ import (
 
 func (t *Task) listen() (err error) {
 	isolator, _ := t.sandbox.(sandbox.Isolator)
+	snapshotter, _ := t.sandbox.(sandbox.Snapshotter)
 	t.server, err = runner.Listen(runner.Config{
 		Entry: t.entry, Dir: t.shared.Sockets.dir(t.id), Memory: t.sandbox.Memory, Coordinator: t.shared.Node.Coordinator, Log: t.log,
 		Disk: t.shared.Disk, MeasureDisk: t.sandbox.WrittenBytes, Quota: t.sandbox.Quota(), Blobs: t.shared.Blobs,
-		StepsDir: t.shared.Sockets.stepsDir(t.id), Isolator: isolator,
+		StepsDir: t.shared.Sockets.stepsDir(t.id), Isolator: isolator, Snapshotter: snapshotter, Snapshots: t.shared.Snapshots,
 	})
 	return err
 }

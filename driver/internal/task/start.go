@@ -80,6 +80,7 @@ func (t *Task) launch(ctx context.Context, task spec.Task) (err error) {
 	}
 	t.noteStarted(started)
 	t.noteStepRoom()
+	t.noteImageDigest(ctx)
 	t.retireIfDefective()
 	if t.server == nil {
 		return nil

@@ -19,6 +19,7 @@ import (
 	"nereus/driver/internal/roster"
 	"nereus/driver/internal/runner"
 	"nereus/driver/internal/sandbox"
+	"nereus/driver/internal/snapshots"
 	"nereus/driver/internal/spec"
 	"nereus/driver/internal/stage"
 )
@@ -30,7 +31,7 @@ var ErrShuttingDown = errors.New("the driver is shutting down")
 // outlives the process, is the link.State in its record.
 type state int
 
-// The states, in order. A task that ends before its sandbox runs goes straight to finished.
+// The states, in order. A task that ends before its sandbox runs skips the states for that.
 const (
 	// pending waits to be told whether to start its sandbox, or to adopt the one that an earlier driver started.
 	pending state = iota
@@ -39,6 +40,8 @@ const (
 	running
 	// stopping has its verdict, and kills its sandbox.
 	stopping
+	// packing spools the files of a runner that is to leave a snapshot. Any other task passes through.
+	packing
 	// finished has nothing more to do. Its sandbox stays until Remove, because Nomad may still read the output.
 	finished
 )
@@ -61,11 +64,12 @@ type Node interface {
 type Shared struct {
 	Node Node
 	// Ctx ends when the driver shuts down.
-	Ctx     context.Context
-	BootID  string
-	Sockets Sockets
-	Disk    *disk.Watcher
-	Blobs   *blobs.Cache
+	Ctx       context.Context
+	BootID    string
+	Sockets   Sockets
+	Disk      *disk.Watcher
+	Blobs     *blobs.Cache
+	Snapshots *snapshots.Node
 	// Timeout is how long one call to a sandbox may take.
 	Timeout time.Duration
 	Log     hclog.Logger
@@ -73,7 +77,7 @@ type Shared struct {
 
 // Observer hears what a task has to tell its slot. Its methods must not block.
 type Observer interface {
-	// Progress takes a line for users during the start.
+	// Progress takes a line for users, such as those of a pull.
 	Progress(line string)
 	// Ended is called when a task whose sandbox was started has its verdict, and before Wait returns.
 	Ended(journal.Task)
@@ -109,6 +113,7 @@ func New(shared *Shared, entry *roster.Entry, observer Observer) *Task {
 		sandbox: shared.Node.NewSandbox(sandbox.Config{
 			ID: record.ID, Slot: record.Slot(), Kind: record.Sandbox, Created: record.Created, DiskLimit: record.DiskLimit,
 			Networked: record.Networked, KnownKills: record.JudgedKills, Started: startedOf(record),
+			OnMemory: killTeller(record, observer.Progress),
 		}),
 	}
 	go t.run()
@@ -127,7 +132,7 @@ func (t *Task) Probe() sandbox.Probe { return t.sandbox }
 // Ended says whether it has a verdict.
 func (t *Task) Ended() bool { return t.entry.Life().Err() != nil }
 
-// Wait returns once the task has its verdict, and its sandbox has exited or was sent SIGKILL.
+// Wait returns once the task has its verdict, its sandbox has exited or was sent SIGKILL, and its files are no longer needed.
 func (t *Task) Wait(ctx context.Context) error { return t.await(ctx, finished) }
 
 // Close waits until the task has freed what this process holds for it. Call it after the end of Shared.Ctx.
@@ -167,25 +172,28 @@ func (t *Task) step(life context.Context, now state) state {
 			t.judge(life)
 		}
 		return stopping
-	default:
+	case stopping:
 		t.killSandbox()
+		return packing
+	default:
+		t.leaveSnapshot()
 		return finished
 	}
 }
 
 func (t *Task) awaitOrder(life context.Context) state {
 	if t.Ended() {
-		return finished
+		return packing
 	}
 	select {
 	case <-life.Done():
-		return finished
+		return packing
 	case t.request = <-t.orders:
 	}
 	if t.request != nil {
 		return starting
 	}
-	t.adopt()
+	t.adopt(life)
 	return running
 }
 

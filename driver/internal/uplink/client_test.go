@@ -36,6 +36,7 @@ func (bareNode) LinksChanged()                                         {}
 func (bareNode) Offerable(*roster.Entry) error                         { return nil }
 func (bareNode) Leased(*roster.Entry)                                  {}
 func (bareNode) Relay(*roster.Entry, string, *wire.Conn) error         { return nil }
+func (bareNode) Collect(*wire.Conn) error                              { return nil }
 func (bareNode) RefreshImage(context.Context, link.RefreshImage) error { return nil }
 func (bareNode) Fill(r link.Fill) (link.Task, error) {
 	return link.Task{}, lifecycle.SlotGone(r.AllocID)

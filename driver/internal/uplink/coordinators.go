@@ -113,6 +113,25 @@ func (c *Client) Version() int {
 	return cmp.Or(c.linkedVersion(), c.latest().version)
 }
 
+// EnvironmentImages returns the images of all environments. They are known only while some coordinator is linked, and each
+// that is has named them.
+func (c *Client) EnvironmentImages() (names []string, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, peer := range c.coordinators {
+		if peer.link == nil {
+			continue
+		}
+		keep := peer.link.images.Load()
+		if keep == nil || keep.Incomplete {
+			return nil, false
+		}
+		names, known = append(names, keep.Images...), true
+	}
+	slices.Sort(names)
+	return slices.Compact(names), known
+}
+
 // linkedVersion is 0 without a link. It needs mu.
 func (c *Client) linkedVersion() (highest int) {
 	for _, peer := range c.coordinators {

@@ -178,3 +178,26 @@ func TestANameStandsForAllItsAddressesAsTheyChange(t *testing.T) {
 	require.False(t, isGone(client, "two"))
 	require.Empty(t, client.State().Problem, "the name leads to a link")
 }
+
+func TestImagesAreKnownOnlyWhenEachLinkedCoordinatorHasNamedThem(t *testing.T) {
+	naming := func(keep *link.KeepImages) *coordinator {
+		peer := &coordinator{link: &openLink{}}
+		peer.link.images.Store(keep)
+		return peer
+	}
+	one, other := naming(&link.KeepImages{Images: []string{"b", "a"}}), naming(&link.KeepImages{Images: []string{"c", "a"}})
+	for _, tc := range []struct {
+		name         string
+		coordinators []*coordinator
+		want         []string // nil if they are unknown
+	}{
+		{"none is linked", []*coordinator{{}}, nil},
+		{"one is of an earlier release", []*coordinator{one, naming(nil)}, nil},
+		{"one has not read all environments", []*coordinator{one, naming(&link.KeepImages{Incomplete: true})}, nil},
+		{"all that are linked have", []*coordinator{one, {}, other}, []string{"a", "b", "c"}},
+	} {
+		names, known := (&Client{coordinators: tc.coordinators}).EnvironmentImages()
+		require.Equal(t, tc.want, names, tc.name)
+		require.Equal(t, tc.want != nil, known, tc.name)
+	}
+}

@@ -3,6 +3,7 @@ package uplink
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"nereus/driver/internal/roster"
@@ -20,6 +21,8 @@ type openLink struct {
 	// life ends with the link, and its cause says why.
 	life context.Context
 	end  context.CancelCauseFunc
+
+	images atomic.Pointer[link.KeepImages] // nil until the coordinator has named them
 
 	mu          sync.Mutex
 	redialUntil time.Time

@@ -25,6 +25,7 @@ type Node interface {
 	RefreshImage(context.Context, link.RefreshImage) error
 	Fill(link.Fill) (link.Task, error)
 	CloseSlot(link.CloseSlot) (link.Task, error)
+	Collect(coordinator *wire.Conn) error
 }
 
 func (c *Client) serveStream(ctx context.Context, l *openLink, stream *wire.Conn) {
@@ -52,6 +53,8 @@ func (c *Client) dispatch(ctx context.Context, l *openLink, stream *wire.Conn, f
 		})
 	case link.KindRedial:
 		return acknowledge(stream, frame, func(link.Redial) { l.askForRedial() })
+	case link.KindKeepImages:
+		return acknowledge(stream, frame, func(keep link.KeepImages) { l.images.Store(&keep) })
 	case link.KindHoldKey:
 		return wire.Handle(frame, func(request link.HoldKey) error { return c.keys.Serve(stream, request) })
 	case link.KindAdmit:
@@ -70,6 +73,8 @@ func (c *Client) dispatch(ctx context.Context, l *openLink, stream *wire.Conn, f
 		return changeSlot(stream, frame, c.node.Fill)
 	case link.KindCloseSlot:
 		return changeSlot(stream, frame, c.node.CloseSlot)
+	case link.KindCollect:
+		return c.node.Collect(stream)
 	case link.KindDescribe:
 		return wire.Handle(frame, func(request link.Describe) error { return c.describe(stream, request) })
 	case link.KindRoute:

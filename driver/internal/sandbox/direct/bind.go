@@ -8,8 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nereus/driver/internal/rootfs"
 	"nereus/driver/internal/sandbox"
 )
+
+// viewPlace is a folder that every container has, and that its supervisor can spare for a moment.
+const viewPlace = "/sys"
 
 // Bind mounts a file of the node, read-only, over an empty one in the container. A relative path starts at the working
 // directory. The mount ends with the container.
@@ -20,12 +24,12 @@ func (c *container) Bind(source *os.File, target string) error {
 	if first == nil {
 		return sandbox.ErrNotRunning
 	}
-	tree, err := unix.OpenTree(int(source.Fd()), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	// With the file itself, all the steps that have it could signal to each other by locks, and hold each other up by a lease.
+	view, err := rootfs.MountView(path.Dir(source.Name()), c.bundle.path(rootDir))
 	if err != nil {
 		return err
 	}
-	mount := os.NewFile(uintptr(tree), source.Name())
-	defer mount.Close()
+	defer view.Close()
 	workDir, err := os.Open(fmt.Sprintf("/proc/%d/cwd", first.ID()))
 	if err != nil {
 		return err
@@ -36,20 +40,40 @@ func (c *container) Bind(source *os.File, target string) error {
 		if err := first.Join(unix.CLONE_NEWNS); err != nil {
 			return err
 		}
+		if err := attach(view, viewPlace); err != nil {
+			return err
+		}
+		mount, err := takeFile(view, path.Base(source.Name()))
+		if err != nil {
+			_ = first.Signal(unix.SIGKILL) // no program may find the node's other files
+			return err
+		}
+		defer mount.Close()
 		name, err := enterDirOf(int(workDir.Fd()), target)
 		if err != nil {
 			return err
 		}
-		const readOnly = unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
 		if err := attach(mount, name); err != nil {
 			return err
 		}
-		if err := unix.Mount("", name, "", readOnly, ""); err != nil {
-			_ = first.Signal(unix.SIGKILL) // no program may find the node's file writable
-			return err
-		}
-		return nil
+		return unix.Mount("", name, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
 	})
+}
+
+// takeFile returns a detached mount of one file of a view, and unmounts the view. Before Linux 6.15, that has to be attached
+// in the thread's namespace for this.
+func takeFile(view *os.File, name string) (*os.File, error) {
+	if err := view.Chdir(); err != nil {
+		return nil, err
+	}
+	mount, err := cloneMount(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return nil, errors.Join(err, mount.Close())
+	}
+	return mount, nil
 }
 
 // enterDirOf moves the thread into the directory of an empty file, and returns the file's name there.

@@ -34,7 +34,7 @@ type container struct {
 	state  stage.Ordered[sandbox.State]
 	// files keeps Exec from adding to the bundle and the cgroup while Remove takes them away.
 	files sync.RWMutex
-	// isolating is held while a runner is frozen, and while the sandboxes of its steps are removed.
+	// isolating is held while a runner is frozen, packed or restored, and while the sandboxes of its steps are removed.
 	isolating *semaphore.Weighted
 	// subgroups lie below the group of a step.
 	subgroups []*cgroup.Group
@@ -158,7 +158,7 @@ func (c *container) Wait(ctx context.Context) error {
 }
 
 func (c *container) Explain(ctx context.Context, facts ending.Task) ending.Task {
-	facts.Direct, facts.Memory = true, c.Memory()
+	facts.Direct, facts.Memory, facts.Shutdown = true, c.Memory(), c.group.Shutdown(ctx)
 	if first := c.firstProcess(); first != nil && c.State() == sandbox.Exited {
 		if exit := first.Exit(); exit.Known {
 			facts.Exit = &ending.Exit{Code: exit.Code, Time: exit.Time}

@@ -95,7 +95,7 @@ func hideHierarchy(hidden string) error {
 	return err
 }
 
-// cloneMount returns a detached bind mount of a folder.
+// cloneMount returns a detached bind mount of a folder or a file.
 func cloneMount(dir string) (*os.File, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {

@@ -27,6 +27,7 @@ func (h *Host) Follow(ctx context.Context, watcher Watcher) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	ask := func() error {
+		h.preparer.Network.EngineChanged()
 		_, err := h.refreshInfo(ctx)
 		watcher.EngineAsked(err)
 		return err
@@ -36,6 +37,9 @@ func (h *Host) Follow(ctx context.Context, watcher Watcher) {
 		case event.Action == engine.ActionReload:
 			asking.Go(func() { _ = ask() })
 		case event.OfImage:
+			if event.Action == engine.ActionTag || event.Action == engine.ActionLoad {
+				h.preparer.Images.Disown(event.Container)
+			}
 			watcher.ImagesChanged()
 		case c != nil:
 			c.noteEvent(event)

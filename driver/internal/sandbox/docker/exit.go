@@ -36,6 +36,7 @@ func (c *container) Wait(ctx context.Context) error {
 func (c *container) Explain(ctx context.Context, facts ending.Task) ending.Task {
 	seen := c.observed()
 	facts.Exit, facts.Removed, facts.Kills, facts.Memory = cmp.Or(seen.stopped, seen.dieEvent), seen.removed, seen.kills, c.Memory()
+	facts.Shutdown = c.group().Shutdown(ctx) // first, since a Docker that stops may keep the next question waiting
 	if stopUnderWay := !facts.Now.After(facts.StopLapses); !stopUnderWay {
 		lastRunning := slices.MaxFunc([]time.Time{seen.running, c.record().Time}, time.Time.Compare)
 		facts.EngineDown = c.host.downSince(ctx, seen.kills, lastRunning)

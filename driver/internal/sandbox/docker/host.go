@@ -39,6 +39,7 @@ type Host struct {
 
 	starts, removals *semaphore.Weighted
 	lastInfo         atomic.Pointer[engine.Info] // nil until Docker has answered
+	layersDir        atomic.Pointer[string]      // holds the writable layers; nil until one was found
 
 	mu   sync.Mutex
 	open map[string]*container // the sandboxes that are not closed, by their id
@@ -85,9 +86,6 @@ func (h *Host) Answered() bool { return h.lastInfo.Load() != nil }
 // UsesSlices says whether systemd manages the cgroups of Docker's containers, as far as that is known.
 func (h *Host) UsesSlices() bool { return h.info().UsesSlices() }
 
-// RootDir returns a folder on the disk that sandboxes write to.
-func (h *Host) RootDir() string { return h.info().RootDir }
-
 // NetworkProblem returns why runners with a network are unfiltered at present, if they are.
 func (h *Host) NetworkProblem() error { return h.preparer.Network.Problem() }
 
@@ -99,6 +97,8 @@ func (h *Host) Describe() link.Node {
 	if runtime.LacksHostSockets {
 		node.RuntimeProblem = fmt.Sprintf("Docker's default runtime %q is gVisor without the flag %s, so no runner can start under it",
 			runtime.Name, engine.HostSocketFlag)
+	} else if info.RootProblem != nil {
+		node.RuntimeProblem = fmt.Sprintf("no runner can start: %v", info.RootProblem)
 	}
 	return node
 }
@@ -115,6 +115,14 @@ func (h *Host) RefreshImage(ctx context.Context, request link.RefreshImage) (str
 		current, err = h.preparer.Images.Ensure(ctx, pull, func(line string) { h.log.Debug(line, "image", request.Image) })
 	}
 	return current.ID, err
+}
+
+// ImageNeeds are the images that must stay though no container may have them.
+type ImageNeeds = image.Needs
+
+// RemoveUnusedImages removes those that the driver has pulled, as they fall out of use, until ctx ends.
+func (h *Host) RemoveUnusedImages(ctx context.Context, needs func() ImageNeeds) {
+	h.preparer.Images.Collect(ctx, needs)
 }
 
 // info returns what Docker last said of itself, if anything.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/ending"
 	"nereus/driver/internal/engine"
 	"nereus/driver/internal/sandbox"
@@ -17,9 +18,9 @@ const maxKills = 8
 type observations struct {
 	// running is the latest time at which it was seen to run.
 	running time.Time
-	// writableDirs and defect are from the latest inspection in which it ran.
-	writableDirs []string
-	defect       error
+	// files and defect are from the inspections in which it ran. Only a container with a disk limit has files.
+	files  *writableFiles
+	defect error
 
 	kills []ending.Kill
 	// dieEvent and stopped are two accounts of its exit. The second, from an inspection, has more detail.
@@ -53,7 +54,10 @@ func (c *container) observed() observations {
 
 func (c *container) noteEvent(event engine.Event) {
 	if event.Action == engine.ActionOOM {
-		c.Memory() // the meter dates a kill by the first reading that shows it
+		c.noteMemory() // the meter dates a kill by the first reading that shows it
+		if c.config.OnMemory != nil {
+			time.AfterFunc(cgroup.KillDelay, c.noteMemory) // on cgroup v1, the event can precede the kill
+		}
 	}
 	c.observe(func(o *observations) {
 		switch {
@@ -68,7 +72,16 @@ func (c *container) noteEvent(event engine.Event) {
 	})
 }
 
+func (c *container) noteMemory() {
+	if memory := c.Memory(); c.config.OnMemory != nil && c.State() != sandbox.Exited {
+		c.config.OnMemory(memory)
+	}
+}
+
 func (c *container) noteRunning(at time.Time) {
+	if c.config.OnMemory != nil {
+		c.noteMemory() // the event of a kill may have been lost
+	}
 	c.observe(func(o *observations) {
 		if at.After(o.running) {
 			o.running = at
@@ -93,7 +106,8 @@ func (c *container) noteInspection(found engine.Container, err error, at time.Ti
 		if meter := c.currentMeter(); meter != nil {
 			meter.Follow(found.ID, found.Pid)
 		}
-		c.observe(func(o *observations) { o.writableDirs, o.defect = found.WritableDirs, defect })
+		c.locateFiles(found)
+		c.observe(func(o *observations) { o.defect = defect })
 		c.noteRunning(at)
 	}
 }

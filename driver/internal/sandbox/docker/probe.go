@@ -16,16 +16,6 @@ func (c *container) Memory() cgroup.Memory {
 	return cgroup.Memory{Kills: c.config.KnownKills}
 }
 
-// WrittenBytes prefers to measure the host's folders, because Docker's own figure leaves out volumes.
-func (c *container) WrittenBytes(ctx context.Context) (int64, error) {
-	if dirs := c.observed().writableDirs; len(dirs) > 0 {
-		if size, err := disk.Measure(ctx, dirs); err == nil {
-			return size, nil
-		}
-	}
-	return c.host.engine.WrittenBytes(ctx, c.reference())
-}
-
 func (c *container) Quota() disk.Quota { return nil }
 
 func (c *container) Sample(ctx context.Context) (engine.Sample, error) {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"nereus/driver/internal/cgroup"
 	"nereus/driver/internal/engine"
+	"nereus/driver/internal/payload"
 	"nereus/driver/internal/prepare"
 	"nereus/driver/internal/sandbox"
 	"nereus/driver/internal/spec"
@@ -29,15 +31,23 @@ func (c *container) start(ctx context.Context, request sandbox.Request) error {
 	if err != nil {
 		return err
 	}
+	if request.Task.Config.Runner != nil {
+		if request.Supervisor, err = handToRoot(info, request); err != nil {
+			return err
+		}
+	}
 	c.setRecord(sandbox.Started{Slice: info.UsesSlices()})
 	place := spec.Placement{
 		Name: containerName(c.config.ID), Labels: containerLabels(c.host.driverID, c.config.ID, request.Task),
 		CgroupParent: c.createCgroup(ctx, request.Task.Resources), Runtime: info.Runtime(request.Task.Config.Runtime),
-		Supervisor: request.Supervisor, SocketDir: request.SocketDir, ImageID: request.ImageID,
+		Supervisor: request.Supervisor, SocketDir: request.SocketDir, ImageID: request.ImageID, LogDriver: info.LogDriver,
 	}
 	meter := c.startMeter()
 	wanted, err := c.host.preparer.Prepare(ctx, request.Task, place, request.Progress)
 	if err != nil {
+		return err
+	}
+	if err := c.host.resolveJoins(ctx, request.Task, &wanted.Spec); err != nil {
 		return err
 	}
 	found, err := c.run(ctx, request.Task, wanted)
@@ -51,6 +61,20 @@ func (c *container) start(ctx context.Context, request sandbox.Request) error {
 	meter.Follow(found.ID, found.Pid)
 	c.noteInspection(found, nil, found.Started)
 	return nil
+}
+
+// handToRoot lets a runner's root reach its socket, also under userns-remap. It returns the supervisor that this root can run.
+func handToRoot(info engine.Info, request sandbox.Request) (supervisor string, err error) {
+	if info.RootProblem != nil {
+		return "", fmt.Errorf("no runner can start on this node: %w", info.RootProblem)
+	}
+	if info.Root == (engine.Account{}) {
+		return request.Supervisor, nil
+	}
+	if err := os.Chown(request.SocketDir, info.Root.UID, info.Root.GID); err != nil {
+		return "", err
+	}
+	return payload.OwnedBy(info.Root.UID, request.Supervisor)
 }
 
 // createCgroup returns the parent for the container's cgroup, or nothing if it must do without one.
@@ -98,10 +122,13 @@ func (c *container) awaitCreation(ctx context.Context) (found engine.Container, 
 	return found, err
 }
 
+// socketHint names what may keep a supervisor from reaching its driver under that runtime.
 func socketHint(runtime engine.Runtime) string {
 	switch {
 	case runtime.GVisor:
 		return fmt.Sprintf("the runtime %q is gVisor, which needs the flag %s", runtime.Name, engine.HostSocketFlag)
+	case runtime.Name == "crun":
+		return "if the node has an AppArmor profile for crun, as Debian 13 does, that forbids signals within Docker's containers; use runc or the direct sandbox"
 	case !runtime.IsStock():
 		return fmt.Sprintf("if the runtime %q is gVisor, it needs the flag %s", runtime.Name, engine.HostSocketFlag)
 	}

@@ -60,7 +60,7 @@ func (r *Registry) attach(c *client, request wire.Attach) (*execution, error) {
 		old.failure = wire.Failf(wire.Conflict, "another connection has attached to execution %s", request.ID)
 		old.socket.ExpireIn(closeTimeout)
 	}
-	e.client, e.status.Session = c, request.Session
+	e.client, e.status.Session, e.awaitsClient = c, request.Session, false
 	for i := range e.outputs {
 		o := &e.outputs[i]
 		o.acked = o.ring.Start()

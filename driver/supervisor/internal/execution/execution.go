@@ -36,12 +36,14 @@ type execution struct {
 	outputs   [2]output // stdout and stderr
 	client    *client
 	delivered bool // it is not detached, and its client has been sent all output and the status
+
+	awaitsClient bool // the spec has AwaitClient, and none has attached yet
 }
 
 func newExecution(r *Registry, request wire.Prepare) *execution {
 	spec := request.Spec
 	e := &execution{
-		registry: r, spec: spec, specSize: sizeOf(spec), pipes: spec.Pipes,
+		registry: r, spec: spec, specSize: sizeOf(spec), pipes: spec.Pipes, awaitsClient: spec.AwaitClient,
 		status: wire.Status{
 			ID: request.ID, Digest: request.Digest, Summary: summarize(spec), Phase: wire.Prepared, Detached: spec.Detached,
 		},
@@ -56,6 +58,9 @@ func newExecution(r *Registry, request wire.Prepare) *execution {
 func (e *execution) ended() bool { return e.status.Phase == wire.Ended }
 
 func (e *execution) endedWithoutClient() bool { return e.ended() && e.client == nil }
+
+// keepsUnreadOutput reports whether a detached program waits rather than lose output.
+func (e *execution) keepsUnreadOutput() bool { return e.client != nil || e.awaitsClient }
 
 func (e *execution) memory() int { return e.outputs[0].ring.Cap() + e.outputs[1].ring.Cap() }
 

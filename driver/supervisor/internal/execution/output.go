@@ -81,7 +81,7 @@ func (e *execution) read(o *output, size int) (starved bool) {
 
 // room is how much more the program may write before it must wait for its client.
 func (e *execution) room(o *output) int {
-	if o.ring.End() >= o.dropFrom || e.status.Detached && e.client == nil {
+	if o.ring.End() >= o.dropFrom || e.status.Detached && !e.keepsUnreadOutput() {
 		return e.registry.budget.window
 	}
 	return max(0, o.capacity-int(o.ring.End()-o.acked))
@@ -101,7 +101,7 @@ func (e *execution) append(o *output, data []byte) {
 			o.capacity *= 2
 		}
 		keepFrom := o.ring.End() + int64(len(data)-o.capacity)
-		if e.client != nil {
+		if e.keepsUnreadOutput() {
 			keepFrom = min(keepFrom, o.acked)
 		}
 		o.ring.Discard(keepFrom)

@@ -41,6 +41,23 @@ func New(workDir string, accounts *account.Database) *System {
 	return &System{workDir: workDir, accounts: accounts, threads: make(chan struct{}, MaxConcurrent), python: pythonDates{seed: maphash.MakeSeed()}}
 }
 
+// Reenter serves a wire.Reenter. Programs inherit the working directory, so a link there could start them in a folder that they
+// cannot reach. They start in the root instead, as they do if the directory was deleted.
+func (s *System) Reenter(conn *wire.Conn) error {
+	dir, err := unix.Openat2(unix.AT_FDCWD, s.workDir, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err == nil {
+		err = errors.Join(unix.Fchdir(dir), unix.Close(dir))
+	} else {
+		err = unix.Chdir("/")
+	}
+	if err != nil {
+		return err
+	}
+	return conn.Send(wire.Done{})
+}
+
 // withRights runs work with an account's rights to files. The work must not wait for the peer, since it holds one of
 // few threads.
 func (s *System) withRights(who account.Account, work func() error) error {

@@ -68,7 +68,7 @@ func (s Server) awaitOperation(path string) bool {
 	}
 	conn := wire.NewConn(socket)
 	var first wire.Frame
-	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true, StdinFiles: true, LacksUser: s.LacksUser}); err == nil {
+	if err = conn.Send(wire.Hello{Version: wire.Version, Reuses: true, StdinFiles: true, Reenters: true, LacksUser: s.LacksUser}); err == nil {
 		first, err = conn.ReceiveRequest()
 	}
 	if err != nil {
@@ -89,7 +89,7 @@ func (s Server) serve(conn *wire.Conn, socket *fdio.File, request wire.Frame) {
 			refuse(conn, socket, err)
 			return
 		}
-		if s.Step != nil || request.Kind != wire.KindPrepare && request.Kind != wire.KindControl {
+		if s.Step != nil || request.Kind != wire.KindPrepare && request.Kind != wire.KindControl && request.Kind != wire.KindReenter {
 			return
 		}
 		if request, err = conn.ReceiveRequest(); err != nil {
@@ -143,6 +143,8 @@ func (s Server) operate(conn *wire.Conn, socket *fdio.File, first wire.Frame) er
 		return wire.Handle(first, func(request wire.Unpack) error { return s.Files.Unpack(conn, request) })
 	case wire.KindPack:
 		return wire.Handle(first, func(request wire.Pack) error { return s.Files.Pack(conn, request) })
+	case wire.KindReenter:
+		return s.Files.Reenter(conn)
 	case wire.KindDownload:
 		return wire.Handle(first, func(request wire.Download) error { return s.Files.Download(conn, request) })
 	}

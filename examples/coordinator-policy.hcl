@@ -3,6 +3,8 @@
 #   nomad namespace apply nereus
 #   nomad acl policy apply nereus examples/coordinator-policy.hcl
 #   nomad acl token create -name nereus -policy nereus
+#
+# For `nereus job status` on the jobs of another namespace, add read-job there.
 
 namespace "nereus" {
   # Environments are parameterized jobs and slots are dispatched from them. submit-job also stops and purges.

@@ -50,7 +50,10 @@ func (c *Client) Attach(ctx context.Context, runnerID, executionID string, optio
 			query.Set(name, "true")
 		}
 	}
-	address := c.url(runnerPath(runnerID)+"/websocket", query)
+	address, err := c.url(runnerPath(runnerID)+"/websocket", query)
+	if err != nil {
+		return nil, err
+	}
 	//nolint:bodyclose // Dial closes the body.
 	socket, response, err := websocket.Dial(ctx, address, &websocket.DialOptions{HTTPClient: c.HTTP, HTTPHeader: c.header()})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -28,6 +29,8 @@ type Client struct {
 
 	address string
 	token   string
+	// named is the parameter caller of each request, or empty.
+	named string
 }
 
 // New returns a client of the coordinator at address, such as "http://127.0.0.1:7200". The token may be empty.
@@ -63,6 +66,10 @@ type Error struct {
 	Code    ErrorCode `json:"errorCode,omitempty"`
 	// MissingBlobs is set if the store lacks blobs that the request names. The function MissingBlobs reads it.
 	MissingBlobs *[]string `json:"missingBlobs,omitempty"`
+	// Quota is set in a 429 that is due to what the caller itself has.
+	Quota Quota `json:"quota,omitempty"`
+	// FinalSnapshot comes with the 410 of a runner that was claimed with SnapshotOnEnd.
+	FinalSnapshot
 	// RetryAfter is the header Retry-After, which comes with every refusal for overload. It is 0 without one.
 	RetryAfter time.Duration `json:"-"`
 }
@@ -99,11 +106,27 @@ type request struct {
 	stream       io.Reader
 }
 
-func (c *Client) url(path string, query url.Values) string {
-	if len(query) == 0 {
-		return c.address + BasePath + path
+// url refuses the ids that a router would clean out of the path, which then leads to another route.
+func (c *Client) url(path string, query url.Values) (string, error) {
+	var collection string
+	for segment := range strings.SplitSeq(strings.TrimPrefix(path, "/"), "/") {
+		switch kind := strings.TrimSuffix(collection, "s"); segment {
+		case "":
+			return "", fmt.Errorf("the %s id is empty", kind)
+		case ".", "..":
+			return "", fmt.Errorf("%q is no %s id", segment, kind)
+		}
+		collection = segment
 	}
-	return c.address + BasePath + path + "?" + query.Encode()
+	if c.named != "" {
+		with := url.Values{"caller": {c.named}}
+		maps.Copy(with, query)
+		query = with
+	}
+	if len(query) == 0 {
+		return c.address + BasePath + path, nil
+	}
+	return c.address + BasePath + path + "?" + query.Encode(), nil
 }
 
 func (c *Client) header() http.Header {
@@ -116,6 +139,10 @@ func (c *Client) header() http.Header {
 
 // send returns a successful response, whose body the caller closes.
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
+	address, err := c.url(r.path, r.query)
+	if err != nil {
+		return nil, err
+	}
 	header, body := c.header(), r.stream
 	if r.json != nil {
 		var encoded bytes.Buffer
@@ -132,7 +159,7 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	if r.key != "" {
 		header.Set(IdempotencyHeader, r.key)
 	}
-	outgoing, err := http.NewRequestWithContext(ctx, r.method, c.url(r.path, r.query), body)
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, address, body)
 	if err != nil {
 		return nil, err
 	}
@@ -194,6 +221,19 @@ func ask[Answer any](ctx context.Context, c *Client, r request) (Answer, error) 
 		return answer, fmt.Errorf("read the answer to %s %s: %w", r.method, r.path, err)
 	}
 	return answer, nil
+}
+
+// allPages joins the pages of a list, from the one past after.
+func allPages[Item any](after string, page func(after string) (items []Item, next string, err error)) (all []Item, _ error) {
+	for {
+		items, next, err := page(after)
+		if err != nil {
+			return nil, err
+		}
+		if all, after = append(all, items...), next; next == "" {
+			return all, nil
+		}
+	}
 }
 
 func get(path string, query url.Values) request {

@@ -23,6 +23,7 @@ type Event struct {
 	Subject       string          `json:"subject"`
 	RunnerID      string          `json:"runnerId,omitempty"`
 	EnvironmentID *int            `json:"executionEnvironmentId,omitempty"`
+	Caller        string          `json:"caller,omitempty"` // the runner's owner
 	AllocationID  string          `json:"allocationId,omitempty"`
 	JobID         string          `json:"jobId,omitempty"`
 	NodeName      string          `json:"nodeName,omitempty"`

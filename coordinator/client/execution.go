@@ -38,6 +38,8 @@ type ExecuteRequest struct {
 	TerminalSize TerminalSize `json:"terminalSize,omitzero"`
 	// Detached starts the program at once, and lets it outlive its clients.
 	Detached bool `json:"detached,omitempty"`
+	// AwaitClient makes a detached program wait for its first client rather than lose output.
+	AwaitClient bool `json:"awaitClient,omitempty"`
 	// IdempotencyKey makes a repeated request return the first one's execution.
 	IdempotencyKey string `json:"-"`
 }

@@ -42,6 +42,8 @@ type Message struct {
 	Lost   int64
 	// Next is the offset after this output or gap. It comes with binary output and with a detached execution's.
 	Next int64
+	// StdinOffset is how much input a detached program has got so far. It comes with Start, if the stream has Control.
+	StdinOffset *int64
 
 	// Verdict and Usage come with the last message, if asked for.
 	Verdict *verdict.Verdict
@@ -60,10 +62,12 @@ type messageJSON[Data any] struct {
 	Next    int64            `json:"next,omitempty"`
 	Verdict *verdict.Verdict `json:"verdict,omitempty"`
 	Usage   *Usage           `json:"usage,omitempty"`
+
+	StdinOffset *int64 `json:"stdinOffset,omitempty"`
 }
 
 func marshalMessage[Data any](m Message, data *Data) ([]byte, error) {
-	return json.Marshal(messageJSON[Data]{m.Type, data, m.Stream, m.Lost, m.Next, m.Verdict, m.Usage})
+	return json.Marshal(messageJSON[Data]{m.Type, data, m.Stream, m.Lost, m.Next, m.Verdict, m.Usage, m.StdinOffset})
 }
 
 // MarshalJSON returns the message as a text frame holds it.
@@ -88,7 +92,7 @@ func (m *Message) UnmarshalJSON(frame []byte) error {
 	if err := json.Unmarshal(frame, &raw); err != nil {
 		return err
 	}
-	*m = Message{Type: raw.Type, Stream: raw.Stream, Lost: raw.Lost, Next: raw.Next, Verdict: raw.Verdict, Usage: raw.Usage}
+	*m = Message{Type: raw.Type, Stream: raw.Stream, Lost: raw.Lost, Next: raw.Next, Verdict: raw.Verdict, Usage: raw.Usage, StdinOffset: raw.StdinOffset}
 	if raw.Data == nil {
 		return nil
 	}

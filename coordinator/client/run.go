@@ -27,8 +27,9 @@ type RunRequest struct {
 	Encoding Encoding `json:"encoding,omitempty"`
 	// OutputLimit is how many bytes of each stream of each step are kept; 0 is the default.
 	OutputLimit int `json:"outputLimit,omitempty"`
-	// Wait is as in a ClaimRequest.
-	Wait *float64 `json:"wait,omitempty"`
+	// Wait and SnapshotID are as in a ClaimRequest.
+	Wait       *float64 `json:"wait,omitempty"`
+	SnapshotID string   `json:"snapshotId,omitempty"`
 }
 
 // StepsRequest is a run in a runner that the client has claimed. Its fields are those of a RunRequest.

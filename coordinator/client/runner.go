@@ -10,7 +10,7 @@ import (
 	"nereus/shared/verdict"
 )
 
-// Labels are a client's own names for a runner.
+// Labels are a client's own names for a runner or a snapshot.
 type Labels map[string]string
 
 // ClaimRequest asks for a runner.
@@ -21,9 +21,20 @@ type ClaimRequest struct {
 	// Wait is how many seconds to wait for a runner, up to an hour. Nil is the coordinator's default, and 0 takes only a
 	// runner that is idle now.
 	Wait *float64 `json:"wait,omitempty"`
+	// SnapshotID makes the runner begin with that snapshot's files. Set EnvironmentID too, since 0 is an id like any other.
+	SnapshotID string `json:"snapshotId,omitempty"`
+	// SnapshotOnEnd makes a runner that ends as inactive, drained, preempted or stopped leave a snapshot.
+	SnapshotOnEnd bool      `json:"snapshotOnEnd,omitempty"`
+	KeepAlive     KeepAlive `json:"keepAlive,omitempty"`
 	// IdempotencyKey makes a repeated request return the first one's runner.
 	IdempotencyKey string `json:"-"`
 }
+
+// KeepAlive says what restarts a runner's inactivity timeout, besides its client's requests.
+type KeepAlive string
+
+// KeepAliveExecution makes a running program count as activity.
+const KeepAliveExecution KeepAlive = "execution"
 
 // Claim is a runner that now belongs to the client.
 type Claim struct {
@@ -87,8 +98,12 @@ type Runner struct {
 	MappedPorts       []MappedPort `json:"mappedPorts,omitempty"`
 	Labels            Labels       `json:"labels,omitempty"`
 	InactivityTimeout int          `json:"inactivityTimeout,omitempty"`
+	Caller            string       `json:"caller,omitempty"` // the name of the token that has claimed it
 	Claimed           time.Time    `json:"claimed,omitzero"`
 	LastActive        time.Time    `json:"lastActive,omitzero"`
+	KeepAlive         KeepAlive    `json:"keepAlive,omitempty"`
+	SnapshotOnEnd     bool         `json:"snapshotOnEnd,omitempty"`
+	FinalSnapshot
 	// Executions are oldest first. A list of runners leaves them out.
 	Executions []Execution `json:"executions,omitempty"`
 }
@@ -98,6 +113,7 @@ type RunnerFilter struct {
 	EnvironmentID *int
 	State         State
 	Labels        Labels // each must match
+	Caller        string // the name of a token
 	Limit         int    // of one page
 	After         string // the Next of the page before
 }
@@ -130,39 +146,41 @@ func (c *Client) Runner(ctx context.Context, runnerID string) (Runner, error) {
 	return ask[Runner](ctx, c, get(runnerPath(runnerID), nil))
 }
 
-// Runners returns one page of runners.
-func (c *Client) Runners(ctx context.Context, filter RunnerFilter) (RunnerPage, error) {
+// listQuery has the parameters that all lists take.
+func listQuery(environmentID *int, labels Labels, caller string, limit int, after string) url.Values {
 	query := url.Values{}
-	if filter.EnvironmentID != nil {
-		query.Set("executionEnvironmentId", strconv.Itoa(*filter.EnvironmentID))
+	if environmentID != nil {
+		query.Set("executionEnvironmentId", strconv.Itoa(*environmentID))
 	}
-	if filter.State != "" {
-		query.Set("state", string(filter.State))
-	}
-	for name, value := range filter.Labels {
+	for name, value := range labels {
 		query.Add("label", name+"="+value)
 	}
-	if filter.Limit != 0 {
-		query.Set("limit", strconv.Itoa(filter.Limit))
+	if caller != "" {
+		query.Set("caller", caller)
 	}
-	if filter.After != "" {
-		query.Set("after", filter.After)
+	if limit != 0 {
+		query.Set("limit", strconv.Itoa(limit))
+	}
+	if after != "" {
+		query.Set("after", after)
+	}
+	return query
+}
+
+// Runners returns one page of runners.
+func (c *Client) Runners(ctx context.Context, filter RunnerFilter) (RunnerPage, error) {
+	query := listQuery(filter.EnvironmentID, filter.Labels, filter.Caller, filter.Limit, filter.After)
+	if filter.State != "" {
+		query.Set("state", string(filter.State))
 	}
 	return ask[RunnerPage](ctx, c, get("/runners", query))
 }
 
 // AllRunners returns the runners of every page.
 func (c *Client) AllRunners(ctx context.Context, filter RunnerFilter) ([]Runner, error) {
-	var runners []Runner
-	for {
+	return allPages(filter.After, func(after string) ([]Runner, string, error) {
+		filter.After = after
 		page, err := c.Runners(ctx, filter)
-		if err != nil {
-			return nil, err
-		}
-		runners = append(runners, page.Runners...)
-		if page.Next == "" {
-			return runners, nil
-		}
-		filter.After = page.Next
-	}
+		return page.Runners, page.Next, err
+	})
 }

@@ -10,6 +10,8 @@ import (
 type Status struct {
 	Version  string `json:"version"`
 	Instance string `json:"instance"` // new at each start
+	// Caller is who has asked. A client is shown no nodes, and only its own environments and claims.
+	Caller Caller `json:"caller,omitzero"`
 	// Ready is false until the coordinator has read its environments from Nomad.
 	Ready        bool          `json:"ready"`
 	Nomad        NomadStatus   `json:"nomad"`
@@ -72,8 +74,10 @@ type Node struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	Status string `json:"status"` // Nomad's: ready, down, disconnected
-	// Draining is set while the node drains or takes no new allocations.
-	Draining bool `json:"draining"`
+	// Draining is set while the node drains or takes no new allocations. Scheduling tells the two apart, and is empty until
+	// Nomad has shown the node.
+	Draining   bool       `json:"draining"`
+	Scheduling Scheduling `json:"scheduling,omitempty"`
 
 	Linked bool `json:"linked"`
 	// Since is when the link last came up or broke.
@@ -101,7 +105,19 @@ type Node struct {
 	Idle   int `json:"idle"`
 	Used   int `json:"used"`
 	Vacant int `json:"vacant"` // slots
+	// PendingSnapshots counts those of ended runners that are only on this node, as of its last report.
+	PendingSnapshots int `json:"pendingSnapshots,omitempty"`
 }
+
+// Scheduling says whether Nomad places work on a node.
+type Scheduling string
+
+// The states of scheduling. An ineligible node keeps what it runs, and a draining one loses it.
+const (
+	SchedulingEligible   Scheduling = "eligible"
+	SchedulingIneligible Scheduling = "ineligible"
+	SchedulingDraining   Scheduling = "draining"
+)
 
 // DescribeSandbox returns the node's sandbox for people, such as "direct (crun 1.8.1)".
 func (n Node) DescribeSandbox() string {

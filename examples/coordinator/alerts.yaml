@@ -1,4 +1,5 @@
 # Prometheus rules for a scrape job named nereus. docs/operations.md shows that job.
+# What all coordinators report is taken without its instance, so that one matter raises one alert.
 groups:
   - name: nereus
     rules:
@@ -17,20 +18,27 @@ groups:
           summary: No coordinator leads, so pools get no new slots. Run `nereus doctor`.
 
       - alert: NereusRefusesClaims
-        expr: increase(nereus_claims_total{result="refused"}[5m]) > 0
+        expr: sum without (instance) (increase(nereus_claims_total{result="refused"}[5m])) > 0
         labels: {severity: critical}
         annotations:
           summary: Claims on environment {{ $labels.environment }} found no runner in time. Raise its pool or its maximum.
 
+      - alert: NereusCallerOverQuota
+        expr: sum without (instance) (increase(nereus_caller_claims_total{result="over_quota"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Token {{ $labels.caller }} stays at its max_runners. See `nereus runner list --caller {{ $labels.caller }}`.
+
       - alert: NereusPoolStuck
-        expr: nereus_pool_problem == 1
+        expr: max without (instance) (nereus_pool_problem) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The pool of environment {{ $labels.environment }} cannot fill. `nereus env list` says why.
 
       - alert: NereusPoolLow
-        expr: nereus_pool_runners{state="idle"} < ignoring(state) nereus_pool_size / 2
+        expr: max without (instance, state) (nereus_pool_runners{state="idle"}) < max without (instance) (nereus_pool_size) / 2
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -49,10 +57,10 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: The driver of {{ $labels.node }} is not linked. Run `nereus doctor`.
+          summary: The driver of {{ $labels.node }} is not linked to {{ $labels.instance }}. Run `nereus doctor`.
 
       - alert: NereusNodeUnhealthy
-        expr: nereus_node_problem == 1
+        expr: max without (instance) (nereus_node_problem) == 1
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -65,7 +73,38 @@ groups:
           summary: The coordinator cannot read Nomad. Pools still refill their slots without a network, but get no new ones.
 
       - alert: NereusRunnersDie
-        expr: increase(nereus_verdicts_total{kind="runner", expected="false"}[10m]) > 0
+        expr: sum without (instance) (increase(nereus_verdicts_total{kind="runner", expected="false"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Runners ended as {{ $labels.reason }}. See `nereus events --all --unexpected`.
+
+      - alert: NereusRequestsFail
+        # /ready and /health answer 503 by design.
+        expr: >
+          sum without (route, status) (rate(nereus_http_requests_total{status=~"5..", route!~".*/(ready|health)"}[5m]))
+          / sum without (route, status) (rate(nereus_http_requests_total{route!~".*/(ready|health|live|metrics)"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The coordinator at {{ $labels.instance }} fails over 5 % of its requests. The dashboard and its log say which.
+
+      - alert: NereusCertificateExpires
+        # Lower the 14 days for certificates that live less than a month.
+        expr: nereus_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate in {{ $labels.file }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}. Replace the file.
+
+      - alert: NereusStoreFull
+        expr: max without (instance) (nereus_store_used_bytes / nereus_store_size_bytes) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The store is over 90 % full, and will refuse blobs and snapshots. Delete some, or raise store_size_mb.
+
+      - alert: NereusSnapshotsWait
+        expr: max without (instance) (nereus_node_pending_snapshots) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Snapshots stay on {{ $labels.node }}, and would be lost with it. The coordinator's log says why the store does not take them.

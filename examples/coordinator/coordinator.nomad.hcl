@@ -1,13 +1,14 @@
-# Runs two coordinators, on two nodes that have the nereus package. It needs Nomad 1.7. Mark each of those nodes with the
-# address to listen on, and name both in the drivers' `addresses` and in haproxy.cfg.
+# Runs two coordinators, on two nodes that have the nereus package. It needs Nomad 1.7 or later. Mark each of those nodes with
+# the address to listen on, and name both in the drivers' `addresses` and in haproxy.cfg.
 #
+#   export NOMAD_NAMESPACE=nereus
 #   nomad node meta apply -node-id ID nereus_coordinator=0.0.0.0
 #   nomad var put nomad/jobs/nereus-coordinator token=@token link_secret=@link-secret nomad_token=@nomad-token \
 #     cert=@coordinator.pem key=@coordinator-key.pem
 #   nomad job run -var release=1 coordinator.nomad.hcl
 #
 # To upgrade, install the package on both nodes and run the job with another release. Environments are kept in this
-# job's namespace.
+# job's namespace, so that must be the one in which the token has its rights.
 
 variable "release" {
   description = "Any text. A new one replaces the coordinators in turn."
@@ -82,7 +83,7 @@ job "nereus-coordinator" {
         NEREUS_SHUTDOWN_TIMEOUT = "20s"
         NEREUS_LOG_FORMAT       = "json"
 
-        # For blobs, the two need one store: add NEREUS_STORE_S3 here, and its keys to the variables below.
+        # For blobs and snapshots, the two need one store: add NEREUS_STORE_S3 here, and its AWS_* credentials to the variables below.
         NEREUS_STORE_DIR = "${NOMAD_ALLOC_DIR}/data/store"
       }
 
@@ -108,9 +109,10 @@ job "nereus-coordinator" {
         EOT
       }
 
+      # Above NEREUS_MEMORY_BUDGET_MB, 1024 by default, so that too many large requests get a 429 and no kill.
       resources {
         cpu    = 500
-        memory = 512
+        memory = 1536
       }
     }
   }

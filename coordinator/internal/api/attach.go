@@ -57,7 +57,7 @@ func (s *Server) attach(w *exchange, r *http.Request) error {
 		streamErr = s.converse(socket, program, options)
 	}
 	if err := errors.Join(streamErr, program.Close(s.lifetime.cleanup)); err != nil {
-		s.log.Warn("execution broke off", "runner_id", runner.ID, "execution_id", hclog.Quote(id), "error", err)
+		s.log.Warn("execution broke off", "caller", w.caller.Name, "runner_id", runner.ID, "execution_id", hclog.Quote(id), "error", err)
 	}
 	return nil
 }
@@ -88,7 +88,11 @@ func (s *Server) converse(socket *socket, program *execution.Attachment, options
 	})
 
 	out := newOutputWriter(socket, program, options)
-	out.send(client.Message{Type: client.Start})
+	start := client.Message{Type: client.Start}
+	if program.Detached && options.control {
+		start.StdinOffset = &program.StdinOffset
+	}
+	out.send(start)
 	record, err := program.Follow(following, func(piece execution.Output) error {
 		out.pass(piece)
 		return socket.conn.awaitRoom(following)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,22 +22,23 @@ func checkDigest(field string, digest link.Digest) error {
 }
 
 // requireBlobs refuses a request whose files name blobs that the store lacks, and keeps the others from expiring.
-func (s *Server) requireBlobs(ctx context.Context, lists ...[]client.File) error {
+func requireBlobs(ctx context.Context, share *store.Share, lists ...[]client.File) error {
 	digests := execution.BlobsOf(lists...)
 	if err := checkCount("blobs", len(digests), maxFiles); err != nil || len(digests) == 0 {
 		return err
 	}
-	return s.options.Store.Require(ctx, digests)
+	return share.Require(ctx, digests)
 }
 
 // ofBlob makes a handler of one for the blob that the path names.
-func ofBlob(serve func(*exchange, *http.Request, link.Digest) error) handler {
+func (s *Server) ofBlob(serve func(*exchange, *http.Request, *store.Share, link.Digest) error) handler {
 	return func(w *exchange, r *http.Request) error {
 		digest := link.Digest(r.PathValue("digest"))
-		if err := checkDigest("digest", digest); err != nil {
+		share, ownerErr := s.namedShare(w)
+		if err := cmp.Or(checkDigest("digest", digest), ownerErr); err != nil {
 			return err
 		}
-		err := serve(w, r, digest)
+		err := serve(w, r, share, digest)
 		if _, missing := errors.AsType[store.MissingError](err); missing {
 			return refuse(http.StatusNotFound, "%v", err)
 		}
@@ -44,8 +46,8 @@ func ofBlob(serve func(*exchange, *http.Request, link.Digest) error) handler {
 	}
 }
 
-func (s *Server) putBlob(w *exchange, r *http.Request, digest link.Digest) error {
-	created, err := s.options.Store.Put(r.Context(), digest, w, r.ContentLength)
+func putBlob(w *exchange, r *http.Request, share *store.Share, digest link.Digest) error {
+	created, err := share.Put(r.Context(), digest, w, r.ContentLength)
 	if err != nil {
 		w.discardBody(maxFilesSize)
 		return err
@@ -57,20 +59,20 @@ func (s *Server) putBlob(w *exchange, r *http.Request, digest link.Digest) error
 	return noContent(w)
 }
 
-func (s *Server) headBlob(w *exchange, r *http.Request, digest link.Digest) error {
-	size, err := s.options.Store.Use(r.Context(), digest)
+func headBlob(w *exchange, r *http.Request, share *store.Share, digest link.Digest) error {
+	size, err := share.Use(r.Context(), digest)
 	if err == nil {
 		describeBytes(w, size)
 	}
 	return err
 }
 
-func (s *Server) getBlob(w *exchange, r *http.Request, digest link.Digest) error {
-	if _, err := s.options.Store.Use(r.Context(), digest); err != nil {
+func (s *Server) getBlob(w *exchange, r *http.Request, share *store.Share, digest link.Digest) error {
+	if _, err := share.Use(r.Context(), digest); err != nil {
 		return err
 	}
 	begun := false
-	err := s.options.Store.Read(r.Context(), digest, func(size int64) io.Writer {
+	err := share.Read(r.Context(), digest, func(size int64) io.Writer {
 		begun = true
 		describeBytes(w, size)
 		return w
@@ -78,8 +80,8 @@ func (s *Server) getBlob(w *exchange, r *http.Request, digest link.Digest) error
 	return s.abortIfBegun(r, begun, err)
 }
 
-func (s *Server) deleteBlob(w *exchange, r *http.Request, digest link.Digest) error {
-	if err := s.options.Store.Delete(r.Context(), digest); err != nil {
+func deleteBlob(w *exchange, r *http.Request, share *store.Share, digest link.Digest) error {
+	if err := share.Delete(r.Context(), digest); err != nil {
 		return err
 	}
 	return noContent(w)

@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"nereus/coordinator/client"
+	"nereus/shared/link"
 	"nereus/shared/signals"
 	"nereus/shared/wire"
 )
@@ -148,9 +149,15 @@ func signalNumber(name string) (int, error) {
 	return number, nil
 }
 
-func idempotencyKey(r *http.Request) (string, error) {
-	key := r.Header.Get(client.IdempotencyHeader)
-	return key, checkText(client.IdempotencyHeader, key, maxKeyLength)
+// idempotencyKey returns the request's key in a form that no other caller's has. The default caller's stays as it is, which is
+// how older coordinators have stored it.
+func (w *exchange) idempotencyKey() (string, error) {
+	key := w.request.Header.Get(client.IdempotencyHeader)
+	err := checkText(client.IdempotencyHeader, key, maxKeyLength)
+	if key != "" && w.caller.Name != link.DefaultCaller {
+		key = w.caller.Name + "\x00" + key // no header holds that byte
+	}
+	return key, err
 }
 
 // digest identifies a request by its meaning, whatever the order and spacing of its JSON.

@@ -77,7 +77,7 @@ func (s *Server) listEnvironments(w *exchange, r *http.Request) error {
 	var list struct {
 		Environments []environmentAnswer `json:"executionEnvironments"`
 	}
-	if len(pools) > 0 { // Poseidon's empty list is null
+	if pools = s.poolsFor(w, pools...); len(pools) > 0 { // Poseidon's empty list is null
 		list.Environments = each(pools, view)
 	}
 	return w.answer(list)
@@ -86,14 +86,14 @@ func (s *Server) listEnvironments(w *exchange, r *http.Request) error {
 func (s *Server) getEnvironment(w *exchange, r *http.Request) error {
 	id, idErr := environmentID(r)
 	fetch, view, err := s.environmentView(r)
-	if err := cmp.Or(idErr, err); err != nil {
+	if err := cmp.Or(idErr, err, w.mayUse(id)); err != nil {
 		return err
 	}
 	pool, err := s.coordinator.Environment(r.Context(), id, fetch)
 	if err != nil {
 		return withoutBody(err)
 	}
-	return w.answer(view(pool))
+	return w.answer(view(s.poolsFor(w, pool)[0]))
 }
 
 // environmentRequest tells a missing pool size from 0, which would empty the pool.
@@ -215,7 +215,7 @@ func (s *Server) statistics(w *exchange, r *http.Request) error {
 		return notKnownYet(err)
 	}
 	statistics := map[int]client.PoolStatistics{}
-	for _, pool := range pools {
+	for _, pool := range s.poolsFor(w, pools...) {
 		statistics[pool.ID] = client.PoolStatistics{ID: pool.ID, PrewarmingPoolSize: pool.PoolSize, IdleRunners: pool.Idle, UsedRunners: pool.Used}
 	}
 	return w.answer(statistics)

@@ -11,7 +11,7 @@ import (
 
 func (s *Server) events(w *exchange, r *http.Request) error {
 	// A browser that reconnects repeats its first URL, so the header is the newer of the two.
-	cursor, err := s.coordinator.Events().After(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
+	cursor, err := s.coordinator.Events().After(w.caller, cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
 	if err != nil {
 		return badRequest("after: %v", err)
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nereus/coordinator/internal/budget"
+	"nereus/coordinator/internal/caller"
 )
 
 const (
@@ -31,10 +32,12 @@ type exchange struct {
 	timeout    time.Duration
 	// memory counts what the request holds, until its handler returns.
 	memory *budget.Account
+	// caller has sent the request. On an open route it is the zero value, which owns nothing.
+	caller caller.Caller
 }
 
 func (s *Server) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
-	return &exchange{w, r, http.NewResponseController(w), s.options.ClientTimeout, s.memory.Open()}
+	return &exchange{ResponseWriter: w, request: r, connection: http.NewResponseController(w), timeout: s.options.ClientTimeout, memory: s.memory.Open()}
 }
 
 func (w *exchange) Read(p []byte) (int, error) {

@@ -28,7 +28,7 @@ func (s *Server) execute(w *exchange, r *http.Request) error {
 		return err
 	}
 	runner := s.runner(r)
-	key, keyErr := idempotencyKey(r)
+	key, keyErr := w.idempotencyKey()
 	prepare, err := prepareOf(runner.ID, key, request)
 	if err := cmp.Or(keyErr, err); err != nil {
 		return err
@@ -53,6 +53,7 @@ func prepareOf(runnerID, key string, request executeRequest) (wire.Prepare, erro
 		return wire.Prepare{}, err
 	}
 	spec.Pipes, spec.Size, spec.Detached = request.Pipes, wire.Size(request.TerminalSize), request.Detached
+	spec.AwaitClient = request.AwaitClient
 	if spec.Pipes && spec.Size != (wire.Size{}) {
 		return wire.Prepare{}, badRequest("terminalSize: a program on pipes has no terminal")
 	}
@@ -86,7 +87,7 @@ func (s *Server) getExecution(w *exchange, r *http.Request) error {
 	case runner.Linked:
 		return refuse(http.StatusNotFound, "runner %s has no execution %.100q", runner.ID, id)
 	case runner.Verdict != nil:
-		return &control.GoneError{RunnerID: runner.ID, Verdict: runner.Verdict}
+		return control.Gone(runner.Entry)
 	default:
 		return fmt.Errorf("%w: the driver of node %s cannot be asked", fleet.ErrNodeUnreachable, runner.NodeName)
 	}

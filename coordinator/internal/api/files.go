@@ -25,10 +25,12 @@ func (s *Server) updateFiles(w *exchange, r *http.Request) error {
 	if i := slices.IndexFunc(update.Copy, func(file client.File) bool { return file.StdoutOf != nil }); i >= 0 {
 		return badRequest("copy[%d].stdoutOf: only a step's files can have it", i)
 	}
-	if err := s.requireBlobs(r.Context(), update.Copy); err != nil {
+	runner := s.runner(r)
+	runner.Blobs = s.share(w)
+	if err := requireBlobs(r.Context(), runner.Blobs, update.Copy); err != nil {
 		return err
 	}
-	updated, err := s.runner(r).Update(r.Context(), update)
+	updated, err := runner.Update(r.Context(), update)
 	if err != nil {
 		return err
 	}
@@ -48,6 +50,7 @@ func (s *Server) upload(w *exchange, r *http.Request) error {
 		return q.err
 	}
 	updated, err := s.runner(r).Upload(r.Context(), file, w)
+	w.discardBody(maxFilesSize)
 	return answerUpload(w, updated, err)
 }
 

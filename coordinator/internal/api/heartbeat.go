@@ -32,7 +32,7 @@ var filler = bytes.Repeat(append([]byte{pongFrame, maxControlPayload}, make([]by
 func (s *socket) awaitDeath(timeout time.Duration) {
 	ticker := time.NewTicker(min(timeout/4, maxPingInterval))
 	defer ticker.Stop()
-	var before traffic
+	var before byteCounts
 	for lastSign, sentFiller := time.Now(), false; ; {
 		select {
 		case <-s.alive.Done():

@@ -54,12 +54,11 @@ func (in *inputReader) forward(frame io.Reader) error {
 	}
 	for {
 		n, err := frame.Read(in.buffer)
-		in.program.Write(in.buffer[:n])
-		if err == io.EOF {
-			return nil
+		if err != nil && err != io.EOF {
+			return err // the bytes that come with an error are still masked
 		}
-		if err != nil {
-			return err
+		if in.program.Write(in.buffer[:n]); err == io.EOF {
+			return nil
 		}
 	}
 }

@@ -36,7 +36,10 @@ func (s *Server) BeginShutdown() {
 }
 
 // HandOver says that a successor takes the new connections.
-func (s *Server) HandOver() { s.lifetime.stopStaying() }
+func (s *Server) HandOver() {
+	s.lifetime.handedOver.Store(true)
+	s.lifetime.stopStaying()
+}
 
 // End ends what is under way, and waits briefly until its clients have been told. Call it before the http.Server's
 // Shutdown, which does not know of WebSockets.
@@ -66,6 +69,7 @@ type lifetime struct {
 	working, cleanup         context.Context
 	stopWorking, stopCleanup context.CancelFunc
 
+	handedOver atomic.Bool
 	// needingNodes counts the requests that have work left on a node when they are given up.
 	needingNodes atomic.Int64
 

@@ -13,7 +13,7 @@ func (s *Server) lookup(w *exchange, r *http.Request) error {
 	if err := checkPath("id", id); err != nil {
 		return err
 	}
-	switch explanation, found, err := explain.Lookup(r.Context(), s.coordinator, id); {
+	switch explanation, found, err := explain.Lookup(r.Context(), s.coordinator, w.caller, id); {
 	case err != nil:
 		return err
 	case !found:

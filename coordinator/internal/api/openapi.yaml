@@ -16,7 +16,7 @@ paths:
   /health:
     get:
       operationId: health
-      summary: Fails while not ready, and while a pool's idle share is under the configured threshold
+      summary: Fails while not ready, and while a pool's idle share is under the setting pool_threshold
       security: []
       responses:
         "204": {description: Every pool is full enough}
@@ -57,7 +57,7 @@ paths:
   /status:
     get:
       operationId: status
-      summary: Pools, nodes with their links, and Nomad's state
+      summary: Coordinators, pools, nodes with their links, and Nomad's state
       responses:
         "200":
           description: The coordinator's view
@@ -77,17 +77,20 @@ paths:
           content: {text/event-stream: {schema: {type: string}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
   /lookup/{id}:
     get:
       operationId: lookup
       summary: Verdicts and timeline of a runner, plain task, execution, allocation or job
       parameters:
-        - {name: id, in: path, required: true, schema: {type: string}}
+        - {name: id, in: path, required: true, schema: {type: string}, description: "Of an allocation, its first 8 characters will do"}
       responses:
         "200":
           description: All that is known of the id
           content: {application/json: {schema: {$ref: "#/components/schemas/Lookup"}}}
+        "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -103,6 +106,7 @@ paths:
           description: The job
           content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         4XX: {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -156,14 +160,15 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Environment"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         5XX: {$ref: "#/components/responses/ServerError"}
     put:
       operationId: putEnvironment
       summary: Create or replace an environment; claimed runners live on
       description: >-
-        maxPoolSize, runtime, processLimit and diskLimit keep their stored values if they are left out. Null, 0 or the empty string
-        clears them.
+        maxPoolSize, runtime, processLimit, diskLimit and user keep their stored values if they are left out. Null, 0 or the empty
+        string clears them.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/EnvironmentSpec"}}}
@@ -172,7 +177,7 @@ paths:
         "204": {description: Replaced; the pool follows afterwards}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/TooMany"}
@@ -183,7 +188,7 @@ paths:
       responses:
         "204": {description: Deleted}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NoEnvironment"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -192,6 +197,7 @@ paths:
       operationId: claim
       summary: Claim a runner; waits a bounded time if none is idle
       parameters:
+        - $ref: "#/components/parameters/caller"
         - $ref: "#/components/parameters/idempotencyKey"
       requestBody:
         required: true
@@ -202,8 +208,9 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Claim"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
+        "409": {$ref: "#/components/responses/OtherImage"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "422": {$ref: "#/components/responses/KeyReused"}
         "429": {$ref: "#/components/responses/TooMany"}
@@ -212,11 +219,12 @@ paths:
       operationId: listRunners
       summary: List runners by id, in pages
       parameters:
-        - {name: executionEnvironmentId, in: query, schema: {type: integer, minimum: 0}}
+        - $ref: "#/components/parameters/environmentFilter"
+        - $ref: "#/components/parameters/caller"
         - {name: state, in: query, schema: {type: string, enum: [starting, idle, claimed, ended]}}
-        - {name: label, in: query, description: "NAME=VALUE; each must match", schema: {type: array, items: {type: string}}}
-        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-        - {name: after, in: query, description: The `next` of the page before, schema: {type: string}}
+        - $ref: "#/components/parameters/label"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/after"
       responses:
         "200":
           description: One page
@@ -231,6 +239,8 @@ paths:
                   next: {type: string, description: Absent on the last page}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /runners/{runnerId}:
@@ -244,6 +254,7 @@ paths:
           description: The runner
           content: {application/json: {schema: {$ref: "#/components/schemas/Runner"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -263,7 +274,7 @@ paths:
         "204": {description: Changed}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/TooMany"}
@@ -274,7 +285,7 @@ paths:
       responses:
         "204": {description: Released}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -297,7 +308,7 @@ paths:
         "204": {description: All changes were made}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/MissingBlobs"}
@@ -324,6 +335,7 @@ paths:
                   files: {type: array, items: {$ref: "#/components/schemas/FileEntry"}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -347,6 +359,7 @@ paths:
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -363,7 +376,7 @@ paths:
         "204": {description: The file was made}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -383,6 +396,7 @@ paths:
           content: {application/x-tar: {schema: {type: string, format: binary}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -398,7 +412,7 @@ paths:
         "204": {description: All entries were made}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/BadPath"}
@@ -408,6 +422,7 @@ paths:
   /blobs/{digest}:
     parameters:
       - {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}}
+      - $ref: "#/components/parameters/caller"
     put:
       operationId: putBlob
       summary: Store a stream, if it has that digest; a full store answers 507
@@ -418,8 +433,9 @@ paths:
         "204": {description: The store had it}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
         5XX: {$ref: "#/components/responses/ServerError"}
     head:
       operationId: headBlob
@@ -431,6 +447,7 @@ paths:
             Content-Length: {required: true, schema: {type: integer}}
         "400": {description: The digest is malformed}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {description: The token may not do this}
         "404": {description: The store lacks it}
         5XX: {description: A retry may help}
     get:
@@ -442,6 +459,7 @@ paths:
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
     delete:
@@ -451,7 +469,89 @@ paths:
         "204": {description: Removed}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+
+  /runners/{runnerId}/snapshots:
+    parameters:
+      - $ref: "#/components/parameters/runnerId"
+    post:
+      operationId: createSnapshot
+      summary: Store a runner's files; the runner lives on. A full store answers 507, and a runner that cannot take snapshots 501
+      parameters:
+        - $ref: "#/components/parameters/caller"
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                labels: {$ref: "#/components/schemas/Labels"}
+                expiresIn: {type: integer, minimum: 0, maximum: 31536000, description: Seconds; 0 is the setting snapshot_expiry}
+      responses:
+        "200": {$ref: "#/components/responses/Snapshot"}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/KeyReused"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /snapshots:
+    get:
+      operationId: listSnapshots
+      summary: List snapshots by id, in pages
+      parameters:
+        - $ref: "#/components/parameters/environmentFilter"
+        - {name: runnerId, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/caller"
+        - $ref: "#/components/parameters/label"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/after"
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [snapshots]
+                properties:
+                  snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+                  next: {type: string, description: Absent on the last page}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /snapshots/{snapshotId}:
+    parameters:
+      - {name: snapshotId, in: path, required: true, schema: {type: string}}
+      - $ref: "#/components/parameters/caller"
+    get:
+      operationId: getSnapshot
+      summary: Read a snapshot's record
+      responses:
+        "200": {$ref: "#/components/responses/Snapshot"}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/ClientError"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+    delete:
+      operationId: deleteSnapshot
+      summary: Remove a snapshot from the store; runners that began with it keep their files
+      responses:
+        "204": {description: Removed}
+        "400": {$ref: "#/components/responses/ClientError"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
 
@@ -480,7 +580,7 @@ paths:
                   executionId: {type: string, description: Only of a detached execution}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "422": {$ref: "#/components/responses/KeyReused"}
@@ -510,6 +610,7 @@ paths:
         "101": {description: Attached}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/TooMany"}
@@ -524,6 +625,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Execution"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -533,7 +635,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Execution"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         5XX: {$ref: "#/components/responses/ServerError"}
@@ -543,7 +645,7 @@ paths:
       - $ref: "#/components/parameters/executionId"
     get:
       operationId: output
-      summary: Poll a detached execution's retained output
+      summary: Poll a detached execution's retained output; of any other execution it returns none
       parameters:
         - $ref: "#/components/parameters/stdoutOffset"
         - $ref: "#/components/parameters/stderrOffset"
@@ -562,6 +664,7 @@ paths:
                   stderr: {$ref: "#/components/schemas/Excerpt"}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
@@ -587,8 +690,9 @@ paths:
         "204": {description: "Sent, or the program has ended"}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
+        "409": {description: The program has not started, content: {application/json: {schema: {$ref: "#/components/schemas/ClientError"}}}}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/TooMany"}
@@ -598,6 +702,8 @@ paths:
     post:
       operationId: run
       summary: Claim a runner, copy files, run steps on pipes, collect files and release it
+      parameters:
+        - $ref: "#/components/parameters/caller"
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}}
@@ -609,8 +715,9 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/RunResult"}}}
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/ClientError"}
+        "409": {$ref: "#/components/responses/OtherImage"}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "424": {$ref: "#/components/responses/MissingBlobs"}
@@ -629,7 +736,7 @@ paths:
         "200": *runResult
         "400": {$ref: "#/components/responses/ClientError"}
         "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/ForeignOrigin"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "409": {description: A step is isolated and the runner has a running execution, content: {application/json: {schema: {$ref: "#/components/schemas/ClientError"}}}}
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
@@ -649,8 +756,13 @@ components:
     pool: {name: pool, in: query, schema: {type: boolean}, description: "Adds the pool's state, which otherwise comes only when it has a problem"}
     privilegedExecution: {name: privilegedExecution, in: query, schema: {type: boolean}, description: Reads as root}
     owner: {name: owner, in: query, schema: {$ref: "#/components/schemas/Owner"}}
+    caller: {name: caller, in: query, schema: {type: string}, description: "For an admin, the name of the token whose things are meant. In a claim or a run, that is only the owner of its `snapshotId`"}
     stdoutOffset: {name: stdoutOffset, in: query, schema: {type: integer, minimum: 0}}
     stderrOffset: {name: stderrOffset, in: query, schema: {type: integer, minimum: 0}}
+    environmentFilter: {name: executionEnvironmentId, in: query, schema: {type: integer, minimum: 0}}
+    label: {name: label, in: query, description: "NAME=VALUE; each must match", schema: {type: array, items: {type: string}}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    after: {name: after, in: query, description: The `next` of the page before, schema: {type: string}}
     idempotencyKey:
       name: Idempotency-Key
       in: header
@@ -666,11 +778,28 @@ components:
     ClientError:
       description: The message names the field or the id
       content: &clientError {application/json: {schema: {$ref: "#/components/schemas/ClientError"}}}
-    ForeignOrigin: {description: A page of another origin called a coordinator without a token, content: *clientError}
-    Gone: {description: The runner is unknown or has ended; the message names the reason, content: *clientError}
+    Forbidden: {description: "The token may not do this, or a page of another origin called a coordinator that has no token", content: *clientError}
+    Gone:
+      description: "The runner is unknown, not claimed, another caller's, or has ended; the message names the reason of an end"
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [message]
+            properties:
+              message: {type: string, minLength: 1}
+              <<: &finalSnapshot
+                snapshotId: {type: string, description: "Of an ended runner with snapshotOnEnd, once its snapshot is stored"}
+                snapshotPending: {type: string, description: "In its place, what the snapshot waits for"}
+                snapshotError: {type: string, description: "In its place, why there is none"}
+    Snapshot:
+      description: The snapshot
+      content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+    OtherImage: {description: The snapshot is of another image than the environment's; the message names both, content: *clientError}
     TooLarge: {description: The message names the limit, content: *clientError}
     TooMany:
-      description: Too many executions or a full memory budget; the message names the limit
+      description: Too many executions, a full memory budget or a quota of the token; the message names the limit
       headers:
         Retry-After: {required: true, schema: {type: integer, minimum: 1}, description: Seconds}
       content: *clientError
@@ -688,9 +817,9 @@ components:
               message: {type: string, minLength: 1}
               missingBlobs: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Digest"}}
     ServerError:
-      description: A retry may help
+      description: A retry may help, unless it is a 501, which says that the runner cannot do what a field asks for
       headers:
-        Retry-After: {schema: {type: integer, minimum: 1}, description: "Seconds; comes with NOMAD_OVERLOAD, and during a shutdown"}
+        Retry-After: {schema: {type: integer, minimum: 1}, description: "Seconds; comes with NOMAD_OVERLOAD, and during a shutdown or reload"}
       content:
         application/json:
           schema:
@@ -710,6 +839,7 @@ components:
       required: [message]
       properties:
         message: {type: string, minLength: 1}
+        quota: {type: string, enum: [max_runners, max_store_mb], description: "In a 429, the token's setting that the request would have passed"}
     Time: {type: string, format: date-time}
     Count: {type: integer, minimum: 0}
 
@@ -720,14 +850,19 @@ components:
         image: {type: string}
         prewarmingPoolSize: {$ref: "#/components/schemas/Count"}
         cpuLimit: {type: integer, minimum: 1, description: MHz; a weight}
-        memoryLimit: {type: integer, minimum: 1, description: MB; a ceiling}
+        memoryLimit: {type: integer, minimum: 1, description: MB; a ceiling. A PUT needs at least 16}
         networkAccess: {type: boolean}
-        exposedPorts: {type: array, nullable: true, uniqueItems: true, items: {type: integer, minimum: 0, maximum: 65535}}
+        exposedPorts:
+          type: array
+          nullable: true
+          uniqueItems: true
+          items: {type: integer, minimum: 0, maximum: 65535}
+          description: Ignored without networkAccess
         maxPoolSize:
           type: integer
           nullable: true
           minimum: 0
-          description: The pool grows toward it while claims outrun refills. One that is kept rises to a larger prewarmingPoolSize.
+          description: The pool grows toward it under demand. One that is given is at least prewarmingPoolSize, and one that is kept rises with that.
         runtime: {type: string, nullable: true, description: "One of the Docker engine's, such as runsc"}
         processLimit:
           type: integer
@@ -782,11 +917,15 @@ components:
       description: Seconds to wait for a runner, in the place of the setting claim_wait; 0 takes only one that is idle now
     Sandbox: {type: string, enum: [direct, docker]}
     Labels: {type: object, maxProperties: 32, additionalProperties: {type: string}}
+    KeepAlive: {type: string, enum: [execution], description: A running program counts as activity}
     ClaimRequest:
       type: object
-      required: [executionEnvironmentId]
+      anyOf: &environmentOrSnapshot [{required: [executionEnvironmentId]}, {required: [snapshotId]}]
       properties:
-        executionEnvironmentId: {type: integer, minimum: 0}
+        executionEnvironmentId: {type: integer, minimum: 0, description: "If it is left out, the snapshot's"}
+        snapshotId: {type: string, description: The runner begins with this snapshot's files}
+        snapshotOnEnd: {type: boolean, description: "A runner that ends as inactive, drained, preempted or stopped leaves a snapshot"}
+        keepAlive: {$ref: "#/components/schemas/KeepAlive"}
         inactivityTimeout: {$ref: "#/components/schemas/InactivityTimeout"}
         labels: {$ref: "#/components/schemas/Labels"}
         wait: {$ref: "#/components/schemas/Wait"}
@@ -827,15 +966,32 @@ components:
       additionalProperties: false
       required: [id, state, nodeId, allocationId, jobId, executionEnvironmentId]
       properties:
-        <<: *task
+        <<: [*task, *finalSnapshot]
         executionEnvironmentId: {type: integer}
         sandbox: {$ref: "#/components/schemas/Sandbox"}
         mappedPorts: {$ref: "#/components/schemas/MappedPorts"}
         labels: {$ref: "#/components/schemas/Labels"}
         inactivityTimeout: {$ref: "#/components/schemas/InactivityTimeout"}
+        caller: {type: string, description: The name of the token that has claimed it}
         claimed: {$ref: "#/components/schemas/Time"}
         lastActive: {$ref: "#/components/schemas/Time"}
+        keepAlive: {$ref: "#/components/schemas/KeepAlive"}
+        snapshotOnEnd: {type: boolean}
         executions: {type: array, items: {$ref: "#/components/schemas/Execution"}}
+    Snapshot:
+      type: object
+      additionalProperties: false
+      required: [snapshotId, runnerId, executionEnvironmentId, image, imageDigest, size, created, expires]
+      properties:
+        snapshotId: {type: string}
+        runnerId: {type: string}
+        executionEnvironmentId: {type: integer}
+        image: {type: string}
+        imageDigest: {type: string, description: What the image's name stood for}
+        labels: {$ref: "#/components/schemas/Labels"}
+        size: {type: integer, minimum: 0, description: Bytes in the store}
+        created: {$ref: "#/components/schemas/Time"}
+        expires: {$ref: "#/components/schemas/Time"}
 
     Digest: {type: string, pattern: "^sha256:[0-9a-f]{64}$"}
     Owner: {type: string, enum: [root, user], default: root}
@@ -870,12 +1026,12 @@ components:
       type: object
       description: Has either command or args; an empty command may stand beside args
       properties:
-        command: {type: string, nullable: true, description: Run by /bin/bash -c; an empty one exits with 0}
+        command: {type: string, nullable: true, description: "Run by /bin/bash -c, or by /bin/sh without bash; an empty one exits with 0"}
         args: {type: array, items: {type: string}, description: Run without a shell}
         environment: {type: object, nullable: true, additionalProperties: {type: string}}
         workingDirectory: {type: string}
-        privilegedExecution: {type: boolean}
-        timeLimit: {type: number, minimum: 0, description: "Seconds; 0 is none, and 60 in a run"}
+        privilegedExecution: {type: boolean, description: Runs as root}
+        timeLimit: {type: number, minimum: 0, description: "Seconds; 0 is none, but in a run's step it stands for 60"}
         cpuTimeLimit: {type: number, minimum: 0, description: Seconds of all descendants; 0 is none}
     ExecuteRequest:
       allOf:
@@ -884,6 +1040,7 @@ components:
           properties:
             pipes: {type: boolean, description: Replaces the terminal}
             detached: {type: boolean, description: "Starts at once, and outlives its clients"}
+            awaitClient: {type: boolean, description: A detached program waits for its first client rather than lose output}
             terminalSize:
               type: object
               properties: &size
@@ -959,6 +1116,7 @@ components:
         stream: {type: string, enum: [stdout, stderr], description: The one that has the gap}
         lost: {type: integer, minimum: 1, description: The gap's size}
         next: {type: integer, minimum: 1, description: The offset at which to attach again}
+        stdinOffset: {type: integer, minimum: 0, description: "In `start`, with `control`: how much input a detached program has got"}
         verdict: {$ref: "#/components/schemas/Verdict"}
         usage: {$ref: "#/components/schemas/Usage"}
     Control:
@@ -974,9 +1132,10 @@ components:
       allOf:
         - $ref: "#/components/schemas/StepsRequest"
         - type: object
-          required: [executionEnvironmentId]
+          anyOf: *environmentOrSnapshot
           properties:
-            executionEnvironmentId: {type: integer, minimum: 0}
+            executionEnvironmentId: {type: integer, minimum: 0, description: "If it is left out, the snapshot's"}
+            snapshotId: {type: string, description: The runner begins with this snapshot's files}
             wait: {$ref: "#/components/schemas/Wait"}
     StepsRequest:
       type: object
@@ -999,7 +1158,9 @@ components:
                     description: Runs beside an isolated step, and each reads what the other prints. Its isolation is fresh unless given.
                     allOf: [{$ref: "#/components/schemas/Step"}]
     Step:
-      description: The four limits need isolation. One that is 0 or left out is an equal share of what remains of the runner's.
+      description: >-
+        The four limits need isolation. A memoryLimit, processLimit or writeLimit that is 0 or left out is an equal share of what
+        remains of the runner's.
       allOf:
         - $ref: "#/components/schemas/Program"
         - type: object
@@ -1065,12 +1226,12 @@ components:
         reason: {$ref: "#/components/schemas/Reason"}
         expected: {type: boolean, description: "The program, its client or an operator asked for this ending"}
         time: {$ref: "#/components/schemas/Time"}
-        exitCode: {type: integer}
+        exitCode: {type: integer, description: "If the process was seen to end; after a signal, 128 + the signal"}
         signal: {type: integer}
-        cause: {type: string}
+        cause: {type: string, description: "What the reason alone does not say, such as why a start failed"}
         runnerReason: {$ref: "#/components/schemas/Reason"}
         survivedOomKills: {type: integer, minimum: 1, description: Processes that were killed for memory while an execution ran on}
-        inferred: {type: boolean}
+        inferred: {type: boolean, description: The evidence suggests the reason and does not prove it}
         evidence: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Evidence"}}
     Evidence:
       type: object
@@ -1101,6 +1262,7 @@ components:
         subject: {type: string, description: The id of what ended}
         runnerId: {type: string}
         executionEnvironmentId: {type: integer}
+        caller: {type: string, description: The runner's owner}
         allocationId: {type: string}
         jobId: {type: string}
         nodeName: {type: string}
@@ -1116,6 +1278,17 @@ components:
       properties:
         version: {type: string}
         instance: {type: string, description: New at each start}
+        caller:
+          type: object
+          description: Who has asked. A client is shown no nodes, and only its own environments and claims.
+          additionalProperties: false
+          required: [name, role]
+          properties:
+            name: {type: string}
+            role: {type: string, enum: [admin, client, observer]}
+            environments: {type: array, items: {type: integer}, description: Absent if all are open to it}
+            maxRunners: {type: integer}
+            maxStoreMb: {type: integer}
         ready: {type: boolean}
         nomad:
           type: object
@@ -1156,7 +1329,8 @@ components:
         id: {type: string}
         name: {type: string}
         status: {type: string, description: Nomad's}
-        draining: {type: boolean}
+        draining: {type: boolean, description: It drains or is ineligible}
+        scheduling: {type: string, enum: [eligible, ineligible, draining], description: Absent until Nomad has shown the node}
         linked: {type: boolean}
         since: {$ref: "#/components/schemas/Time"}
         driverVersion: {type: string}
@@ -1169,7 +1343,8 @@ components:
         ociRuntime: {type: string, description: "What runs the direct sandbox, such as crun 1.8.1"}
         sandboxCause: {type: string, description: Why it is not the direct sandbox with crun}
         sandboxChosen: {type: boolean, description: The operator has chosen Docker's sandbox}
-        problem: {type: string}
+        pendingSnapshots: {type: integer, description: "Snapshots of ended runners that are only on this node, as of its last report"}
+        problem: {type: string, description: Why the driver cannot start tasks or grant claims}
         vacant: {$ref: "#/components/schemas/Count"}
         idle: {$ref: "#/components/schemas/Count"}
         used: {$ref: "#/components/schemas/Count"}

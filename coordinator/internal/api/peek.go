@@ -28,6 +28,10 @@ func (s *Server) output(w *exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if !record.Detached { // it retains nothing, which must not read as if it had written nothing
+		stdout.loseUpTo(record.Written.Stdout)
+		stderr.loseUpTo(record.Written.Stderr)
+	}
 	return w.streamAnswer(func(j *jsonStream) {
 		j.member("execution").raw(encoded(executionOf(record)))
 		stdout.write(j.member("stdout"))
@@ -52,6 +56,10 @@ func (e *excerpt) extend(piece execution.Output) error {
 	}
 	e.next = piece.Offset + int64(len(piece.Data))
 	return e.content.Append(piece.Data)
+}
+
+func (e *excerpt) loseUpTo(offset int64) {
+	e.lost, e.next = max(0, offset-e.next), max(e.next, offset)
 }
 
 func (e *excerpt) write(j *jsonStream) {

@@ -29,18 +29,18 @@ func newQueuedConn(conn net.Conn) *queuedConn {
 	return &queuedConn{Conn: conn, filled: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
 }
 
-// traffic counts a connection's bytes from its start.
-type traffic struct {
+// byteCounts are a connection's, from its start.
+type byteCounts struct {
 	// sent is the part of written that the kernel has taken.
 	received, written, sent int64
 }
 
-func (t traffic) backlog() int64 { return t.written - t.sent }
+func (t byteCounts) backlog() int64 { return t.written - t.sent }
 
-func (c *queuedConn) traffic() traffic {
+func (c *queuedConn) traffic() byteCounts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return traffic{c.received.Load(), c.written, c.sent.Load()}
+	return byteCounts{c.received.Load(), c.written, c.sent.Load()}
 }
 
 func (c *queuedConn) Read(p []byte) (int, error) {

@@ -28,23 +28,29 @@ var (
 
 var answersByError = []struct {
 	err    error
-	status int
-	code   client.ErrorCode
+	answer client.Error // without its message
 }{
-	{fleet.ErrUnknownEnvironment, http.StatusNotFound, ""},
-	{budget.ErrExhausted, http.StatusTooManyRequests, ""},
-	{budget.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
-	{store.ErrMismatch, http.StatusBadRequest, ""},
-	{store.ErrTooLarge, http.StatusRequestEntityTooLarge, ""},
-	{store.ErrFull, http.StatusInsufficientStorage, ""},
-	{store.ErrUnavailable, http.StatusServiceUnavailable, ""},
-	{fleet.ErrCannotIsolate, http.StatusNotImplemented, ""},
-	{fleet.ErrOverload, http.StatusInternalServerError, client.NomadOverload},
-	{fleet.ErrNomadUnreachable, http.StatusInternalServerError, client.NomadUnreachable},
-	{fleet.ErrNomadRefused, http.StatusInternalServerError, client.NomadInternalServerError},
+	{fleet.ErrMaxRunners, client.Error{Status: http.StatusTooManyRequests, Quota: client.QuotaRunners}},
+	{store.ErrShareFull, client.Error{Status: http.StatusTooManyRequests, Quota: client.QuotaStore}},
+	{fleet.ErrUnknownEnvironment, client.Error{Status: http.StatusNotFound}},
+	{store.ErrNoSnapshot, client.Error{Status: http.StatusNotFound}},
+	{fleet.ErrOtherImage, client.Error{Status: http.StatusConflict}},
+	{budget.ErrExhausted, client.Error{Status: http.StatusTooManyRequests}},
+	{budget.ErrTooLarge, client.Error{Status: http.StatusRequestEntityTooLarge}},
+	{store.ErrMismatch, client.Error{Status: http.StatusBadRequest}},
+	{store.ErrTooLarge, client.Error{Status: http.StatusRequestEntityTooLarge}},
+	{store.ErrDamaged, client.Error{Status: http.StatusInternalServerError}},
+	{store.ErrFull, client.Error{Status: http.StatusInsufficientStorage}},
+	{store.ErrUnavailable, client.Error{Status: http.StatusServiceUnavailable}},
+	{fleet.ErrCannotIsolate, client.Error{Status: http.StatusNotImplemented}},
+	{fleet.ErrCannotSnapshot, client.Error{Status: http.StatusNotImplemented}},
+	{fleet.ErrCannotKeepAlive, client.Error{Status: http.StatusNotImplemented}},
+	{fleet.ErrOverload, client.Error{Status: http.StatusInternalServerError, Code: client.NomadOverload}},
+	{fleet.ErrNomadUnreachable, client.Error{Status: http.StatusInternalServerError, Code: client.NomadUnreachable}},
+	{fleet.ErrNomadRefused, client.Error{Status: http.StatusInternalServerError, Code: client.NomadInternalServerError}},
 	// Never a 410: CodeOcean answers that by grading on a new, empty runner.
-	{fleet.ErrNodeUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
-	{execution.ErrUnreachable, http.StatusServiceUnavailable, client.NomadUnreachable},
+	{fleet.ErrNodeUnreachable, client.Error{Status: http.StatusServiceUnavailable, Code: client.NomadUnreachable}},
+	{execution.ErrUnreachable, client.Error{Status: http.StatusServiceUnavailable, Code: client.NomadUnreachable}},
 }
 
 var statusByCode = map[wire.Code]int{
@@ -93,9 +99,10 @@ func classify(err error) client.Error {
 	if missing, ok := errors.AsType[store.MissingError](err); ok {
 		return client.Error{Status: http.StatusFailedDependency, Message: message, MissingBlobs: &missing.Digests}
 	}
-	for _, answer := range answersByError {
-		if errors.Is(err, answer.err) {
-			return client.Error{Status: answer.status, Message: message, Code: answer.code}
+	for _, known := range answersByError {
+		if errors.Is(err, known.err) {
+			known.answer.Message = message
+			return known.answer
 		}
 	}
 	return client.Error{Status: cmp.Or(statusByCode[wire.CodeOf(err)], http.StatusInternalServerError), Message: message}

@@ -18,15 +18,16 @@ func (s *Server) run(w *exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	environment, environmentErr := requestedEnvironment(request.Environment)
+	from, originErr := s.originOf(w, request.Environment, request.SnapshotID)
 	wait, waitErr := waitOf(request.Wait)
-	if err := cmp.Or(environmentErr, waitErr); err != nil {
+	claim, callerErr := w.claimAs(fleet.Claim{Environment: from.environment, Wait: wait})
+	if err := cmp.Or(originErr, waitErr, callerErr); err != nil {
 		return err
 	}
 	return s.answerRun(w, &request.stepsRequest, warnings, func(ctx context.Context, plan grading.Plan) (grading.Result, error) {
-		result, err := s.grader().RunInFreshRunner(ctx, fleet.Claim{Environment: environment, Wait: wait}, plan, w.memory)
+		result, err := s.grader(w).RunInFreshRunner(ctx, from.claim, claim, plan, w.memory)
 		if errors.Is(err, fleet.ErrCannotIsolate) {
-			err = fmt.Errorf("steps[%d].isolation: %w: %s", slices.IndexFunc(plan.Steps, grading.Step.Isolated), err, s.whyNoIsolation(ctx, environment))
+			err = fmt.Errorf("steps[%d].isolation: %w: %s", slices.IndexFunc(plan.Steps, grading.Step.Isolated), err, s.whyNoIsolation(ctx, from.environment))
 		}
 		return result, err
 	})
@@ -39,7 +40,7 @@ func (s *Server) runSteps(w *exchange, r *http.Request) error {
 		return err
 	}
 	return s.answerRun(w, &request, warnings, func(ctx context.Context, plan grading.Plan) (grading.Result, error) {
-		return s.grader().RunInClaimedRunner(ctx, r.PathValue("runnerId"), plan, w.memory)
+		return s.grader(w).RunInClaimedRunner(ctx, r.PathValue("runnerId"), plan, w.memory)
 	})
 }
 
@@ -54,7 +55,7 @@ func (s *Server) answerRun(
 	*request = stepsRequest{} // the plan has its own copy of each stdin
 	ctx, cancel := until(w.request.Context(), s.lifetime.working)
 	defer cancel()
-	if err = s.requireBlobs(ctx, plan.FileLists()...); err == nil {
+	if err = requireBlobs(ctx, s.share(w), plan.FileLists()...); err == nil {
 		done := s.lifetime.needNode()
 		answer.Result, err = carryOut(ctx, plan)
 		done()
@@ -65,20 +66,27 @@ func (s *Server) answerRun(
 	return w.streamAnswer(answer.write)
 }
 
-func (s *Server) grader() grading.Grader {
-	return grading.Grader{Coordinator: s.coordinator, Blobs: s.options.Store, Log: s.log, Cleanup: s.lifetime.cleanup}
+func (s *Server) grader(w *exchange) grading.Grader {
+	return grading.Grader{Coordinator: s.coordinator, Blobs: s.share(w), Traffic: s.options.Traffic, Log: s.log, Cleanup: s.lifetime.cleanup}
 }
 
 // whyNoIsolation says why an environment's runners cannot isolate steps.
 func (s *Server) whyNoIsolation(ctx context.Context, environment int) string {
-	nodes := s.coordinator.Status().Nodes
-	if pool, _ := s.coordinator.Environment(ctx, environment, false); pool.Docker > 0 {
-		return "its runners are in Docker's sandbox, as " + whyDocker(pool.Runtime, nodes)
+	if why := s.whyNotDirect(ctx, environment); why != "" {
+		return why
 	}
-	for _, node := range nodes {
+	for _, node := range s.coordinator.Status().Nodes {
 		if problem := node.Report.IsolationProblem; problem != "" {
 			return fmt.Sprintf("on node %s, %s", node.Name, problem)
 		}
 	}
-	return "an older driver has started its runners"
+	return olderDriver
+}
+
+// whyNotDirect is empty for an environment that has no runner in Docker's sandbox.
+func (s *Server) whyNotDirect(ctx context.Context, environment int) string {
+	if pool, _ := s.coordinator.Environment(ctx, environment, false); pool.Docker > 0 {
+		return "its runners are in Docker's sandbox, as " + whyDocker(pool.Runtime, s.coordinator.Status().Nodes)
+	}
+	return ""
 }

@@ -3,31 +3,39 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/store"
 	"nereus/shared/link"
 )
 
-// claimRequest tells a missing environment from environment 0.
+// claimRequest tells a missing environment from environment 0, and a missing snapshot from an empty id.
 type claimRequest struct {
 	client.ClaimRequest
-	Environment *int `json:"executionEnvironmentId"`
+	Environment *int    `json:"executionEnvironmentId"`
+	SnapshotID  *string `json:"snapshotId,omitempty"`
 }
 
+// claim leaves out what the origin decides.
 func (c claimRequest) claim(key string) (fleet.Claim, error) {
-	environment, environmentErr := requestedEnvironment(c.Environment)
+	if c.KeepAlive != "" && c.KeepAlive != client.KeepAliveExecution {
+		return fleet.Claim{}, badRequest("keepAlive: want execution, got %.40q", c.KeepAlive)
+	}
 	inactivity, inactivityErr := inactivityOf(&c.InactivityTimeout)
 	wait, waitErr := waitOf(c.Wait)
-	claim := fleet.Claim{Environment: environment, Inactivity: inactivity, Labels: link.Labels(c.Labels), Wait: wait}
+	claim := fleet.Claim{
+		Inactivity: inactivity, Labels: link.Labels(c.Labels), Wait: wait, SnapshotOnEnd: c.SnapshotOnEnd, KeepAlive: link.KeepAlive(c.KeepAlive),
+	}
 	if key != "" {
 		c.Wait = nil // a retry may have more or less time left
 		claim.Key, claim.Digest = digest(key), digest(c)
 	}
-	return claim, cmp.Or(environmentErr, inactivityErr, waitErr, checkLabels(c.Labels))
+	return claim, cmp.Or(inactivityErr, waitErr, checkLabels(c.Labels))
 }
 
 // waitOf returns nil for a request that leaves its wait to the coordinator.
@@ -52,23 +60,52 @@ func (s *Server) claim(w *exchange, r *http.Request) error {
 	if err := w.readBody(maxRequestSize, &request); err != nil {
 		return err
 	}
-	key, keyErr := idempotencyKey(r)
+	key, keyErr := w.idempotencyKey()
 	claim, err := request.claim(key)
 	if err := cmp.Or(keyErr, err); err != nil {
+		return err
+	}
+	from, err := s.originOf(w, request.Environment, request.SnapshotID)
+	if errors.Is(err, store.ErrNoSnapshot) && key != "" {
+		return s.repeatClaim(w, claim, err)
+	} else if err != nil {
+		return err
+	}
+	if claim.Environment = from.environment; claim.SnapshotOnEnd {
+		claim.SnapshotLimit = s.options.Snapshots.Limit
+	}
+	if claim, err = w.claimAs(claim); err != nil {
 		return err
 	}
 	ctx, cancel := until(r.Context(), s.lifetime.working)
 	defer cancel()
 	answered := false
-	err = s.coordinator.Claim(ctx, claim, func(runner link.Task) error {
+	err = from.claim(ctx, claim, func(runner link.Task) error {
 		answered = true
-		answer := client.Claim{RunnerID: runner.ID, MappedPorts: each(runner.Ports, portOf)}
-		return cmp.Or(writeJSON(w, http.StatusOK, encoded(answer)), w.connection.Flush())
+		return cmp.Or(writeJSON(w, http.StatusOK, encoded(claimOf(runner))), w.connection.Flush())
 	})
 	if answered {
 		return nil
 	}
 	return s.lifetime.blameShutdown(err)
+}
+
+func claimOf(runner link.Task) client.Claim {
+	return client.Claim{RunnerID: runner.ID, MappedPorts: each(runner.Ports, portOf)}
+}
+
+// repeatClaim answers a retry whose snapshot has been removed since its first attempt got a runner. If that got none, it refuses.
+func (s *Server) repeatClaim(w *exchange, claim fleet.Claim, refusal error) error {
+	first, err := s.coordinator.ListRunners(w.request.Context(), func(runner fleet.Entry) bool {
+		lease := runner.Lease
+		return lease != nil && lease.Confirmed && lease.Key == claim.Key && lease.Digest == claim.Digest
+	})
+	if err != nil {
+		return notKnownYet(err)
+	} else if len(first) == 0 {
+		return refusal
+	}
+	return w.answer(claimOf(first[0].Task))
 }
 
 func (s *Server) release(w *exchange, r *http.Request) error {
@@ -104,7 +141,9 @@ func (s *Server) getRunner(w *exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return w.answer(runnerWithExecutions(record))
+	runner := runnerWithExecutions(record)
+	runner.FinalSnapshot = s.finalSnapshotWithObstacle(record.Entry)
+	return w.answer(runner)
 }
 
 // record returns the driver's record of the runner that a request's path names.

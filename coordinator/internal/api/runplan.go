@@ -19,6 +19,7 @@ type runRequest struct {
 	stepsRequest
 	Environment *int     `json:"executionEnvironmentId"`
 	Wait        *float64 `json:"wait"`
+	SnapshotID  *string  `json:"snapshotId"`
 }
 
 type stepsRequest struct {

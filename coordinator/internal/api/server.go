@@ -14,7 +14,9 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
+	"nereus/coordinator/internal/snapshots"
 	"nereus/coordinator/internal/store"
+	"nereus/coordinator/internal/traffic"
 )
 
 const (
@@ -24,7 +26,8 @@ const (
 
 // Options configure a Server. The zero value serves everybody.
 type Options struct {
-	Token string
+	// Tokens admit callers. Without any, everybody is caller.Default.
+	Tokens []Token
 	// PoolThreshold is the share of idle runners under which a pool makes GET /health fail.
 	PoolThreshold float64
 	// ClientTimeout is how long a client may show no life before it is dropped.
@@ -32,11 +35,13 @@ type Options struct {
 	// MemoryBudget is how many bytes of memory the bodies and answers under way may cost together.
 	MemoryBudget int64
 	// Ceilings bound the limits that an environment may set for itself.
-	Ceilings fleet.Ceilings
-	Store    *store.Store
-	Logger   hclog.Logger
-	// Routes are served behind the token and OpenRoutes without it. Their keys are patterns of http.ServeMux.
-	Routes, OpenRoutes map[string]http.Handler
+	Ceilings  fleet.Ceilings
+	Store     *store.Store
+	Snapshots *snapshots.Keeper
+	Traffic   *traffic.Meter
+	Logger    hclog.Logger
+	// MonitorRoutes are served to admins and observers, and OpenRoutes without a token. Their keys are patterns of http.ServeMux.
+	MonitorRoutes, OpenRoutes map[string]http.Handler
 }
 
 // Server is the API's http.Handler.
@@ -45,6 +50,7 @@ type Server struct {
 	options     Options
 	log         hclog.Logger
 	mux         *http.ServeMux
+	guard       *guard
 	lifetime    *lifetime
 	memory      *budget.Budget
 }
@@ -64,18 +70,14 @@ func New(coordinator *control.Coordinator, options Options) *Server {
 	options.ClientTimeout = cmp.Or(options.ClientTimeout, defaultClientTimeout)
 	s := &Server{
 		coordinator: coordinator, options: options, log: cmp.Or(options.Logger, hclog.NewNullLogger()),
-		mux: http.NewServeMux(), lifetime: newLifetime(), memory: budget.New(cmp.Or(options.MemoryBudget, defaultMemoryBudget)),
+		mux: http.NewServeMux(), guard: newGuard(options.Tokens),
+		lifetime: newLifetime(), memory: budget.New(cmp.Or(options.MemoryBudget, defaultMemoryBudget)),
 	}
-	guard := newGuard(options.Token)
 	for _, route := range s.routes() {
-		handler := s.answering(route.serve)
-		if !route.open {
-			handler = guard.protect(handler)
-		}
-		s.mux.Handle(route.method+" "+client.BasePath+route.path, handler)
+		s.mux.Handle(route.method+" "+client.BasePath+route.path, s.answering(s.restrict(route.access, route.serve)))
 	}
-	for pattern, handler := range options.Routes {
-		s.mux.Handle(pattern, guard.protect(s.answering(fromHTTP(handler))))
+	for pattern, handler := range options.MonitorRoutes {
+		s.mux.Handle(pattern, s.answering(s.restrict(monitors, fromHTTP(handler))))
 	}
 	for pattern, handler := range options.OpenRoutes {
 		s.mux.Handle(pattern, s.answering(fromHTTP(handler)))
@@ -86,7 +88,7 @@ func New(coordinator *control.Coordinator, options Options) *Server {
 type route struct {
 	method, path string
 	serve        handler
-	open         bool
+	access       access
 }
 
 func (s *Server) routes() []route {
@@ -97,51 +99,57 @@ func (s *Server) routes() []route {
 		runner      = "/runners/{runnerId}"
 		program     = runner + "/executions/{executionId}"
 		blob        = "/blobs/{digest}"
+		snapshot    = "/snapshots/{snapshotId}"
 	)
 	return []route{
-		{get, "/health", s.health, true},
-		{get, "/version", s.version, true},
-		{get, "/live", s.live, true},
-		{get, "/ready", s.ready, true},
-		{get, "/openapi.yaml", s.openAPI, false},
-		{get, "/status", s.status, false},
-		{get, "/events", s.events, false},
-		{get, "/lookup/{id...}", s.lookup, false},
-		{get, "/jobs/{id...}", s.job, false},
+		{get, "/health", s.health, everybody},
+		{get, "/version", s.version, everybody},
+		{get, "/live", s.live, everybody},
+		{get, "/ready", s.ready, everybody},
+		{get, "/openapi.yaml", s.openAPI, anyCaller},
+		{get, "/status", s.status, anyCaller},
+		{get, "/events", s.events, users},
+		{get, "/lookup/{id...}", s.lookup, users},
+		{get, "/jobs/{id...}", s.job, admins},
 
-		{get, "/statistics/execution-environments", s.statistics, false},
-		{get, "/execution-environments", s.listEnvironments, false},
-		{get, environment, s.getEnvironment, false},
-		{put, environment, s.putEnvironment, false},
-		{del, environment, s.deleteEnvironment, false},
+		{get, "/statistics/execution-environments", s.statistics, anyCaller},
+		{get, "/execution-environments", s.listEnvironments, anyCaller},
+		{get, environment, s.getEnvironment, anyCaller},
+		{put, environment, s.putEnvironment, admins},
+		{del, environment, s.deleteEnvironment, admins},
 
-		{post, "/runners", s.claim, false},
-		{get, "/runners", s.listRunners, false},
-		{get, runner, s.getRunner, false},
-		{patch, runner, s.changeRunner, false},
-		{del, runner, s.release, false},
+		{post, "/runners", s.claim, users},
+		{get, "/runners", s.listRunners, users},
+		{get, runner, s.getRunner, recordOwners},
+		{patch, runner, s.changeRunner, users},
+		{del, runner, s.release, users},
 
-		{patch, runner + "/files", s.updateFiles, false},
-		{get, runner + "/files", s.listFiles, false},
-		{get, runner + "/files/raw", s.download, false},
-		{put, runner + "/files/raw", s.upload, false},
-		{get, runner + "/files/archive", s.getArchive, false},
-		{put, runner + "/files/archive", s.putArchive, false},
+		{patch, runner + "/files", s.updateFiles, users},
+		{get, runner + "/files", s.listFiles, users},
+		{get, runner + "/files/raw", s.download, users},
+		{put, runner + "/files/raw", s.upload, users},
+		{get, runner + "/files/archive", s.getArchive, users},
+		{put, runner + "/files/archive", s.putArchive, users},
 
-		{put, blob, ofBlob(s.putBlob), false},
-		{http.MethodHead, blob, ofBlob(s.headBlob), false},
-		{get, blob, ofBlob(s.getBlob), false},
-		{del, blob, ofBlob(s.deleteBlob), false},
+		{put, blob, s.ofBlob(putBlob), users},
+		{http.MethodHead, blob, s.ofBlob(headBlob), users},
+		{get, blob, s.ofBlob(s.getBlob), users},
+		{del, blob, s.ofBlob(deleteBlob), users},
 
-		{post, runner + "/execute", s.execute, false},
-		{get, runner + "/websocket", s.attach, false},
-		{get, program, s.getExecution, false},
-		{del, program, s.cancel, false},
-		{get, program + "/output", s.output, false},
-		{post, program + "/signal", s.signal, false},
+		{post, runner + "/snapshots", s.createSnapshot, users},
+		{get, "/snapshots", s.ofSnapshots(listSnapshots), users},
+		{get, snapshot, s.ofSnapshots(getSnapshot), users},
+		{del, snapshot, s.ofSnapshots(deleteSnapshot), users},
 
-		{post, "/run", s.run, false},
-		{post, runner + "/run", s.runSteps, false},
+		{post, runner + "/execute", s.execute, users},
+		{get, runner + "/websocket", s.attach, users},
+		{get, program, s.getExecution, recordOwners},
+		{del, program, s.cancel, users},
+		{get, program + "/output", s.output, users},
+		{post, program + "/signal", s.signal, users},
+
+		{post, "/run", s.run, users},
+		{post, runner + "/run", s.runSteps, users},
 	}
 }
 
@@ -177,13 +185,13 @@ func (s *Server) answering(serve handler) http.Handler {
 		}
 		_, deliberate := errors.AsType[*client.Error](err)
 		if !deliberate && r.Context().Err() == nil && refusalOf(err).Status >= http.StatusInternalServerError {
-			s.log.Warn("request failed", "route", r.Pattern, "runner_id", hclog.Quote(r.PathValue("runnerId")), "error", hclog.Quote(err.Error()))
+			s.log.Warn("request failed", "route", r.Pattern, "caller", w.caller.Name, "runner_id", hclog.Quote(r.PathValue("runnerId")), "error", hclog.Quote(err.Error()))
 		}
-		writeError(w, err)
+		writeError(w, s.withFinalSnapshot(err))
 	})
 }
 
 // runner returns the runner that a request's path names.
 func (s *Server) runner(r *http.Request) execution.Runner {
-	return execution.Runner{Coordinator: s.coordinator, ID: r.PathValue("runnerId"), Blobs: s.options.Store}
+	return execution.Runner{Coordinator: s.coordinator, ID: r.PathValue("runnerId"), Traffic: s.options.Traffic}
 }

@@ -16,6 +16,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/coordinator/internal/budget"
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
@@ -36,15 +37,15 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 	}
 	open := map[string]bool{}
 	for _, route := range New(nil, Options{}).routes() {
-		open[route.method+" "+strings.ReplaceAll(route.path, "...", "")] = route.open
+		open[route.method+" "+strings.ReplaceAll(route.path, "...", "")] = route.access.open
 	}
 	require.Equal(t, open, described)
 }
 
 func TestEveryClosedRouteNeedsTheToken(t *testing.T) {
-	server := New(nil, Options{Token: "secret", Routes: map[string]http.Handler{"GET /api/v1/extra": http.NotFoundHandler()}})
+	server := New(nil, Options{Tokens: []Token{{"secret", caller.Default}}, MonitorRoutes: map[string]http.Handler{"GET /api/v1/extra": http.NotFoundHandler()}})
 	for _, route := range append(server.routes(), route{method: http.MethodGet, path: "/extra"}) {
-		if route.open {
+		if route.access.open {
 			continue
 		}
 		answer := httptest.NewRecorder()

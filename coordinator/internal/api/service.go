@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/version"
 )
@@ -77,16 +78,21 @@ func (s *Server) status(w *exchange, r *http.Request) error {
 			nodes = append(nodes, node)
 		}
 	}
-	return w.answer(client.Status{
+	answer := client.Status{
+		Caller:  callerOf(w.caller),
 		Version: version.Number, Instance: s.coordinator.Instance(), Ready: status.Ready,
 		Incomplete: status.Incomplete, LinkProblem: status.LinkProblem,
 		Nomad: client.NomadStatus{
 			Reachable: status.Ready && status.Nomad.Problem == "", LastList: status.Nomad.LastList,
 			Problem: cmp.Or(status.Nomad.Problem, status.Nomad.StreamProblem), MemoryOversubscription: status.Nomad.Oversubscription,
 		},
-		Environments: each(status.Pools, func(pool fleet.Pool) client.Environment { return environmentOf(pool, nodes) }),
+		Environments: each(s.poolsFor(w, status.Pools...), func(pool fleet.Pool) client.Environment { return environmentOf(pool, nodes) }),
 		Nodes:        each(nodes, nodeOf),
 		Coordinators: coordinatorsOf(status), Leads: status.Lead.Leads, Leader: status.Lead.Leader,
 		Alone: status.Lead.Alone, LeadProblem: status.Lead.Problem,
-	})
+	}
+	if w.caller.Role == caller.Client { // a node's counts are of all callers' runners
+		answer.Nodes = []client.Node{}
+	}
+	return w.answer(answer)
 }

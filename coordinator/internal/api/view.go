@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/explain"
 	"nereus/coordinator/internal/fleet"
@@ -34,9 +35,14 @@ func runnerOf(task link.Task) client.Runner {
 	runner := client.Runner{Task: taskOf(task), EnvironmentID: task.Environment, Sandbox: runnerSandbox(task), MappedPorts: each(task.Ports, portOf)}
 	if lease := task.Lease; lease != nil {
 		runner.Labels, runner.InactivityTimeout = client.Labels(lease.Labels), int(lease.Inactivity/time.Second)
-		runner.Claimed, runner.LastActive = lease.Granted, lease.LastActive
+		runner.Caller, runner.Claimed, runner.LastActive = lease.Caller(), lease.Granted, lease.LastActive
+		runner.KeepAlive, runner.SnapshotOnEnd, runner.FinalSnapshot = client.KeepAlive(lease.KeepAlive), lease.SnapshotOnEnd, finalSnapshotOf(task)
 	}
 	return runner
+}
+
+func callerOf(c caller.Caller) client.Caller {
+	return client.Caller{Name: c.Name, Role: client.Role(c.Role), Environments: c.Environments, MaxRunners: c.MaxRunners, MaxStoreMB: c.MaxStoreMB}
 }
 
 func portOf(port link.Port) client.MappedPort {
@@ -83,7 +89,7 @@ func eventOf(event control.Event) client.Event {
 		Verdict: event.Verdict(), AfterGap: event.AfterGap,
 	}
 	if task.Runner {
-		view.RunnerID, view.EnvironmentID = task.ID, &task.Environment
+		view.RunnerID, view.EnvironmentID, view.Caller = task.ID, &task.Environment, task.Caller()
 	}
 	if execution := event.Execution; execution != nil {
 		view.Kind, view.Subject, view.Command, view.Usage = client.KindExecution, execution.ID, execution.Summary, usageOf(*execution)
@@ -122,7 +128,10 @@ func nodeOf(node fleet.Node) client.Node {
 		Linked: node.Linked, Since: node.Since, DriverVersion: node.Release, Docker: node.Report.Docker, Cgroups: node.Report.Cgroups,
 		Problem: cmp.Or(node.Report.Problem, node.Report.ClaimProblem), Idle: node.Idle, Used: node.Used, Vacant: node.Vacant,
 		Runtime: node.Report.Runtime, GVisor: node.Report.GVisor, RuntimeProblem: node.Report.RuntimeProblem,
-		OCIRuntime: node.Report.OCIRuntime, SandboxChosen: node.Report.SandboxChosen,
+		OCIRuntime: node.Report.OCIRuntime, SandboxChosen: node.Report.SandboxChosen, PendingSnapshots: node.Report.Spooled,
+	}
+	if view.Scheduling = client.Scheduling(node.Eligibility); node.Draining {
+		view.Scheduling = client.SchedulingDraining
 	}
 	view.Sandbox, view.SandboxCause = nodeSandbox(node.Report)
 	if node.HasDriver && !node.Healthy {

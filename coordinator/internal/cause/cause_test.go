@@ -95,3 +95,9 @@ func TestUnplaced(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) { require.Equal(t, tc.want, Unplaced(tc.evaluations)) })
 	}
 }
+
+func TestEachShortageIsWordedOnce(t *testing.T) {
+	dimensions := map[string]int{"cpu": 1, "memory exhausted": 2, "network: reserved port collision http=80": 1}
+	require.Equal(t, "cpu exhausted on 1 node, memory exhausted on 2 nodes, network: reserved port collision http=80 on 1 node",
+		Shortfall{NodesExhausted: 4, DimensionExhausted: dimensions}.String())
+}

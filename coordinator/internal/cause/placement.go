@@ -72,7 +72,7 @@ func (s Shortfall) exhausted() bool { return s.NodesExhausted > 0 || len(s.Quota
 func (s Shortfall) String() string {
 	var parts []string
 	for _, dimension := range slices.Sorted(maps.Keys(s.DimensionExhausted)) {
-		parts = append(parts, fmt.Sprintf("%s exhausted on %s", dimension, nodes(s.DimensionExhausted[dimension])))
+		parts = append(parts, asShortage(dimension)+" on "+nodes(s.DimensionExhausted[dimension]))
 	}
 	for _, quota := range s.QuotaExhausted {
 		parts = append(parts, "quota: "+quota)
@@ -90,6 +90,15 @@ func (s Shortfall) String() string {
 	default:
 		return "no node is eligible: " + strings.Join(parts, ", ")
 	}
+}
+
+// asShortage words one of Nomad's dimensions. Some are only a resource's name, such as "memory". Others already say what is
+// wrong: "memory exhausted" in old versions, or "network: port collision".
+func asShortage(dimension string) string {
+	if strings.Contains(dimension, " ") {
+		return dimension
+	}
+	return dimension + " exhausted"
 }
 
 func nodes(count int) string {

@@ -55,6 +55,11 @@ type EventDetails struct {
 	Slot      string `json:"slot,omitempty"`      // link.SlotAnnotation
 }
 
+// Unknown reports whether there is no record of the allocation, but only of its tasks.
+func (a Allocation) Unknown() bool {
+	return a.ID == "" && a.ClientStatus == "" && a.DesiredStatus == ""
+}
+
 // Stopping reports whether the servers want the allocation gone.
 func (a Allocation) Stopping() bool { return a.DesiredStatus == "stop" || a.DesiredStatus == "evict" }
 

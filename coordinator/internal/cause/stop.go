@@ -33,6 +33,10 @@ func OfStop(alloc Allocation, node *Node, life Lifetime) (verdict.Verdict, bool)
 	if why, ok := ofClientKill(alloc, state); ok {
 		return why, true
 	}
+	if alloc.Unknown() { // only the task's own event can show a stop, and nothing shows why
+		event, found := lastEvent(state, "Killing")
+		return verdictFrom(verdict.Stopped, event.Evidence()), found
+	}
 	if alloc.Stopping() || alloc.ClientStatus == "lost" {
 		return ofServerStop(alloc, node, stopBegan(state, life)), true
 	}

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,7 +101,12 @@ func TestMistakes(t *testing.T) {
 	}{
 		{"stauts", 2, "Did you mean this?"},
 		{"env lsit", 2, `unknown command "lsit"`},
-		{"run -- true", 2, `"environment" not set`},
+		{"run -- true", 2, "[environment snapshot] is required"},
+		{"run --snapshot= -- true", 2, `"--snapshot" flag: it is empty`},
+		{"snapshot list --runner=", 2, `"--runner" flag: it is empty`},
+		{"snapshot rm --caller= a", 2, `"--caller" flag: it is empty`},
+		{"runner list --caller=", 2, `"--caller" flag: it is empty`},
+		{"run -e 1 --caller a -- true", 2, "--caller: names the owner of a --snapshot"},
 		{"run -e 1", 2, "no command"},
 		{"run -e 1 main.py -- true", 2, `"main.py" stands before --`},
 		{"run -e 1 -t soon -- true", 2, "expected seconds"},
@@ -118,6 +125,20 @@ func TestMistakes(t *testing.T) {
 			require.Equal(t, []any{"", tc.code}, []any{stdout, code})
 			require.Contains(t, stderr, tc.want)
 		})
+	}
+}
+
+func TestAnEmptyIDIsNamed(t *testing.T) {
+	unused := httptest.NewServer(http.NotFoundHandler())
+	defer unused.Close()
+	for command, want := range map[string]string{
+		"runner rm": "the runner id is empty", "snapshot create": "the runner id is empty", "snapshot rm": "the snapshot id is empty",
+		"job status": "the job id is empty", "why": "the lookup id is empty", "env import": "the URL is empty",
+		"env rm": `"" is no environment's id`, "env apply": `"" is no environment's id`,
+	} {
+		_, stderr, code := nereus(t, "", append(strings.Fields(command), "--addr", unused.URL, "")...)
+		require.Equal(t, 1, code, command)
+		require.Contains(t, stderr, want, command)
 	}
 }
 

@@ -83,7 +83,9 @@ func (c *connection) connected(run func(*cobra.Command, *client.Client, []string
 // withFix adds the fix to the errors that a wrong connection causes.
 func withFix(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	refusal, refused := errors.AsType[*client.Error](err)
 	switch {
+	case refused && refusal.Quota != "": // it names the fix, and time alone is none
 	case client.StatusOf(err) == http.StatusUnauthorized:
 		return fmt.Errorf("%w: set NEREUS_TOKEN to the coordinator's token", err)
 	case errors.Is(err, syscall.ECONNREFUSED):

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -33,8 +34,8 @@ func (a *app) envImportCommand() *cobra.Command {
 		Short: "Copy the environments of a running Poseidon",
 		Long: `Copy the environments of a running Poseidon, or of another Nereus. It only reads there, and disturbs no pool.
 
-An environment that exists here keeps its runtime, its maximum pool size and its limits on processes and disk,
-unless the source sets them.`,
+An environment that exists here keeps its runtime, its user, its maximum pool size and its limits on processes and
+disk, unless the source sets them.`,
 		Example: "  POSEIDON_SERVER_TOKEN=... nereus env import https://poseidon.example:7200",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -63,6 +64,9 @@ unless the source sets them.`,
 
 // read never sends fetch=true, which would empty all of Poseidon's pools.
 func (o importOptions) read(ctx context.Context, address string) ([]client.Environment, error) {
+	if address == "" {
+		return nil, errors.New("the URL is empty")
+	}
 	transport, err := newTransport(o.caCert)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func (a *app) jobCommand() *cobra.Command {
 		Long: `Show the counts, placement and verdicts of a Nomad job that uses the driver.
 
 The exit code is 0 when all that can be placed is placed, 2 when something is not, and 1 after an error.`,
-		Example: "  nomad job run -detach web.nomad.hcl && nereus job status --wait 30 web",
+		Example: "  nomad job run -detach web.nomad.hcl && nereus job status --namespace default --wait 30 web",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			deadline := time.Now().Add(wait.duration())

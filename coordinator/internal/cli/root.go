@@ -34,6 +34,8 @@ type app struct {
 	printer
 	stdin  io.Reader
 	stderr io.Writer
+	// snapshotOwner is the flag --caller of the commands that name snapshots.
+	snapshotOwner identifier
 }
 
 // Main runs the command line and returns its exit code.
@@ -77,8 +79,8 @@ func (a *app) root() *cobra.Command {
 	}
 	root.AddCommand(a.serveCommand(), reloadCommand(), a.versionCommand())
 	for _, cmd := range []*cobra.Command{
-		a.runCommand(), a.envCommand(), a.runnerCommand(), a.statusCommand(), a.eventsCommand(), a.whyCommand(),
-		a.jobCommand(), a.doctorCommand(),
+		a.runCommand(), a.envCommand(), a.runnerCommand(), a.snapshotCommand(), a.statusCommand(), a.eventsCommand(),
+		a.whyCommand(), a.jobCommand(), a.doctorCommand(),
 	} {
 		a.addConnectionFlags(cmd.PersistentFlags())
 		root.AddCommand(cmd)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,8 @@ const (
 )
 
 type runOptions struct {
-	environment             int
+	environment             *int // nil is the snapshot's
+	snapshot                identifier
 	files, variables        []string
 	owner                   string
 	timeLimit, cpuTimeLimit seconds
@@ -41,9 +43,10 @@ type runOptions struct {
 
 func (a *app) runCommand() *cobra.Command {
 	var o runOptions
+	var environment int
 	var wait seconds
 	cmd := &cobra.Command{
-		Use:   "run -e ENV [-f FILE...] -- COMMAND [ARG...]",
+		Use:   "run {-e ENV | --snapshot ID} [-f FILE...] -- COMMAND [ARG...]",
 		Short: "Run a command in a fresh runner",
 		Long: `Run a command in a fresh runner, on a terminal if this is one, and release the runner.
 
@@ -55,6 +58,8 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 			switch dash := cmd.ArgsLenAtDash(); {
 			case len(args) == max(dash, 0):
 				return errors.New("no command: give it after --")
+			case a.snapshotOwner != "" && o.snapshot == "":
+				return errors.New("--caller: names the owner of a --snapshot, and there is none")
 			case dash > 0 && len(o.files) == 0:
 				return fmt.Errorf("%q stands before -- without -f", args[0])
 			}
@@ -63,6 +68,9 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dash := max(cmd.ArgsLenAtDash(), 0)
 			o.files = append(o.files, args[:dash]...) // what the shell made of -f *.c
+			if cmd.Flags().Changed("environment") {
+				o.environment = &environment
+			}
 			if cmd.Flags().Changed("wait") {
 				a.claimWait = new(float64(wait))
 			}
@@ -74,7 +82,9 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 		},
 	}
 	flags := cmd.Flags()
-	flags.IntVarP(&o.environment, "environment", "e", 0, "id of the environment")
+	flags.IntVarP(&environment, "environment", "e", 0, "id of the environment (default the snapshot's)")
+	flags.Var(&o.snapshot, "snapshot", "id of a snapshot with whose files the runner begins")
+	a.addOwnerFlag(flags)
 	flags.StringArrayVarP(&o.files, "file", "f", nil, "file or folder to copy into the working directory")
 	flags.StringVar(&o.owner, "owner", string(client.OwnerRoot), "owner of the copies: root, or user if the program is to change them")
 	flags.StringArrayVar(&o.variables, "var", nil, "variable for the program, as NAME=VALUE")
@@ -83,8 +93,9 @@ The exit code is the program's: 128 + n after signal n, 137 out of memory, 124 a
 	flags.Var(&wait, "wait", "how long to wait for a runner, in the place of the coordinator's claim_wait")
 	flags.BoolVar(&o.privileged, "privileged", false, "run as root")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no verdict")
-	_ = cmd.MarkFlagRequired("environment") // both fail only for an undeclared flag
-	_ = cmd.RegisterFlagCompletionFunc("environment", a.completing(environmentIDs))
+	cmd.MarkFlagsOneRequired("environment", "snapshot")
+	_ = cmd.RegisterFlagCompletionFunc("environment", a.completing(environmentIDs)) // both fail only for an undeclared flag
+	_ = cmd.RegisterFlagCompletionFunc("snapshot", a.completing(a.snapshotIDs))
 	return cmd
 }
 
@@ -130,7 +141,7 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 	signal.Ignore(syscall.SIGPIPE) // `nereus run … | head` must still release its runner
 	preparing, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	runnerID, release, err := a.claimAndHold(preparing, api, o.environment)
+	runnerID, release, err := a.claimAndHold(preparing, api, o)
 	if err != nil {
 		return 0, err
 	}
@@ -150,11 +161,20 @@ func (a *app) run(ctx context.Context, o runOptions, command []string) (code int
 }
 
 // claimAndHold claims a runner and keeps it from ending as inactive until release is called.
-func (a *app) claimAndHold(ctx context.Context, api *client.Client, environment int) (id string, release func(), err error) {
+func (a *app) claimAndHold(ctx context.Context, api *client.Client, o runOptions) (id string, release func(), err error) {
+	if o.snapshot != "" { // also with an environment, since an older coordinator would ignore the id in a claim
+		snapshot, err := a.snapshotsIn(api).Snapshot(ctx, string(o.snapshot))
+		if err != nil {
+			return "", nil, nameMissing(err, "route for snapshots in this coordinator")
+		}
+		o.environment = cmp.Or(o.environment, &snapshot.EnvironmentID)
+	}
 	timeout := int(runInactivity.Seconds())
-	claim, err := api.Claim(ctx, client.ClaimRequest{EnvironmentID: environment, InactivityTimeout: timeout, Wait: a.claimWait})
+	claim, err := a.snapshotsIn(api).Claim(ctx, client.ClaimRequest{
+		EnvironmentID: *o.environment, SnapshotID: string(o.snapshot), InactivityTimeout: timeout, Wait: a.claimWait,
+	})
 	if err != nil {
-		return "", nil, nameMissing(err, "environment %d", environment)
+		return "", nil, nameMissing(err, "environment %d", *o.environment)
 	}
 	ctx = context.WithoutCancel(ctx)
 	renewing, stopRenewing := context.WithCancel(ctx)

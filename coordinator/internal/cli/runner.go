@@ -19,13 +19,14 @@ func (a *app) runnerListCommand() *cobra.Command {
 	var (
 		environment int
 		state       string
+		caller      identifier
 		labels      []string
 		all         bool
 	)
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List runners", Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			filter := client.RunnerFilter{State: client.State(strings.ToLower(state)), Labels: client.Labels{}}
+			filter := client.RunnerFilter{State: client.State(strings.ToLower(state)), Labels: client.Labels{}, Caller: string(caller)}
 			if cmd.Flags().Changed("environment") {
 				filter.EnvironmentID = &environment
 			}
@@ -46,20 +47,25 @@ func (a *app) runnerListCommand() *cobra.Command {
 	flags.IntVarP(&environment, "environment", "e", 0, "only those of this environment")
 	flags.StringVar(&state, "state", "", "only those that are starting, idle, claimed or ended")
 	flags.StringArrayVarP(&labels, "label", "l", nil, "only those with this label, as NAME=VALUE")
+	flags.Var(&caller, "caller", "only those of the token with this name")
 	flags.BoolVarP(&all, "all", "a", false, "ended ones too")
 	_ = cmd.RegisterFlagCompletionFunc("environment", a.completing(environmentIDs)) // fails only for an undeclared flag
 	return cmd
 }
 
 func renderRunners(t *text, runners []client.Runner) {
-	t.row("RUNNER", "STATE", "NODE", "ALLOCATION", "AGE", "LABELS", "VERDICT")
+	t.row("RUNNER", "STATE", "NODE", "ALLOCATION", "AGE", "CALLER", "LABELS", "VERDICT")
 	for _, r := range runners {
-		var labels []string
-		for _, name := range slices.Sorted(maps.Keys(r.Labels)) {
-			labels = append(labels, name+"="+r.Labels[name])
-		}
-		t.row(r.ID, r.State, r.NodeName, short(r.AllocationID), age(r.Created), orAbsent(strings.Join(labels, ",")), verdictOf(r.Task))
+		t.row(r.ID, r.State, r.NodeName, short(r.AllocationID), age(r.Created), orAbsent(r.Caller), labelsOf(r.Labels), verdictOf(r.Task))
 	}
+}
+
+func labelsOf(labels client.Labels) string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, name+"="+labels[name])
+	}
+	return orAbsent(strings.Join(pairs, ","))
 }
 
 func verdictOf(task client.Task) string {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,6 +25,9 @@ func (a *app) statusCommand() *cobra.Command {
 
 func renderStatus(t *text, address string, status client.Status) {
 	t.row("Coordinator", address+", version "+status.Version)
+	if status.Caller.Name != "" { // a released coordinator names none
+		t.row("Token", describeCaller(status.Caller))
+	}
 	switch nomad := status.Nomad; {
 	case nomad.Reachable:
 		t.row("Nomad", "reachable, listed "+age(nomad.LastList)+" ago")
@@ -45,6 +50,9 @@ func renderStatus(t *text, address string, status client.Status) {
 	} else {
 		t.linef("The environments have not been read from Nomad yet.")
 	}
+	if status.Caller.Role == client.RoleClient || !status.Ready && len(status.Nodes) == 0 { // none is shown, or none read yet
+		return
+	}
 	t.paragraph()
 	if len(status.Nodes) == 0 {
 		t.linef("No node with the driver is known. `nereus doctor` says why.")
@@ -53,9 +61,9 @@ func renderStatus(t *text, address string, status client.Status) {
 	t.row("NODE", "ID", "STATUS", "LINK", "DRIVER", "DOCKER", "IDLE", "USED", "VACANT", "SANDBOX", "PROBLEM")
 	notes := footnotes{}
 	for _, n := range status.Nodes {
-		state, link := n.Status, "down"
+		state, link := orAbsent(n.Status), "down"
 		if n.Draining {
-			state += ", draining"
+			state += ", " + cmp.Or(string(n.Scheduling), "draining or ineligible") // a released coordinator does not say which
 		}
 		if n.Linked {
 			link = "up"
@@ -63,11 +71,22 @@ func renderStatus(t *text, address string, status client.Status) {
 		if !n.Since.IsZero() {
 			link += " for " + age(n.Since)
 		}
-		t.row(n.Name, short(n.ID), state, link, orAbsent(n.DriverVersion), orAbsent(n.Docker), n.Idle, n.Used, n.Vacant,
+		t.row(n.Name, orAbsent(short(n.ID)), state, link, orAbsent(n.DriverVersion), orAbsent(n.Docker), n.Idle, n.Used, n.Vacant,
 			orAbsent(n.DescribeSandbox()), orAbsent(n.Problem))
 		notes.add(n.Name, "sandbox "+n.DescribeSandbox()+": ", n.SandboxCause)
 	}
 	notes.render(t)
+}
+
+func describeCaller(c client.Caller) string {
+	text := c.Name + ", " + string(c.Role)
+	if c.MaxRunners > 0 {
+		text += fmt.Sprintf(", up to %d runners", c.MaxRunners)
+	}
+	if c.MaxStoreMB > 0 {
+		text += fmt.Sprintf(", up to %d MB of the store", c.MaxStoreMB)
+	}
+	return text
 }
 
 // renderCoordinators shows nothing for a coordinator of a release that names none.

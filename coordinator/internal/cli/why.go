@@ -22,7 +22,7 @@ func (a *app) whyCommand() *cobra.Command {
 reports beside Nomad's events.
 
 With -f it needs no cluster, and reads Nomad's JSON as it was saved or pasted: an event stream, allocations,
-evaluations and nodes. A damaged record is named by its line, and the rest is read.`,
+evaluations, nodes, or only tasks' states or events. A damaged record is named by its line, and the rest is read.`,
 		Example: "  nereus why 1-5f0c2a9e-7c1d-4b7e-9a35-0d6c1f3e8b42\n  nomad alloc status -json 39a19ef7 | nereus why -f -",
 		Args: func(_ *cobra.Command, args []string) error {
 			switch {
@@ -70,6 +70,12 @@ func renderLookup(t *text, lookup client.Lookup) {
 	}
 	for _, task := range tasks {
 		t.row(task.ID, task.State, task.NodeName, short(task.AllocationID), task.Image, verdictOf(task))
+	}
+	for _, runner := range lookup.Runners {
+		if final := runner.DescribeSnapshot(); final != "" {
+			t.paragraph()
+			t.linef("runner %s: %s", runner.ID, final)
+		}
 	}
 	renderTimeline(t, lookup.Timeline)
 }

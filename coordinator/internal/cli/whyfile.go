@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,13 +27,16 @@ func (a *app) whyFiles(paths []string, id string, wholeTimeline bool) error {
 		a.notef("nereus: %s", damage)
 	}
 	switch {
-	case len(explanation.Jobs) > 0 || set.Summaries > 0 && id == "":
+	case len(explanation.Jobs)+len(explanation.Fragments) > 0 || set.Summaries > 0 && id == "":
+	case id != "" && len(set.Allocations) == 0 && len(set.Fragments) > 0:
+		return fmt.Errorf("the tasks in %s come without their allocation, so none is known to belong to %q; ask without it",
+			strings.Join(paths, ", "), id)
 	case id != "":
 		return fmt.Errorf("no record of a job, allocation, evaluation or runner %q in %s; a slot that serves one runner after another "+
 			"names none of them, so ask without -f for those", id, strings.Join(paths, ", "))
 	default:
 		return errors.New("no allocation or evaluation in " + strings.Join(paths, ", ") +
-			": expected Nomad's JSON, as from its event stream, `nomad alloc status -json` or `nomad eval status -json`")
+			", nor a task's state or event: expected Nomad's JSON, as from its event stream, `nomad alloc status -json` or `nomad eval status -json`")
 	}
 	return a.print(explanation, func(t *text) { renderExplanation(t, explanation, wholeTimeline || id != "") })
 }
@@ -53,6 +57,13 @@ func renderExplanation(t *text, e replay.Explanation, wholeTimeline bool) {
 	for _, job := range e.Jobs {
 		t.paragraph()
 		renderReplayedJob(t, job)
+	}
+	if len(e.Fragments) > 0 {
+		t.paragraph()
+		t.linef("tasks without their allocation:")
+	}
+	for _, f := range e.Fragments {
+		t.row(fmt.Sprintf("  %s:%d", f.File, f.Line), cmp.Or(f.Name, "(unnamed)"), f.Course)
 	}
 	switch {
 	case len(e.Timeline) > shortTimeline && !wholeTimeline:

@@ -12,6 +12,8 @@ import (
 type Config struct {
 	API  Endpoint
 	Link Endpoint
+	// Tokens are the named ones.
+	Tokens []Token
 	// AllowUnauthenticated lets the API listen beyond loopback without a token.
 	AllowUnauthenticated bool
 	// RequireActivation makes it an error to start without a socket from systemd.
@@ -59,7 +61,12 @@ type Endpoint struct {
 	Listen   string
 	CertFile string
 	KeyFile  string
-	// Secret is the API's token or the link's secret. Load fills it from SecretFile if that is set.
+	// Credential is the API's single token or the link's secret.
+	Credential
+}
+
+// Credential is a secret. Load fills it from its file if that is set.
+type Credential struct {
 	Secret     Secret
 	SecretFile string
 }

@@ -39,13 +39,13 @@ func (s sources) load(t *testing.T) (Config, []string, error) {
 func defaults() Config {
 	return Config{
 		API:       Endpoint{Listen: "127.0.0.1:7200"},
-		Link:      Endpoint{Listen: "127.0.0.1:7201", Secret: "s3cret"},
+		Link:      Endpoint{Listen: "127.0.0.1:7201", Credential: Credential{Secret: "s3cret"}},
 		ClaimWait: 10 * time.Second, NodeGrace: 5 * time.Minute, ListInterval: 30 * time.Second,
 		PlacementTimeout: time.Minute, Retention: 24 * time.Hour, PoolShrinkAfter: time.Minute,
 		ClientTimeout: 2 * time.Minute, ShutdownDelay: 2 * time.Second, ShutdownTimeout: time.Minute, HandoverTimeout: 15 * time.Minute,
 		MemoryBudgetMB: 1024, MemoryReservationMB: 32, DiskLimitMB: 1024, MaxDiskLimitMB: 10240, MaxProcessLimit: 4096,
 		PullOnPut: true, LogLevel: hclog.Info, LogFormat: LogText,
-		Store: Store{Dir: "/cache/nereus/store", SizeMB: 10240, Expiry: 168 * time.Hour},
+		Store: Store{Dir: "/cache/nereus/store", SizeMB: 10240, Expiry: 168 * time.Hour, SnapshotMB: 1024, SnapshotExpiry: 168 * time.Hour},
 	}
 }
 
@@ -168,7 +168,7 @@ func inUTF16(s string) string {
 
 func TestPoseidonFileAsPeopleSaveIt(t *testing.T) {
 	want := defaults()
-	want.API = Endpoint{Listen: "0.0.0.0:8200", Secret: "letmein", CertFile: "api.crt", KeyFile: "api.key"}
+	want.API = Endpoint{Listen: "0.0.0.0:8200", Credential: Credential{Secret: "letmein"}, CertFile: "api.crt", KeyFile: "api.key"}
 	want.Nomad = Nomad{Address: "https://nomad.example:4647", Token: "acl", Namespace: "poseidon", CACert: "ca.crt"}
 	want.RequireActivation, want.JobTemplateFile, want.PoolThreshold, want.PullOnPut = true, "runner.hcl", 0.5, false
 	want.LogLevel, want.LogFormat = hclog.Debug, LogJSON

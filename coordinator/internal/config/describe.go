@@ -12,6 +12,9 @@ func (c *Config) Describe() []Value {
 	for _, s := range c.settings() {
 		values = append(values, Value{s.key(), s.parser.show()})
 	}
+	for _, token := range c.Tokens {
+		values = append(values, Value{tokensKey + "." + token.Name, token.describe()})
+	}
 	n := c.Nomad
 	for _, v := range []Value{
 		{"nomad.address", n.Address}, {"nomad.token", n.Token.String()}, {"nomad.namespace", n.Namespace},

@@ -19,6 +19,9 @@ type assignment struct {
 	value string
 	empty bool
 	list  bool
+	// node is the value as the file has it, if that is its source.
+	file string
+	node *yaml.Node
 }
 
 // maxNodes bounds the work for a file whose aliases repeat or contain each other.
@@ -87,6 +90,8 @@ func (r *fileReader) readMapping(prefix string, mapping *yaml.Node, merged bool)
 			bases = append(bases, value.Content...)
 		case key.Value == "<<":
 			bases = append(bases, value)
+		case len(value.Content) == 0 && fold(prefix+key.Value) == tokensKey: // `tokens: {}` must not pass as a file without tokens
+			err = r.readLeaf(prefix+key.Value, key.Line, value, merged)
 		case value.Kind == yaml.MappingNode:
 			err = r.readMapping(prefix+key.Value+".", value, merged)
 		default:
@@ -116,7 +121,7 @@ func (r *fileReader) readLeaf(path string, line int, value *yaml.Node, merged bo
 	list := value.Kind == yaml.SequenceNode
 	r.leaves = append(r.leaves, assignment{
 		origin: origin, key: strings.ToLower(strings.TrimSpace(path)), value: strings.TrimRight(value.Value, "\r\n"),
-		list: list, empty: !list && (isNull(value) || value.Value == ""),
+		file: r.name, node: value, list: list, empty: !list && (isNull(value) || value.Value == ""),
 	})
 	return nil
 }

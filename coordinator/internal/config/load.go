@@ -33,6 +33,7 @@ func Load(flags *pflag.FlagSet, environ []string) (c Config, warnings []string, 
 	c.Store.Dir = cmp.Or(c.Store.Dir, defaultStoreDir(variables))
 	if len(m.mistakes) == 0 {
 		m.mistakes = []error{c.API.complete("tls", "token"), c.Link.complete("link_tls", "link_secret")}
+		m.completeTokens()
 	}
 	if err := errors.Join(m.mistakes...); err != nil {
 		return c, m.warnings, err
@@ -72,16 +73,21 @@ func (e *Endpoint) complete(tlsKey, secretKey string) error {
 	if (e.CertFile == "") != (e.KeyFile == "") {
 		return fmt.Errorf("%s_cert and %s_key must be set together", tlsKey, tlsKey)
 	}
-	if e.SecretFile == "" {
+	return e.readSecret(secretKey)
+}
+
+// readSecret takes the secret from its file, if it has one, without what editors put around a line.
+func (c *Credential) readSecret(key string) error {
+	if c.SecretFile == "" {
 		return nil
 	}
-	content, err := os.ReadFile(e.SecretFile)
+	content, err := os.ReadFile(c.SecretFile)
 	if err != nil {
-		return fmt.Errorf("%s_file: %w", secretKey, err)
+		return fmt.Errorf("%s_file: %w", key, err)
 	}
-	e.Secret = Secret(bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\uFEFF"))))
-	if e.Secret == "" {
-		return fmt.Errorf("%s_file: %s is empty", secretKey, e.SecretFile)
+	c.Secret = Secret(bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\uFEFF"))))
+	if c.Secret == "" {
+		return fmt.Errorf("%s_file: %s is empty", key, c.SecretFile)
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ type merger struct {
 	warned       map[string]bool
 	warnings     []string
 	mistakes     []error
+	// tokensOrigin is where the file has a list of tokens, if it does.
+	tokensOrigin string
 }
 
 func newMerger(c *Config) *merger {
@@ -88,6 +90,8 @@ func (m *merger) applyOwn(file []assignment, variables map[string]string, flags 
 	for _, a := range file {
 		if s, ok := m.own[fold(a.key)]; ok {
 			m.set(s.parser, a)
+		} else if a.key == tokensKey || strings.HasPrefix(a.key, tokensKey+".") {
+			m.readTokens(a)
 		} else {
 			m.mistakes = append(m.mistakes, fmt.Errorf("%s: %s", a.origin, m.describeUnknown(a.key)))
 		}
@@ -131,6 +135,7 @@ func (m *merger) keys() []string {
 	for _, s := range m.own {
 		keys = append(keys, s.key())
 	}
+	keys = append(keys, tokensKey)
 	slices.Sort(keys)
 	return keys
 }

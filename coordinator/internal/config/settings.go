@@ -22,6 +22,8 @@ const (
 	// minBudgetMB admits an ordinary run.
 	minBudgetMB = 16
 	maxMB       = 1 << 30
+	// maxSnapshotMB keeps even files that do not compress within one entry of the store.
+	maxSnapshotMB = 4000
 	// maxProcesses stays under the most that a cgroup can count, which is 4 Mi.
 	maxProcesses = 4_000_000
 )
@@ -62,10 +64,12 @@ func (c *Config) settings() []setting {
 		{"job-template", "", text(&c.JobTemplateFile), "Nomad job file whose placement rules slots follow"},
 		{"pull-on-put", "true", boolean(&c.PullOnPut), "pull an image again when its environment is put"},
 
-		{"store-dir", "", text(&c.Store.Dir), "folder of the blobs (default in systemd's state folder, else in the user's cache)"},
-		{"store-s3", "", text(&c.Store.S3), "address of an S3 bucket for the blobs, such as https://s3.example.com/BUCKET"},
-		{"store-size-mb", "10240", integer(&c.Store.SizeMB, 1, maxMB), "size of all blobs together"},
+		{"store-dir", "", text(&c.Store.Dir), "folder of the blobs and snapshots (default in systemd's state folder, else in the user's cache)"},
+		{"store-s3", "", text(&c.Store.S3), "address of an S3 bucket for them, such as https://s3.example.com/BUCKET"},
+		{"store-size-mb", "10240", integer(&c.Store.SizeMB, 1, maxMB), "size of all blobs and snapshots together"},
 		{"store-expiry", "168h", duration(&c.Store.Expiry, time.Second), "how long a blob is kept after its last use"},
+		{"snapshot-size-mb", "1024", integer(&c.Store.SnapshotMB, 1, maxSnapshotMB), "size of the files in one snapshot"},
+		{"snapshot-expiry", "168h", duration(&c.Store.SnapshotExpiry, time.Second), "how long a snapshot is kept, unless it gives an expiresIn"},
 
 		{"log-level", "info", logLevel(&c.LogLevel), "trace, debug, info, warn or error"},
 		{"log-format", "text", logFormat(&c.LogFormat), "text or json"},

@@ -7,12 +7,15 @@ import (
 	"time"
 )
 
-// Store says where blobs are kept, how many and for how long.
+// Store says where blobs and snapshots are kept, how many and for how long.
 type Store struct {
 	Dir    string
 	S3     string
 	SizeMB int
 	Expiry time.Duration
+
+	SnapshotMB     int
+	SnapshotExpiry time.Duration
 }
 
 // defaultStoreDir is empty for an account that has neither of the two folders.

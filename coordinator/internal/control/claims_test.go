@@ -72,6 +72,23 @@ func TestAClaimOfAnUnknownEnvironmentFailsAtOnce(t *testing.T) {
 	})
 }
 
+func TestOnlyClaimsOfAnEnvironmentThatExistsAreCounted(t *testing.T) {
+	play(t, 1, func(t *testing.T, s *scene) {
+		var counted []int
+		s.onClaim = func(claim fleet.Claim, _ time.Duration, _ error) { counted = append(counted, claim.Environment) }
+		s.put(python)
+		s.restart()
+		claim := fleet.Claim{Environment: python.ID, Caller: owner.Name, MaxRunners: 1}
+		_, err := s.tryClaim(t.Context(), claim)
+		require.NoError(t, err)
+		for _, claim.Environment = range []int{python.ID, python.ID + 1} {
+			_, err = s.tryClaim(t.Context(), claim)
+			require.ErrorIs(t, err, fleet.ErrMaxRunners)
+		}
+		require.Equal(t, []int{python.ID, python.ID}, counted)
+	})
+}
+
 func TestWithoutNomadThePoolServesUntilAllItsSlotsAreUsed(t *testing.T) {
 	play(t, 1, func(t *testing.T, s *scene) {
 		s.put(python)
@@ -162,6 +179,30 @@ func TestOneKeyGetsOneRunnerAtOnceAndAfterARestart(t *testing.T) {
 		_, err := s.tryClaim(t.Context(), another)
 		require.ErrorIs(t, err, fleet.ErrKeyReused)
 	})
+}
+
+func TestARetryGetsTheRunnerThatWasBeingGrantedAsItsClientLeft(t *testing.T) {
+	for refused, want := range map[bool]int{false: 1, true: 2} {
+		play(t, 1, func(t *testing.T, s *scene) {
+			s.put(python)
+			node := s.world.Nodes[0]
+			node.Delay(link.KindClaim, 100*time.Millisecond)
+			if refused {
+				node.Refuse(link.KindClaim)
+			}
+			impatient, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+			defer cancel()
+			_, err := s.tryClaim(impatient, keyedClaim)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+
+			node.Mend()
+			_, err = s.tryClaim(t.Context(), keyedClaim)
+			require.NoError(t, err)
+			s.pass(moment)
+			require.Equal(t, want, node.Asked(link.KindClaim))
+			require.Equal(t, counts{idle: 2, used: 1}, s.counts())
+		})
+	}
 }
 
 func TestAKeyGetsNoSecondRunnerWhileTheFirstMayBeOutOfReach(t *testing.T) {

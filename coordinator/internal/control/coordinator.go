@@ -41,10 +41,13 @@ type Options struct {
 	// PullOnPut has nodes pull an environment's image again when it is put.
 	PullOnPut bool
 
-	// OnClaim and OnEvent serve metrics. They may be nil, must be quick, and must not call the coordinator. Of several
-	// coordinators, only one calls OnEvent.
-	OnClaim func(environment int, waited time.Duration, err error)
+	// These serve metrics. They may be nil, must be quick, and must not call the coordinator. Of several coordinators, only
+	// one calls the last three. OnEnd is for claimed runners. OnClaim is only for environments that exist, since a client can
+	// name any number, and each would add series.
+	OnClaim func(claim fleet.Claim, waited time.Duration, err error)
 	OnEvent func(Event)
+	OnStart func(runner link.Task)
+	OnEnd   func(runner link.Task, executions int)
 }
 
 // Coordinator is safe for concurrent use.
@@ -65,6 +68,7 @@ type Coordinator struct {
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 	relist  chan struct{}
+	spooled chan struct{}
 	// firstList is closed once the first attempt to list has ended, well or badly, or has taken too long.
 	firstList chan struct{}
 	// writing serialises this coordinator's changes to environments.
@@ -95,7 +99,7 @@ type Coordinator struct {
 func New(options Options) *Coordinator {
 	c := &Coordinator{
 		options: options, log: options.Log, instance: strings.ToLower(rand.Text()[:12]), started: time.Now(),
-		relist: make(chan struct{}, 1), firstList: make(chan struct{}), news: make(chan struct{}),
+		relist: make(chan struct{}, 1), spooled: make(chan struct{}, 1), firstList: make(chan struct{}), news: make(chan struct{}),
 		links: map[string]*linkserver.Link{}, answers: map[string]chan fleet.Answer{}, puts: map[int]nomad.ImagePut{},
 		election: election.New(options.Nomad, options.Log), roundTurn: make(chan struct{}, 1), roundDue: make(chan struct{}, 1),
 	}
@@ -137,7 +141,7 @@ func (c *Coordinator) Run(ctx context.Context, links net.Listener) error {
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
 	c.update(func(*fleet.Fleet) { c.refuse, c.standing.self.LinkAddress = refuse, links.Addr().String() })
-	for _, work := range []func(){c.watchEvents, c.keepListing, c.takePart, c.logEndings, c.warnWithoutLinks} {
+	for _, work := range []func(){c.watchEvents, c.keepListing, c.takePart, c.logEndings, c.warnWithoutLinks, c.keepImages} {
 		c.workers.Go(work)
 	}
 	// Work stops before the links close, so that their closing is not taken for news.

@@ -1,6 +1,9 @@
 package control
 
-import "nereus/coordinator/internal/fleet"
+import (
+	"nereus/coordinator/internal/caller"
+	"nereus/coordinator/internal/fleet"
+)
 
 // announce adds an ending to the feed. The caller holds mu.
 func (c *Coordinator) announce(ending fleet.Announce) {
@@ -13,7 +16,7 @@ func (c *Coordinator) announce(ending fleet.Announce) {
 
 // logEndings reads the feed like any other reader, so that a log that is slow to write holds up no claim.
 func (c *Coordinator) logEndings() {
-	cursor := Cursor{feed: c.feed}
+	cursor := Cursor{feed: c.feed, reader: caller.Default}
 	for {
 		events, err := cursor.Read(c.life)
 		if err != nil {
@@ -33,9 +36,9 @@ func (c *Coordinator) logEnding(event Event) {
 	}
 	switch task, ending := event.Task, event.Verdict().String(); {
 	case event.Execution != nil:
-		c.log.Debug("execution ended", "runner_id", task.ID, "alloc_id", task.AllocID, "execution_id", event.Execution.ID, "verdict", ending)
+		c.log.Debug("execution ended", "runner_id", task.ID, "caller", task.Caller(), "alloc_id", task.AllocID, "execution_id", event.Execution.ID, "verdict", ending)
 	case task.Runner:
-		c.log.Info("runner ended", "runner_id", task.ID, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending)
+		c.log.Info("runner ended", "runner_id", task.ID, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending, "caller", task.Caller())
 	default:
 		c.log.Info("task ended", "job_id", task.JobID, "task", task.Name, "alloc_id", task.AllocID, "node", task.NodeName, "verdict", ending)
 	}

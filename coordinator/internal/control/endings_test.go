@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -38,7 +39,7 @@ func TestAnExecutionIsAnnouncedAndFoundByAnyOfItsIDs(t *testing.T) {
 		require.Equal(t, []string{"cpu_exceeded"}, s.announced(runner.ID))
 
 		for _, id := range []string{execution.ID, runner.ID, runner.AllocID, runner.JobID} {
-			records, err := s.Describe(s.request(), id)
+			records, err := s.Describe(s.request(), caller.Default, id)
 			require.NoError(t, err)
 			require.Len(t, records, 1, id)
 			require.Equal(t, runner.ID, records[0].ID)
@@ -72,6 +73,24 @@ func TestAStopIsExplainedOnceNomadIsBack(t *testing.T) {
 		s.pass(time.Minute)
 		require.Equal(t, []string{"stopped", timedOut}, s.announced(runner.ID))
 		require.False(t, s.finalVerdict(runner).Expected)
+		require.NotContains(t, s.world.Slots(), runner.JobID)
+	})
+}
+
+// As when a node is drained and rebooted during a coordinator's outage: Nomad's record must last until the driver has told of the stop.
+func TestAStopIsExplainedOnceItsNodeIsBack(t *testing.T) {
+	play(t, 1, func(t *testing.T, s *scene) {
+		s.put(python)
+		runner := s.claim()
+		s.nodeOf(runner).Cut()
+		s.restart()
+		s.world.ExceedMaxRunDuration(runner.JobID)
+		s.pass(30 * time.Second)
+
+		s.nodeOf(runner).Mend()
+		s.pass(time.Minute)
+		ending := s.finalVerdict(runner)
+		require.Equal(t, timedOut, ending.String())
 		require.NotContains(t, s.world.Slots(), runner.JobID)
 	})
 }

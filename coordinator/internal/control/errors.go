@@ -13,6 +13,13 @@ type GoneError struct {
 	RunnerID string
 	// Verdict is nil if no node remembers the runner.
 	Verdict *verdict.Verdict
+	// Record is the runner's last, if there is one.
+	Record fleet.Entry
+}
+
+// Gone returns the error for a task that is no claimed runner, or no longer.
+func Gone(task fleet.Entry) *GoneError {
+	return &GoneError{RunnerID: task.ID, Verdict: task.Verdict, Record: task}
 }
 
 func (e *GoneError) Error() string {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -135,7 +136,9 @@ func (f *Feed) from(number uint64) Event {
 // Cursor is one reader's place in the feed.
 type Cursor struct {
 	feed *Feed
-	next uint64
+	// reader gets only the events that it may see.
+	reader caller.Caller
+	next   uint64
 	// seen skips the endings that the reader had from an earlier instance, and skip is the id of the last that it had.
 	seen time.Time
 	skip string
@@ -148,33 +151,33 @@ type Cursor struct {
 // Each coordinator has the events in its own order. So if the reader may come from another, the cursor goes back far enough
 // to miss none, and some come again. Behind an event from before this instance started, it brings the later endings that
 // drivers still report, after a gap.
-func (f *Feed) After(id string) (*Cursor, error) {
+func (f *Feed) After(reader caller.Caller, id string) (*Cursor, error) {
 	shared := !f.alone()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
 	case id == "", id == "0" && f.count == 0:
-		return &Cursor{feed: f, next: f.count}, nil
+		return &Cursor{feed: f, reader: reader, next: f.count}, nil
 	case id == "0":
-		return &Cursor{feed: f, next: f.from(0).number}, nil
+		return &Cursor{feed: f, reader: reader, next: f.from(0).number}, nil
 	}
 	ended, ok := timeOfEvent(id)
 	if !ok {
 		return nil, fmt.Errorf("%.100q is not the id of an event", id)
 	}
 	if ended.Before(f.started) {
-		return &Cursor{feed: f, seen: ended, gap: true}, nil
+		return &Cursor{feed: f, reader: reader, seen: ended, gap: true}, nil
 	}
-	last := f.latest(func(e *Event) bool { return e.ID == id })
+	last := f.latest(func(e *Event) bool { return e.ID == id && reader.Sees(e.Task) })
 	if last != nil && !last.shared {
-		return &Cursor{feed: f, next: last.number + 1}, nil
+		return &Cursor{feed: f, reader: reader, next: last.number + 1}, nil
 	}
 	if last != nil && last.arrived.Before(ended) { // its node's clock is ahead
 		ended = last.arrived
 	}
-	cursor := &Cursor{feed: f, seen: ended, gap: true}
+	cursor := &Cursor{feed: f, reader: reader, seen: ended, gap: true}
 	if last != nil || shared {
-		cursor = &Cursor{feed: f, seen: ended.Add(-feedRewind), skip: id}
+		cursor = &Cursor{feed: f, reader: reader, seen: ended.Add(-feedRewind), skip: id}
 	}
 	if before := f.latest(func(e *Event) bool { return e.arrived.Before(cursor.seen) }); before != nil {
 		cursor.next = before.number + 1
@@ -221,7 +224,7 @@ func (c *Cursor) take() (events []Event, signal <-chan struct{}) {
 		event := f.from(c.next)
 		c.gap = c.gap || event.AfterGap || event.number > c.next || event.lagging && !c.lagging
 		c.next, c.lagging = event.number+1, event.lagging
-		if seenBefore := event.ID == c.skip || event.Past && event.Verdict().Time.UnixMicro() <= c.seen.UnixMicro(); !seenBefore {
+		if seenBefore := event.ID == c.skip || event.Past && event.Verdict().Time.UnixMicro() <= c.seen.UnixMicro(); !seenBefore && c.reader.Sees(event.Task) {
 			event.AfterGap, c.gap = c.gap, false
 			events = append(events, event)
 		}

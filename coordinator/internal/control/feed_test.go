@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 )
@@ -22,7 +23,7 @@ func loneFeed(startedAtSecond int64) *Feed {
 
 // gapsAfter returns the tasks of the events behind an id, with an exclamation mark where one follows a gap.
 func gapsAfter(t *testing.T, feed *Feed, id string) (tasks []string) {
-	cursor, err := feed.After(id)
+	cursor, err := feed.After(caller.Default, id)
 	require.NoError(t, err)
 	events, _ := cursor.take()
 	for _, event := range events {
@@ -35,7 +36,7 @@ func gapsAfter(t *testing.T, feed *Feed, id string) (tasks []string) {
 }
 
 func firstAfter(t *testing.T, feed *Feed, id string) Event {
-	cursor, err := feed.After(id)
+	cursor, err := feed.After(caller.Default, id)
 	require.NoError(t, err)
 	events, err := cursor.Read(t.Context())
 	require.NoError(t, err)
@@ -48,7 +49,7 @@ func TestAFeedResumesBehindAnID(t *testing.T) {
 	require.Equal(t, first, firstAfter(t, feed, "0"))
 	require.Equal(t, second, firstAfter(t, feed, first.ID))
 	for _, id := range []string{"x", "e-1", "one--"} {
-		_, err := feed.After(id)
+		_, err := feed.After(caller.Default, id)
 		require.ErrorContains(t, err, "not the id of an event", id)
 	}
 }
@@ -158,9 +159,29 @@ func TestAGapMarksOnlyTheNextEvent(t *testing.T) {
 	feed.markGap()
 	feed.add(ending("b", 2))
 	feed.add(ending("c", 3))
-	cursor, err := feed.After("0")
+	cursor, err := feed.After(caller.Default, "0")
 	require.NoError(t, err)
 	events, err := cursor.Read(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []bool{false, true, false}, []bool{events[0].AfterGap, events[1].AfterGap, events[2].AfterGap})
+}
+
+func TestAClientReadsItsOwnEventsAndEveryGap(t *testing.T) {
+	feed, reader := loneFeed(0), caller.Caller{Name: "a", Role: caller.Client}
+	add := func(id, owner string, second int64) Event {
+		event := ending(id, second)
+		event.Task.Lease = &link.Lease{ClaimID: link.ClaimID(id, 1, owner)}
+		return feed.add(event)
+	}
+	add("first", "a", 1)
+	feed.add(ending("unclaimed", 2))
+	feed.markGap()
+	add("another's", "b", 3)
+	add("second", "a", 4)
+	cursor, err := feed.After(reader, "0")
+	require.NoError(t, err)
+	events, _ := cursor.take()
+	require.Len(t, events, 2)
+	require.Equal(t, []string{"first", "second"}, []string{events[0].Task.ID, events[1].Task.ID})
+	require.Equal(t, []bool{false, true}, []bool{events[0].AfterGap, events[1].AfterGap})
 }

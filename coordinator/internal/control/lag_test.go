@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
@@ -50,6 +51,9 @@ func TestARunnerWorksOnACoordinatorThatHasYetToHearOfItsClaim(t *testing.T) {
 		"open":    func(s *scene, id string) { require.NoError(s.t, operate(s.request(), s.Open, id)) },
 		"release": func(s *scene, id string) { require.NoError(s.t, s.Release(s.request(), id)) },
 		"list":    func(s *scene, id string) { require.Contains(s.t, s.claimedRunners(), id) },
+		"own": func(s *scene, id string) {
+			require.NoError(s.t, s.RequireOwner(s.request(), caller.Caller{Name: link.DefaultCaller, Role: caller.Client}, id, false))
+		},
 		"read": func(s *scene, id string) {
 			record, err := s.Runner(s.request(), id)
 			require.NoError(s.t, err)
@@ -211,7 +215,7 @@ func TestAKeyWhoseHoldBrokeWhileItsClaimWaitedGetsOneRunner(t *testing.T) {
 // eventsAfter returns the events that the feed has now.
 func (s *scene) eventsAfter(id string) (all []control.Event) {
 	s.t.Helper()
-	cursor, err := s.Events().After(id)
+	cursor, err := s.Events().After(caller.Default, id)
 	require.NoError(s.t, err)
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Millisecond)
 	defer cancel()

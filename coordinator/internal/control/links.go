@@ -27,6 +27,7 @@ func (c *Coordinator) linked(l *linkserver.Link, snapshot link.Snapshot) {
 		c.refreshImagesPutSince(l, f.LinkChanged(l.DriverID))
 		f.Linked(l.Peer, snapshot)
 		c.unknownRunners.forgetAll()
+		c.noteSpool(&snapshot.Node)
 		c.spreadNews()
 	})
 	if old != nil {
@@ -50,6 +51,8 @@ func (c *Coordinator) reported(l *linkserver.Link, report link.Report) {
 				c.spreadNews()
 			}
 			f.Reported(l.DriverID, report)
+			c.noteSpool(report.Node)
+			c.noteMilestones(report.Task)
 			c.standing.overtaken = c.standing.overtaken || report.Notice != nil && report.Notice.Term > c.standing.Roster.Lead.Term
 		}
 	})

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/linkserver"
 	"nereus/shared/link"
@@ -84,7 +85,7 @@ func (c *Coordinator) find(ctx context.Context, id string, executions bool) (rec
 			drivers = append(drivers, c.links[held.DriverID])
 		}
 	})
-	worthSearching, generation := c.unknownRunners.worthSearching(id)
+	worthSearching, generation := c.unknownRunners.worthSearching(soughtRunner{id: id})
 	if !known && worthSearching {
 		drivers = c.allLinks()
 	}
@@ -95,15 +96,15 @@ func (c *Coordinator) find(ctx context.Context, id string, executions bool) (rec
 	case known:
 		return recordWithoutDriver(held), true, nil
 	case worthSearching && err == nil:
-		c.unknownRunners.add(id, generation)
+		c.unknownRunners.add(soughtRunner{id: id}, generation)
 	}
 	return Record{}, false, err
 }
 
 // Describe returns the tasks whose own id, allocation id or job id is id, or that ran the execution with that id, oldest
 // first. Of an open slot's runners, its allocation and job stand for the latest. If it finds none while a node cannot be
-// asked, that is an error.
-func (c *Coordinator) Describe(ctx context.Context, id string) ([]Record, error) {
+// asked, that is an error. What the caller may not see counts as not found.
+func (c *Coordinator) Describe(ctx context.Context, from caller.Caller, id string) ([]Record, error) {
 	before := c.journalOutOfReach()
 	records, err := c.describe(ctx, c.allLinks(), link.Describe{ID: id, Executions: true})
 	c.view(func(f *fleet.Fleet) {
@@ -114,7 +115,7 @@ func (c *Coordinator) Describe(ctx context.Context, id string) ([]Record, error)
 		}
 		err = errors.Join(err, cmp.Or(f.Uncertainty(), before, f.JournalOutOfReach()))
 	})
-	if len(records) == 0 {
+	if records = slices.DeleteFunc(records, func(r Record) bool { return !from.Sees(r.Task) }); len(records) == 0 {
 		return nil, err
 	}
 	slices.SortFunc(records, func(a, b Record) int { return a.Created.Compare(b.Created) })

@@ -37,7 +37,10 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 			return nil, ctx.Err()
 		}
 	}
-	if driver, err := c.awaitDriver(ctx, id, evenEnded); driver != nil || err != nil {
+	driver, err := c.awaitDriver(ctx, id, evenEnded)
+	if gone, ok := errors.AsType[*GoneError](err); ok && gone.Record.FinalSnapshot.Pending() {
+		return nil, c.WhyGone(ctx, id) // another coordinator may have stored it, and told the client
+	} else if driver != nil || err != nil {
 		return driver, err
 	}
 	// Another coordinator may have granted the claim, and its report be on the way. The search waits for that.
@@ -50,7 +53,7 @@ func (c *Coordinator) locate(ctx context.Context, id string, evenEnded bool) (*l
 	case record.Verdict == nil && !record.Linked:
 		return nil, unlinkedError(record.Task)
 	default:
-		return nil, &GoneError{id, record.Verdict}
+		return nil, Gone(record.Entry)
 	}
 }
 
@@ -62,9 +65,9 @@ func (c *Coordinator) awaitDriver(ctx context.Context, id string, evenEnded bool
 		case !known:
 			return f.Uncertainty()
 		case runner.Verdict != nil && (!evenEnded || !runner.Linked || runner.Verdict.Reason == verdict.NodeLost):
-			return &GoneError{id, runner.Verdict}
+			return Gone(runner)
 		case !runner.Runner:
-			return &GoneError{id, runner.Verdict}
+			return Gone(runner)
 		case !runner.Linked && c.handedOver():
 			return ErrHandedOver
 		case !runner.Linked:
@@ -115,7 +118,7 @@ func (c *Coordinator) WhyGone(ctx context.Context, runnerID string) error {
 	if !found {
 		return c.goneUnknown(runnerID)
 	}
-	return &GoneError{runnerID, record.Verdict}
+	return Gone(record.Entry)
 }
 
 // Release ends a claimed runner. While its node is out of reach, it keeps trying until the context ends.
@@ -135,7 +138,7 @@ func (c *Coordinator) Release(ctx context.Context, runnerID string) error {
 func (c *Coordinator) SetInactivity(ctx context.Context, runnerID string, timeout time.Duration) (link.Task, error) {
 	runner, err := c.operate(ctx, runnerID, link.Amend{RunnerID: runnerID, Inactivity: &timeout})
 	if err == nil && runner.Verdict != nil {
-		err = &GoneError{runnerID, runner.Verdict}
+		err = Gone(fleet.Entry{Task: runner, Linked: true})
 	}
 	return runner, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
@@ -100,7 +101,7 @@ func TestARunnerOutOfReachIsNotGone(t *testing.T) {
 		s.restart()
 		_, err = s.Runner(s.request(), runner.ID)
 		require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
-		_, err = s.Describe(s.request(), runner.AllocID)
+		_, err = s.Describe(s.request(), caller.Default, runner.AllocID)
 		require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
 	})
 }
@@ -185,7 +186,7 @@ func TestAnEndingIsNotUnknownWhileANodeWithoutSlotsIsUnlinked(t *testing.T) {
 		requireOutOfReach := func() {
 			_, err := s.Runner(s.request(), id)
 			require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
-			_, err = s.Describe(s.request(), id)
+			_, err = s.Describe(s.request(), caller.Default, id)
 			require.ErrorIs(t, err, fleet.ErrNodeUnreachable)
 			requireUnknown(t, s.Release(s.request(), id)) // it cannot be alive
 		}

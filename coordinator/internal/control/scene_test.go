@@ -50,9 +50,10 @@ type scene struct {
 	links *address
 	// secret is the next coordinator's. Drivers always have linkSecret.
 	secret string
-	// predecessor and onEvent are the next coordinator's too.
+	// predecessor, onEvent and onClaim are the next coordinator's too.
 	predecessor string
 	onEvent     func(control.Event)
+	onClaim     func(fleet.Claim, time.Duration, error)
 	// stop ends the coordinator, and unlink keeps the drivers from it.
 	stop, unlink func()
 	// refused gets the error of a coordinator that may not run beside another.
@@ -100,7 +101,7 @@ func (s *scene) start() {
 	coordinator := control.New(control.Options{
 		Nomad: client, LinkSecret: s.secret, Log: hclog.New(&hclog.LoggerOptions{Output: s.t.Output()}), PullOnPut: true,
 		ClaimWait: claimWait, NodeGrace: grace, ListInterval: listInterval, Retention: retention,
-		PlacementTimeout: time.Minute, ShrinkAfter: shrinkAfter, Predecessor: s.predecessor, OnEvent: s.onEvent,
+		PlacementTimeout: time.Minute, ShrinkAfter: shrinkAfter, Predecessor: s.predecessor, OnEvent: s.onEvent, OnClaim: s.onClaim,
 	})
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup

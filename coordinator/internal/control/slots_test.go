@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/shared/link"
@@ -190,7 +191,7 @@ func TestADrainIsTheReasonOfASlotsLastRunnerOnly(t *testing.T) {
 		s.pass(moment)
 		require.Equal(t, []string{"released"}, s.announced(first.ID))
 		require.Equal(t, verdict.Drained, s.finalVerdict(last).Reason)
-		records, err := s.Describe(s.request(), last.AllocID)
+		records, err := s.Describe(s.request(), caller.Default, last.AllocID)
 		require.NoError(t, err)
 		require.Len(t, records, 1)
 		require.Equal(t, last.ID, records[0].ID)

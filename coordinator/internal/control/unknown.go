@@ -15,31 +15,34 @@ const (
 	maxRunnerID       = 64
 )
 
+// soughtRunner is an id, with the name of the caller whose runner it must be, if any.
+type soughtRunner struct{ id, caller string }
+
 // unknownRunners remembers the ids that every linked driver has denied knowing, so that a client's retries reach no node.
 type unknownRunners struct {
 	mu  sync.Mutex
-	ids map[string]bool
+	ids map[soughtRunner]bool
 	// generation rises whenever the ids are forgotten.
 	generation int
 }
 
 // worthSearching reports whether some driver may know the id. The generation goes to add.
-func (u *unknownRunners) worthSearching(id string) (worth bool, generation int) {
+func (u *unknownRunners) worthSearching(sought soughtRunner) (worth bool, generation int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	_, isRunnerID := environmentOf(id)
-	return isRunnerID && !u.ids[id], u.generation
+	_, isRunnerID := environmentOf(sought.id)
+	return isRunnerID && !u.ids[sought], u.generation
 }
 
 // add remembers an id, unless a driver has linked since the search for it began, and so was not asked.
-func (u *unknownRunners) add(id string, generation int) {
+func (u *unknownRunners) add(sought soughtRunner, generation int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.ids == nil || len(u.ids) >= maxUnknownRunners {
-		u.ids = map[string]bool{}
+		u.ids = map[soughtRunner]bool{}
 	}
 	if generation == u.generation {
-		u.ids[id] = true
+		u.ids[sought] = true
 	}
 }
 

@@ -55,8 +55,10 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		},
 		{"no driver", func(c *Coordinator, n *Nomad) { c.Nodes, n.Nodes = nil, nil }, []string{"failure nodes"}},
 		{"unlinked", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Linked = false }, []string{"failure node a"}},
+		{"linked before Nomad knows", func(_ *Coordinator, n *Nomad) { n.Nodes[0].Drivers.Nereus = cause.Driver{} }, []string{"failure node a"}},
 		{"agent down", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Status = "down" }, []string{"failure node a"}},
 		{"Docker", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Problem = "Docker is down" }, []string{"failure node a"}},
+		{"snapshots wait", func(c *Coordinator, _ *Nomad) { c.Nodes[0].PendingSnapshots = 2 }, []string{"warning node a"}},
 		{"cgroups", func(c *Coordinator, _ *Nomad) { c.Nodes[0].Cgroups = "" }, []string{"failure node a"}},
 		{"runtime", func(c *Coordinator, _ *Nomad) { c.Nodes[0].RuntimeProblem = "no socket" }, []string{"failure node a"}},
 		{"no link at all", func(c *Coordinator, _ *Nomad) { c.LinkProblem, c.Incomplete = "none", "some" }, []string{"failure links"}},
@@ -94,4 +96,14 @@ func TestALoneCoordinatorIsToldWhatMoreWouldNeed(t *testing.T) {
 	c, n := sound()
 	c.Coordinators, c.Alone = c.Coordinators[:1], "there are no locks"
 	require.Contains(t, Examine(c, n), Finding{OK, "lead", "it must be the only coordinator, because there are no locks; " + needsOfSeveral, ""})
+}
+
+func TestTheFixFitsWhyNoRunnerCanStart(t *testing.T) {
+	for problem, fix := range map[string]string{
+		`Docker's default runtime "runsc" is gVisor without the flag --host-uds=open`: mendRuntime,
+		"no runner can start: the engine remaps users (userns-remap)":                 mendRemap,
+	} {
+		node := client.Node{Name: "a", Status: "ready", Linked: true, Cgroups: "v2", RuntimeProblem: problem}
+		require.Contains(t, examineDriver(node, ""), Finding{Failure, "node a", problem, fix})
+	}
 }

@@ -14,7 +14,10 @@ const (
 	installDriver = "put nomad-driver-nereus into the agent's plugin_dir, add its plugin block, and restart the agent"
 	mendEngine    = "on that node, check that Docker runs at the plugin's endpoint, and that its disk and the driver's data_dir have room"
 	mendLink      = "the agent's log has the cause: check address, secret and ca_file in the plugin's coordinator block, and NEREUS_LINK_LISTEN"
+	awaitAgent    = "if its agent has just started, wait a moment; otherwise see the drivers in `nomad node status -verbose`"
 	mendRuntime   = `add "--host-uds=open" to that runtime's runtimeArgs in Docker's daemon.json, and reload Docker`
+	mendRemap     = "run that node's Docker as root, and with userns-remap only on Linux 6.9 or later"
+	mendSpool     = "keep the node until they are; if it is linked and they stay, the coordinator's log says what the store lacks"
 	installCrun   = "install crun on that node, remove any runners.oci_runtime, and restart its agent with SIGTERM"
 	mendSandbox   = `remove that cause and restart the agent with SIGTERM, or accept slower starts with runners { sandbox = "docker" }`
 )
@@ -23,6 +26,9 @@ const (
 const defaultMaxAllocations = 50
 
 func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
+	if c.Caller.Role == client.RoleClient {
+		return []Finding{{Warning, "nodes", "not checked, since token " + c.Caller.Name + " is a client's", "set NEREUS_TOKEN to an admin's or an observer's"}}
+	}
 	nodes := slices.SortedFunc(slices.Values(n.Nodes), func(a, b cause.Node) int { return strings.Compare(a.Name, b.Name) })
 	for _, node := range nodes {
 		if !slices.ContainsFunc(c.Nodes, func(known client.Node) bool { return known.ID == node.ID }) {
@@ -30,7 +36,16 @@ func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
 		}
 	}
 	for _, node := range c.Nodes {
-		findings = append(findings, examineDriver(node, c.Version)...)
+		ofDriver := examineDriver(node, c.Version)
+		findings = append(findings, ofDriver...)
+		// A driver links as soon as its agent starts, and the agent tells the servers of it some seconds later.
+		unfit := slices.ContainsFunc(nodes, func(seen cause.Node) bool { return seen.ID == node.ID && !seen.Drivers.Nereus.Healthy })
+		if unfit && ofDriver[0].Level == OK {
+			findings = append(findings, Finding{Failure, "node " + node.Name, "Nomad does not know its driver to be healthy, and places no runner there", awaitAgent})
+		}
+		if node.PendingSnapshots > 0 {
+			findings = append(findings, Finding{Warning, "node " + node.Name, fmt.Sprintf("snapshots that are not yet in the store: %d", node.PendingSnapshots), mendSpool})
+		}
 	}
 	nodesWereRead := c.Ready || n.Nodes != nil
 	if nodesWereRead && len(c.Nodes) == 0 && !slices.ContainsFunc(nodes, func(node cause.Node) bool { return node.Drivers.Nereus.Detected }) {
@@ -70,7 +85,11 @@ func examineDriver(node client.Node, version string) []Finding {
 		findings = append(findings, examineSandbox(subject, node))
 	}
 	if node.RuntimeProblem != "" {
-		findings = append(findings, Finding{Failure, subject, node.RuntimeProblem, mendRuntime})
+		fix := mendRemap
+		if strings.Contains(node.RuntimeProblem, "gVisor") {
+			fix = mendRuntime
+		}
+		findings = append(findings, Finding{Failure, subject, node.RuntimeProblem, fix})
 	}
 	if node.DriverVersion != version {
 		findings = append(findings, Finding{Warning, subject, fmt.Sprintf("its driver is %s and the coordinator %s", node.DriverVersion, version),

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"nereus/coordinator/internal/budget"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/wire"
 )
 
@@ -30,7 +31,7 @@ func (r Runner) Unpack(ctx context.Context, request wire.Unpack, content io.Read
 		if stream.begun {
 			return callersError{ErrUnreachable}
 		}
-		u := unpacking{conn: conn, archive: tar.NewReader(&stream), memory: memory, sent: map[string]wire.Member{}}
+		u := unpacking{conn: conn, archive: tar.NewReader(io.TeeReader(&stream, r.Traffic.Writer(traffic.FileIn, io.Discard))), memory: memory, sent: map[string]wire.Member{}}
 		return u.send()
 	}})
 }
@@ -144,7 +145,7 @@ func (r Runner) Pack(ctx context.Context, request wire.Pack, begin func() io.Wri
 		if err := conn.PeekFailure(); err != nil {
 			return err
 		}
-		if err := writeArchive(conn, tar.NewWriter(callersWriter{begin()})); err != nil {
+		if err := writeArchive(conn, tar.NewWriter(callersWriter{r.Traffic.Writer(traffic.FileOut, begin())})); err != nil {
 			return unrepeatable{err}
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"nereus/coordinator/internal/control"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -22,6 +23,8 @@ var ErrSuperseded = errors.New("another client has attached")
 // Attachment connects one client to a program. One goroutine follows it while another gives it input.
 type Attachment struct {
 	Pipes, Detached bool
+	// StdinOffset is how much input the program had got from earlier clients.
+	StdinOffset int64
 
 	runner  Runner
 	request wire.Attach
@@ -51,7 +54,7 @@ func (r Runner) Start(ctx context.Context, prepare wire.Prepare, keepStdout bool
 
 func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, error) {
 	request.Session = wire.Session{Coordinator: r.Coordinator.Instance(), ID: uuid.NewString()}
-	a := &Attachment{runner: r, request: request, input: newInput(), output: cursor{next: request.From}}
+	a := &Attachment{runner: r, request: request, input: newInput(), output: cursor{next: request.From, traffic: r.Traffic}}
 	// Once the request may have arrived, the program may run, and giving up would leave it without a client.
 	requested := false
 	open := func(ctx context.Context) (*wire.Conn, error) {
@@ -65,7 +68,7 @@ func (r Runner) attach(ctx context.Context, request wire.Attach) (*Attachment, e
 	err := r.repeat(ctx, repeating, open, func(conn *wire.Conn) error {
 		requested = true
 		accepted, err := a.connect(conn)
-		a.Pipes, a.Detached = accepted.Pipes, accepted.Detached
+		a.Pipes, a.Detached, a.StdinOffset = accepted.Pipes, accepted.Detached, accepted.Received
 		return err
 	})
 	if err != nil {
@@ -194,7 +197,10 @@ func endedRecord(frame wire.Frame) (link.Execution, error) {
 }
 
 // Write gives the program input, and waits while it does not read. Input after the end of either is dropped.
-func (a *Attachment) Write(data []byte) { a.input.write(data) }
+func (a *Attachment) Write(data []byte) {
+	a.runner.Traffic.Add(traffic.ProgramIn, len(data))
+	a.input.write(data)
+}
 
 // CloseInput ends the program's input.
 func (a *Attachment) CloseInput() { a.input.close() }

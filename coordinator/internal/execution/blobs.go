@@ -2,7 +2,6 @@ package execution
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -17,7 +16,17 @@ func (r Runner) supplyBlobs(ctx context.Context, conn *wire.Conn, digests []link
 	if len(digests) == 0 {
 		return nil
 	}
-	if err := conn.Send(link.HoldBlobs{Digests: digests}); err != nil {
+	return supply(conn, link.HoldBlobs{Digests: digests}, digests, func(digest link.Digest, begin func(int64) io.Writer) error {
+		return r.Blobs.Read(ctx, digest, begin)
+	})
+}
+
+// storeReader reads content as the store's Read does.
+type storeReader func(digest link.Digest, begin func(size int64) io.Writer) error
+
+// supply sends a request, and then each of the digests that the driver wants for it, until that is done.
+func supply(conn *wire.Conn, request wire.Message, digests []link.Digest, read storeReader) error {
+	if err := conn.Send(request); err != nil {
 		return err
 	}
 	for unsent := slices.Clone(digests); ; {
@@ -34,14 +43,14 @@ func (r Runner) supplyBlobs(ctx context.Context, conn *wire.Conn, digests []link
 			return fmt.Errorf("%w: the driver wants blob %.80q, which it has had or was not offered", wire.ErrProtocol, want.Digest)
 		}
 		unsent = slices.Delete(unsent, i, i+1)
-		if err := r.sendBlob(ctx, conn, want.Digest); err != nil {
+		if err := sendBlob(conn, want.Digest, read); err != nil {
 			return err
 		}
 	}
 }
 
 // sendBlob answers a link.WantBlob.
-func (r Runner) sendBlob(ctx context.Context, conn *wire.Conn, digest link.Digest) error {
+func sendBlob(conn *wire.Conn, digest link.Digest, read storeReader) error {
 	// A driver that has no room answers at once and stops reading. Any other answer comes only after the whole blob.
 	answered := make(chan error, 1)
 	go func() {
@@ -51,7 +60,7 @@ func (r Runner) sendBlob(ctx context.Context, conn *wire.Conn, digest link.Diges
 		}
 		answered <- err
 	}()
-	err := r.Blobs.Read(ctx, digest, func(size int64) io.Writer {
+	err := read(digest, func(size int64) io.Writer {
 		_ = conn.Queue(wire.FileInfo{Size: size})
 		return &dataWriter{conn: conn}
 	})
@@ -62,7 +71,7 @@ func (r Runner) sendBlob(ctx context.Context, conn *wire.Conn, digest link.Diges
 		_ = conn.Close()
 	}
 	answer := <-answered
-	if _, missing := errors.AsType[store.MissingError](err); missing || errors.Is(err, store.ErrUnavailable) {
+	if store.CannotSupply(err) {
 		return callersError{err}
 	}
 	return answer

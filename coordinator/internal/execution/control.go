@@ -55,7 +55,7 @@ func send(conn *wire.Conn, request wire.Message) error {
 // Peek passes on the retained output of a detached program, each byte once, and returns its present record.
 func (r Runner) Peek(ctx context.Context, id string, from wire.Offsets, sink Sink) (link.Execution, error) {
 	var record link.Execution
-	output := cursor{next: from}
+	output := cursor{next: from, traffic: r.Traffic}
 	err := r.do(ctx, func(conn *wire.Conn) error {
 		if err := conn.Send(wire.Attach{ID: id, From: output.next, Peek: true}); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"nereus/coordinator/internal/budget"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/wire"
 )
 
@@ -59,7 +60,7 @@ func (r Runner) Download(ctx context.Context, download wire.Download, begin func
 		begun := false
 		err := conn.ReceiveFile(func(size int64) (io.Writer, error) {
 			begun = true
-			return callersWriter{begin(size)}, nil
+			return callersWriter{r.Traffic.Writer(traffic.FileOut, begin(size))}, nil
 		})
 		if err != nil && begun {
 			return unrepeatable{err}

@@ -21,9 +21,9 @@ var blobContent = bytes.Repeat([]byte("blob"), 1<<20)
 
 // copyBlob copies a stored blob to a driver that plays those acts.
 func copyBlob(t *testing.T, acts ...func(*wire.Conn, link.Digest)) error {
-	blobs, err := store.New(store.Options{Dir: t.TempDir(), Size: 8 << 20})
+	all, err := store.New(store.Options{Dir: t.TempDir(), Size: 8 << 20})
 	require.NoError(t, err)
-	digest := link.Digest(client.Digest(blobContent))
+	blobs, digest := all.Of(link.DefaultCaller), link.Digest(client.Digest(blobContent))
 	_, err = blobs.Put(t.Context(), digest, bytes.NewReader(blobContent), -1)
 	require.NoError(t, err)
 	driver := &script{}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -119,6 +120,7 @@ func (s Sandboxes) send(programs []Program) error {
 		}
 		for part := range slices.Chunk(program.Stdin, writeSize) {
 			s.conn.QueueData(part)
+			s.runner.Traffic.Add(traffic.ProgramIn, len(part))
 			if err := s.conn.Flush(); err != nil {
 				return err
 			}
@@ -128,7 +130,7 @@ func (s Sandboxes) send(programs []Program) error {
 }
 
 func (s Sandboxes) receive(sink Sink) (link.Execution, error) {
-	var output cursor
+	output := cursor{traffic: s.runner.Traffic}
 	for {
 		frame, err := s.conn.Receive()
 		if err != nil {

@@ -3,6 +3,7 @@ package execution
 import (
 	"fmt"
 
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/wire"
 )
 
@@ -18,7 +19,8 @@ type Sink func(Output) error
 
 // cursor knows how far each output stream has been passed on.
 type cursor struct {
-	next wire.Offsets
+	next    wire.Offsets
+	traffic *traffic.Meter
 }
 
 // pass gives the sink the part of a chunk that it has not had yet.
@@ -45,6 +47,7 @@ func (c *cursor) pass(frame wire.Frame, sink Sink) error {
 		return callersError{err}
 	}
 	*next = end
+	c.traffic.Add(traffic.ProgramOut, len(chunk.Data))
 	return nil
 }
 

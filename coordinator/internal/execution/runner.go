@@ -10,6 +10,7 @@ import (
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/store"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 	"nereus/shared/verdict"
 	"nereus/shared/wire"
@@ -39,11 +40,13 @@ type Runner struct {
 	Coordinator Coordinator
 	ID          string
 	// Blobs has the blobs that its files name.
-	Blobs *store.Store
+	Blobs *store.Share
 	// Step, unless empty, makes operations on files reach the sandbox of that isolated step.
 	Step string
 	// Outputs has the ids of the executions whose stdout the node keeps, by the index that a file's StdoutOf gives.
 	Outputs []string
+	// Traffic counts its files, input and output.
+	Traffic *traffic.Meter
 }
 
 func (r Runner) route() link.Route { return link.Route{RunnerID: r.ID, Step: r.Step} }
@@ -145,10 +148,16 @@ func attempt(ctx context.Context, conn *wire.Conn, operate operation) error {
 	}
 	_ = conn.Close()
 	_, callers := errors.AsType[callersError](err)
-	if code := wire.CodeOf(err); callers || errors.Is(err, wire.ErrProtocol) || code != "" && code != wire.Unavailable {
+	if callers || errors.Is(err, wire.ErrProtocol) || Refused(err) {
 		return err
 	}
 	return linkError{err}
+}
+
+// Refused reports whether a node has given an answer that asking again would not change.
+func Refused(err error) bool {
+	code := wire.CodeOf(err)
+	return code != "" && code != wire.Unavailable || errors.Is(err, link.ErrNoRoom)
 }
 
 func mayPass(err error) bool {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -86,7 +87,7 @@ func (r Runner) Update(ctx context.Context, update client.FileUpdate) (wire.Upda
 				return err
 			}
 		}
-		content := dataWriter{conn: conn, batch: writeSize}
+		content := r.Traffic.Writer(traffic.FileIn, &dataWriter{conn: conn, batch: writeSize})
 		for _, file := range update.Copy {
 			if err := conn.Queue(r.copyOf(file)); err != nil {
 				return err
@@ -111,7 +112,7 @@ func (r Runner) Upload(ctx context.Context, file client.File, content io.Reader)
 		if err := conn.Send(r.copyOf(file)); err != nil {
 			return err
 		}
-		_, err := io.CopyBuffer(&dataWriter{conn: conn}, &stream, buffer)
+		_, err := io.CopyBuffer(r.Traffic.Writer(traffic.FileIn, &dataWriter{conn: conn}), &stream, buffer)
 		return err
 	}
 	return r.change(ctx, c)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nereus/coordinator/client"
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
@@ -36,13 +37,16 @@ type Explanation struct {
 	Timeline []verdict.Evidence
 }
 
-// Lookup explains the id of a runner, plain task, execution, allocation or job. If Nomad cannot be read, the timeline
-// says so and has the drivers' part alone.
-func Lookup(ctx context.Context, coordinator *control.Coordinator, id string) (e Explanation, found bool, err error) {
-	id = completeAllocationID(ctx, coordinator, id)
-	records, err := coordinator.Describe(ctx, id)
+// Lookup explains the id of a runner, plain task, execution, allocation or job, among those that the caller may see. If
+// Nomad cannot be read, the timeline says so and has the drivers' part alone.
+func Lookup(ctx context.Context, coordinator *control.Coordinator, from caller.Caller, id string) (e Explanation, found bool, err error) {
+	id = completeAllocationID(ctx, coordinator, from, id)
+	records, err := coordinator.Describe(ctx, from, id)
 	if err != nil || len(records) == 0 {
 		return e, false, err
+	}
+	if from.Role != caller.Admin { // Nomad's events are the slot's, which serves other callers too
+		return explanationOf(id, records, nil), true, nil
 	}
 	allocations, nomadErr := readAllocations(ctx, coordinator, records)
 	e = explanationOf(id, records, allocations)
@@ -73,12 +77,14 @@ func (e *Explanation) note(fact string) {
 }
 
 // completeAllocationID returns the whole id of the one allocation that begins with id, or else id.
-func completeAllocationID(ctx context.Context, coordinator *control.Coordinator, id string) string {
+func completeAllocationID(ctx context.Context, coordinator *control.Coordinator, from caller.Caller, id string) string {
 	if len(id) != shortIDLength {
 		return id
 	}
 	// While the list is incomplete, the search for the short id fails too, and says why.
-	matches, _ := coordinator.ListRunners(ctx, func(task fleet.Entry) bool { return strings.HasPrefix(task.AllocID, id) || task.JobID == id })
+	matches, _ := coordinator.ListRunners(ctx, func(task fleet.Entry) bool {
+		return from.Sees(task.Task) && (strings.HasPrefix(task.AllocID, id) || task.JobID == id)
+	})
 	ambiguous := func(task fleet.Entry) bool { return task.AllocID != matches[0].AllocID || task.JobID == id }
 	if len(matches) == 0 || slices.ContainsFunc(matches, ambiguous) {
 		return id

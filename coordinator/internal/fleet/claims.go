@@ -5,7 +5,7 @@ import (
 	"container/list"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"nereus/shared/link"
@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxWaiting bounds the claims that wait for one pool.
+	// maxWaiting bounds the claims of one caller that wait for one pool.
 	maxWaiting = 10_000
 	// maxWaitFactor bounds, in claim waits, how long a claim stays in a queue that keeps moving.
 	maxWaitFactor = 12
@@ -23,9 +23,12 @@ const (
 	paceSmoothing = 16
 )
 
-var errEnvironmentsUnread = fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
+var (
+	errEnvironmentsUnread = fmt.Errorf("%w: the environments have not been read yet", ErrNomadUnreachable)
+	errWithdrawn          = errors.New("the claim was withdrawn")
+)
 
-// Claims hands the idle runners of each pool to its waiting claims, in order of arrival.
+// Claims hands the idle runners of each pool to its waiting claims: to the callers in turn, and to each in order of arrival.
 type Claims struct {
 	*loop
 	nomad     *Picture
@@ -35,12 +38,14 @@ type Claims struct {
 
 	queues map[int]*queue
 	open   map[string]*openClaim // by id
+	// openByCaller has the ids of the open claims, and offeredByCaller of those for which a driver is being asked.
+	openByCaller, offeredByCaller index
 }
 
 func newClaims(l *loop, nomad *Picture, runners *Directory, inventory *Inventory, notices *Notices) *Claims {
 	return &Claims{
 		loop: l, nomad: nomad, runners: runners, inventory: inventory, notices: notices,
-		queues: map[int]*queue{}, open: map[string]*openClaim{},
+		queues: map[int]*queue{}, open: map[string]*openClaim{}, openByCaller: index{}, offeredByCaller: index{},
 	}
 }
 
@@ -51,6 +56,9 @@ type Claim struct {
 	Environment int
 	Inactivity  time.Duration
 	Labels      link.Labels
+	// Caller is the name of who will own the runner, and MaxRunners how many it may have, or 0 for any number.
+	Caller     string
+	MaxRunners int
 	// Wait, unless nil, is how long it waits for a runner, in the place of Settings.ClaimWait.
 	Wait *time.Duration
 	// Key and Digest are hashes of the idempotency key and of the request.
@@ -59,6 +67,12 @@ type Claim struct {
 	KeyRunner string
 	// Isolation asks for a runner that can give a step a sandbox of its own.
 	Isolation bool
+	// From, SnapshotOnEnd, SnapshotLimit and KeepAlive are the lease's. Packed describes From.
+	From          link.Digest
+	Packed        link.Packed
+	SnapshotOnEnd bool
+	SnapshotLimit int64
+	KeepAlive     link.KeepAlive
 }
 
 // openClaim is a claim that has no answer yet.
@@ -70,13 +84,15 @@ type openClaim struct {
 	failed bool
 	// element is its place in the queue, and nil while a driver is being asked.
 	element *list.Element
+	// withdrawn says that it must not return to the queue.
+	withdrawn bool
 	// refusal is why the last driver that was asked did not grant it.
 	refusal string
 }
 
 // queue is the claims for one pool.
 type queue struct {
-	waiting list.List // of *openClaim, in order of arrival
+	waiting turns
 	// lastServed is when a claim last got a runner.
 	lastServed time.Time
 	// lastMoved is when that happened or the queue began, and pace the recent average of the time between two such moves.
@@ -102,11 +118,6 @@ type demand struct {
 	tookRunner bool
 }
 
-func claimAt(element *list.Element) *openClaim {
-	c, _ := element.Value.(*openClaim)
-	return c
-}
-
 func (c *Claims) ensureQueue(environment int) *queue {
 	if c.queues[environment] == nil {
 		c.queues[environment] = &queue{}
@@ -117,7 +128,7 @@ func (c *Claims) ensureQueue(environment int) *queue {
 // waitingFor returns how many claims wait for a pool.
 func (c *Claims) waitingFor(environment int) int {
 	if q := c.queues[environment]; q != nil {
-		return q.waiting.Len()
+		return q.waiting.count
 	}
 	return 0
 }
@@ -129,8 +140,9 @@ func (c *Claims) takeDemand(environment int) (d demand) {
 		return d
 	}
 	d, q.recent = q.recent, demand{}
-	if d.waiting = q.waiting.Len(); d.waiting > 0 {
-		d.lastDeadline = latest(q.lastOwnDeadline, c.deadline(q, claimAt(q.waiting.Back())))
+	d.waiting = q.waiting.count
+	for _, l := range q.waiting.lines {
+		d.lastDeadline = latest(latest(d.lastDeadline, q.lastOwnDeadline), c.deadline(q, claimAt(l.claims.Back())))
 	}
 	if !d.lastDeadline.After(c.now) { // they are about to be refused
 		d.waiting = 0
@@ -142,11 +154,15 @@ func (c *Claims) takeDemand(environment int) (d demand) {
 func (c *Claims) Claim(request Claim) {
 	q := c.ensureQueue(request.Environment)
 	c.agenda.add(poolSubject(request.Environment))
-	if q.waiting.Len() >= maxWaiting {
+	if !c.hasRoom(request, len(c.openByCaller[request.Caller])+1) {
+		c.emit(Answer{ClaimID: request.ID, Err: overQuota(request)})
+		return
+	}
+	if q.waiting.countOf(request.Caller) >= maxWaiting {
 		c.emit(Answer{ClaimID: request.ID, Err: c.overload(q, fmt.Errorf("%w: %d claims are waiting already", ErrOverload, maxWaiting))})
 		return
 	}
-	if q.waiting.Len() == 0 {
+	if q.waiting.count == 0 {
 		q.lastMoved, q.lastOwnDeadline = c.now, time.Time{}
 	}
 	if request.Wait != nil {
@@ -154,26 +170,37 @@ func (c *Claims) Claim(request Claim) {
 	}
 	c.agenda.add(claimSubject(request.ID))
 	claim := &openClaim{Claim: request, arrived: c.now}
-	claim.element, c.open[claim.ID] = q.waiting.PushBack(claim), claim
-	if left := c.inventory.stockOf(request.Environment).count(idle) - q.waiting.Len(); left > 0 {
+	c.open[claim.ID] = claim
+	c.openByCaller.add(claim.Caller, claim.ID)
+	q.waiting.add(claim)
+	if left := c.inventory.stockOf(request.Environment).count(idle) - q.waiting.count; left > 0 {
 		q.recent.fewestLeft = min(cmp.Or(q.recent.fewestLeft, left), left)
 	} else {
 		q.recent.shortfalls, q.recent.fewestLeft = q.recent.shortfalls+1, 0
 	}
 }
 
-// Withdraw forgets a claim whose client has gone. A runner that is granted after all is released.
-func (c *Claims) Withdraw(claimID string) {
-	if claim := c.open[claimID]; claim != nil {
+// Withdraw forgets a claim whose client has gone. A runner that is granted after all is released. But if the claim has a key and
+// a driver is being asked, a retry must not overtake that and get a second runner. Then an Answer still follows, with the driver's.
+func (c *Claims) Withdraw(claimID string) (answerFollows bool) {
+	claim := c.open[claimID]
+	if claim == nil {
+		return false
+	}
+	if claim.withdrawn = claim.Key != "" && claim.element == nil; !claim.withdrawn {
 		c.close(claim)
 	}
+	return claim.withdrawn
 }
 
 func (c *Claims) close(claim *openClaim) {
 	if claim.element != nil {
-		c.queues[claim.Environment].waiting.Remove(claim.element)
+		c.queues[claim.Environment].waiting.remove(claim)
+	} else {
+		c.endOffer(claim)
 	}
 	delete(c.open, claim.ID)
+	c.openByCaller.remove(claim.Caller, claim.ID)
 	c.agenda.clearAlarm(claimSubject(claim.ID))
 	c.agenda.add(poolSubject(claim.Environment))
 }
@@ -183,7 +210,7 @@ func (c *Claims) refuse(claim *openClaim, err error) {
 	c.emit(Answer{ClaimID: claim.ID, Err: err})
 }
 
-// reviewAllQueues follows a list, for the claims that came before the first and name an unknown environment.
+// reviewAllQueues also follows a list, for the claims that came before the first and name an unknown environment.
 func (c *Claims) reviewAllQueues() {
 	for _, environment := range sortedKeys(c.queues) {
 		c.agenda.add(poolSubject(environment))
@@ -196,27 +223,31 @@ func (c *Claims) reviewQueue(environment int) {
 		return
 	}
 	definition, stock := c.nomad.definition(environment), c.inventory.stockOf(environment)
-	noneIsolates := false
-	for next := q.waiting.Front(); next != nil; {
-		claim := claimAt(next)
-		switch next = next.Next(); {
+	var unmet []needs // those behind such a claim may do with other runners
+	for claim := range q.waiting.inOrder() {
+		switch {
 		case c.nomad.listed && definition == nil:
 			c.refuse(claim, fmt.Errorf("executionEnvironmentId: %w: %d", ErrUnknownEnvironment, environment))
 		case c.nomad.listed && definition.Halted != "":
 			c.refuse(claim, fmt.Errorf("%w: %s", ErrNomadRefused, definition.Halted))
 		case stock.count(idle) == 0:
 			return
+		case !c.hasRoom(claim.Claim, 1): // other coordinators have filled it meanwhile
+			c.refuse(claim, overQuota(claim.Claim))
+		case c.awaitsGrants(claim):
 		// A claim that drivers keep refusing must end, although there are idle runners.
 		case claim.failed && !c.now.Before(latest(c.deadline(q, claim), claim.arrived.Add(2*c.settings.ClaimWait))):
 			c.refuse(claim, c.shortage(q, claim))
-		case claim.Isolation && stock.bySandbox[link.Direct] == 0:
-			c.refuse(claim, cannotIsolate(environment))
-		case claim.Isolation && noneIsolates: // those behind it may do with any runner
+		case slices.Contains(unmet, claim.needs()):
 		default:
 			if s := c.choose(q, claim, stock); s != nil {
 				c.offer(q, claim, s)
-			} else if noneIsolates = true; !claim.Isolation {
+			} else if claim.needs() == (needs{}) {
 				return
+			} else if err := c.hopeless(claim.Claim, stock, definition); err != nil {
+				c.refuse(claim, err)
+			} else {
+				unmet = append(unmet, claim.needs())
 			}
 		}
 	}
@@ -228,7 +259,11 @@ func (c *Claims) reviewQueue(environment int) {
 // reviewWait ends a claim whose wait is over. It follows its pool's review, so an idle runner has been offered first.
 func (c *Claims) reviewWait(id string) {
 	if claim := c.open[id]; claim != nil && claim.element != nil {
-		if q := c.queues[claim.Environment]; c.due(claimSubject(id), c.deadline(q, claim)) {
+		switch q := c.queues[claim.Environment]; {
+		case !c.due(claimSubject(id), c.deadline(q, claim)):
+		case c.inventory.stockOf(claim.Environment).count(idle) > 0 && c.awaitsGrants(claim): // it does not wait for a runner
+			c.agenda.setAlarm(claimSubject(id), c.now.Add(sharePatience))
+		default:
 			c.refuse(claim, c.shortage(q, claim))
 		}
 	}
@@ -252,8 +287,8 @@ func (c *Claims) shortage(q *queue, claim *openClaim) error {
 	if !c.nomad.listed {
 		return errEnvironmentsUnread
 	}
-	if stock := c.inventory.stockOf(claim.Environment); claim.Isolation && stock.count(idle) > 0 && !stock.anyIdleIsolates() {
-		return cannotIsolate(claim.Environment)
+	if err := c.inventory.stockOf(claim.Environment).misfit(claim.Claim); err != nil {
+		return err
 	}
 	err := fmt.Errorf("%w in environment %d after %s", ErrOverload, claim.Environment, c.now.Sub(claim.arrived).Round(100*time.Millisecond))
 	if problem := cmp.Or(claim.refusal, c.inventory.problem(c.nomad.environments[claim.Environment])); problem != "" {
@@ -264,22 +299,24 @@ func (c *Claims) shortage(q *queue, claim *openClaim) error {
 
 // overload adds how long the queue will take at its recent pace. One that stands still is expected to do so as long again.
 func (c *Claims) overload(q *queue, err error) OverloadError {
-	estimate := max(q.pace*time.Duration(q.waiting.Len()), c.now.Sub(q.lastMoved))
+	estimate := max(q.pace*time.Duration(q.waiting.count), c.now.Sub(q.lastMoved))
 	return OverloadError{err, min(max(estimate.Round(time.Second), time.Second), maxRetryAfter)}
 }
 
 // offer asks the driver of an idle slot's runner to grant a claim.
 func (c *Claims) offer(q *queue, claim *openClaim, s *slot) {
-	q.waiting.Remove(claim.element)
-	claim.element, q.recent.tookRunner = nil, true
+	q.waiting.serve(claim)
+	c.offeredByCaller.add(claim.Caller, claim.ID)
+	q.recent.tookRunner = true
 	claim.attempts++
 	t := s.survey.occupant
 	t.handover = granting
 	c.inventory.enter(s, reserved)
 	c.runners.ask(t, link.Claim{RunnerID: t.ID, Lease: link.Lease{
 		// Each attempt has its own id, since a driver whose answer was lost may have granted the one before.
-		ClaimID:     fmt.Sprintf("%s/%d", claim.ID, claim.attempts),
+		ClaimID:     link.ClaimID(claim.ID, claim.attempts, claim.Caller),
 		Coordinator: c.settings.Instance, Inactivity: claim.Inactivity, Labels: claim.Labels, Key: claim.Key, Digest: claim.Digest,
+		From: claim.From, SnapshotOnEnd: claim.SnapshotOnEnd, SnapshotLimit: claim.SnapshotLimit, KeepAlive: claim.KeepAlive,
 	}})
 }
 
@@ -289,8 +326,7 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 	if t != nil {
 		t.handover = notHanded
 	}
-	claimID, _, _ := strings.Cut(request.Lease.ClaimID, "/")
-	claim := c.open[claimID]
+	claim := c.open[request.Lease.Claim()]
 	if claim == nil {
 		return
 	}
@@ -300,9 +336,13 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 		q.pace, q.lastMoved = q.pace+(c.now.Sub(q.lastMoved)-q.pace)/paceSmoothing, c.now
 		c.close(claim)
 		c.emit(Answer{ClaimID: claim.ID, Runner: answer})
-		if q.waiting.Len() > 0 {
+		if q.waiting.count > 0 {
 			c.notices.noticeSoon() // the others may have taken it off a count that had left it out already
 		}
+		return
+	}
+	if claim.withdrawn {
+		c.refuse(claim, errWithdrawn)
 		return
 	}
 	lostRace := err == nil && answer.Lease != nil && answer.Lease.Coordinator != c.settings.Instance
@@ -310,7 +350,8 @@ func (c *Claims) takeGrant(request link.Claim, answer link.Task, err error) {
 	if failure, ok := errors.AsType[wire.Failure](err); ok {
 		claim.refusal = "a driver refused the claim: " + failure.Message
 	}
-	claim.element = q.waiting.PushFront(claim)
+	c.endOffer(claim)
+	q.waiting.putBack(claim)
 	c.agenda.add(claimSubject(claim.ID))
 	c.agenda.add(poolSubject(claim.Environment))
 }

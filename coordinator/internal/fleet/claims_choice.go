@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"fmt"
 	"hash/fnv"
 	"time"
 )
@@ -14,21 +13,6 @@ const (
 	sharePatience = 50 * time.Millisecond
 )
 
-func canIsolate(t *task) bool { return t.StepRoom != nil }
-
-func (s *stock) anyIdleIsolates() bool {
-	for e := s.byPhase[idle].Front(); e != nil; e = e.Next() {
-		if canIsolate(slotAt(e).survey.occupant) {
-			return true
-		}
-	}
-	return false
-}
-
-func cannotIsolate(environment int) error {
-	return fmt.Errorf("%w in environment %d", ErrCannotIsolate, environment)
-}
-
 // choose returns the idle slot whose runner to offer, or nil if the claim is to wait.
 //
 // If all coordinators took the oldest, their claims would collide. So each runner is in the share of the coordinator that
@@ -38,7 +22,7 @@ func (c *Claims) choose(q *queue, claim *openClaim, stock *stock) (borrowed *slo
 	var best uint64
 	for e, seen := stock.byPhase[idle].Front(), 0; e != nil && seen < maxCandidates; e = e.Next() {
 		s := slotAt(e)
-		if claim.Isolation && !canIsolate(s.survey.occupant) {
+		if claim.needs().unmetBy(s.survey.occupant) != nil {
 			continue
 		}
 		seen++

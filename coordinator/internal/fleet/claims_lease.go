@@ -50,7 +50,8 @@ func (c *Claims) reviewLease(runnerID string) {
 		mayBeRetried := t.Lease.Key != "" && (c.notices.hasCompany() || c.runnerOfKey(t.Lease.Key) == t)
 		abandoned := t.Lease.Coordinator == c.settings.Instance && !mayBeRetried
 		if abandoned || c.due(t.subject(), t.leaseSeen.Add(c.settings.NodeGrace)) {
-			c.runners.ask(t, link.End{RunnerID: t.ID, Verdict: c.because(verdict.Released, "the answer to its claim never reached a client")})
+			unheard := c.because(verdict.Released, "the answer to its claim never reached a client")
+			c.runners.ask(t, link.End{RunnerID: t.ID, Verdict: unheard, UnlessConfirmed: true})
 		}
 	}
 }

@@ -29,6 +29,7 @@ type Directory struct {
 	// tasksByJob and tasksByAlloc lack the runners that a slot has left behind it.
 	tasksByJob, tasksByAlloc index
 	tasksByKey               index // by the hash of an idempotency key
+	claimedByCaller          index // runners that their drivers last reported as claimed
 	standIns                 index // by their environment's job
 	knownFromNomad           index // lost runners that no driver has reported, by node id
 	openByJob                map[string][]*openSlot
@@ -39,7 +40,7 @@ type Directory struct {
 func newDirectory(l *loop, nomad *Picture) *Directory {
 	return &Directory{
 		loop: l, nomad: nomad, drivers: map[string]*driver{},
-		tasks: map[string]*task{}, tasksByJob: index{}, tasksByAlloc: index{}, tasksByKey: index{},
+		tasks: map[string]*task{}, tasksByJob: index{}, tasksByAlloc: index{}, tasksByKey: index{}, claimedByCaller: index{},
 		standIns: index{}, knownFromNomad: index{}, openByJob: map[string][]*openSlot{},
 	}
 }
@@ -175,6 +176,7 @@ func (d *Directory) takeReport(driverID string, report link.Report) {
 			d.emit(Gap{})
 		} else if runner.DriverID == driverID {
 			t := d.tasks[runner.ID]
+			t.executions++
 			t.executionWentWrong = t.executionWentWrong || !report.Execution.Verdict.Expected
 			d.emit(Announce{Task: runner.Task, Execution: new(report.Execution.AfterRunner(runner.Verdict))})
 		}

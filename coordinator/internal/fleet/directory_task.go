@@ -27,6 +27,9 @@ type task struct {
 	failureCounted bool
 	// executionWentWrong says that an execution in it has ended unexpectedly.
 	executionWentWrong bool
+	// These serve NoteMilestones.
+	executions           int
+	startNoted, endNoted bool
 
 	// leaseSeen is when this instance first saw the runner claimed.
 	leaseSeen time.Time
@@ -69,6 +72,23 @@ func (d *Directory) TaskReported(driverID string, t link.Task) {
 	d.takeTask(d.ensureDriver(driverID), t, false)
 }
 
+// Milestones are what a report is the first to say of a task, with the number of its executions that have ended.
+type Milestones struct {
+	Start, End bool
+	Executions int
+}
+
+// NoteMilestones yields each milestone of a task once, however many reports repeat it.
+func (d *Directory) NoteMilestones(report link.Task) Milestones {
+	t := d.tasks[report.ID]
+	if t == nil {
+		return Milestones{}
+	}
+	reached := Milestones{!t.startNoted && !report.Started.IsZero(), !t.endNoted && report.State == link.Ended, t.executions}
+	t.startNoted, t.endNoted = t.startNoted || reached.Start, t.endNoted || reached.End
+	return reached
+}
+
 // takeTask believes a snapshot whatever its revision, since a journal that was replaced counts anew.
 func (d *Directory) takeTask(host *driver, report link.Task, snapshot bool) {
 	if !wellFormed(report) {
@@ -88,6 +108,9 @@ func (d *Directory) takeTask(host *driver, report link.Task, snapshot bool) {
 		return
 	case report.JobID != t.JobID, t.driver != nil && !snapshot && report.Revision <= t.Revision:
 		return
+	}
+	if t.driver == nil && t.loss != nil { // its node was taken to know no such runner, while this report was on its way
+		t.loss.journalled, t.loss.closed = false, false
 	}
 	d.unindex(t)
 	t.Task, t.driver, host.tasks[t.ID] = report, host, t
@@ -129,6 +152,9 @@ func (d *Directory) index(t *task) {
 	if t.driver != nil && t.Lease != nil && t.Lease.Key != "" {
 		d.tasksByKey.add(t.Lease.Key, t.ID)
 	}
+	if t.State == link.Claimed && t.Lease != nil {
+		d.claimedByCaller.add(t.Caller(), t.ID)
+	}
 	if t.driver == nil {
 		d.knownFromNomad.add(t.NodeID, t.ID)
 	}
@@ -142,6 +168,7 @@ func (d *Directory) unindex(t *task) {
 	d.tasksByAlloc.remove(t.AllocID, t.ID)
 	if t.Lease != nil {
 		d.tasksByKey.remove(t.Lease.Key, t.ID)
+		d.claimedByCaller.remove(t.Caller(), t.ID)
 	}
 	if t.driver == nil {
 		d.knownFromNomad.remove(t.NodeID, t.ID)
@@ -248,6 +275,8 @@ func (t *task) stillNeeds(request wire.Message) bool {
 		return t.State != link.Claimed && t.State != link.Ended
 	case link.Amend:
 		return t.State == link.Claimed && !t.Lease.Confirmed
+	case link.End:
+		return t.State != link.Ended && (!request.UnlessConfirmed || t.Lease == nil || !t.Lease.Confirmed)
 	case link.Settle:
 		return !t.Settled || request.Override && (t.Verdict == nil || t.Verdict.Reason != request.Why.Reason)
 	default:

@@ -17,6 +17,13 @@ var (
 	ErrNodeUnreachable = errors.New("a node is out of reach")
 	// ErrCannotIsolate says that a claim asked for isolated steps, and the pool's runners cannot give them.
 	ErrCannotIsolate = errors.New("no runner can isolate a step")
+	// ErrCannotSnapshot and ErrCannotKeepAlive say the same of a claim with or for a snapshot, and of one with KeepAlive.
+	ErrCannotSnapshot  = errors.New("no runner can take or restore a snapshot")
+	ErrCannotKeepAlive = errors.New("no runner can count a running program as activity")
+	// ErrOtherImage says that the pool's runners do not have the image beneath a claim's snapshot.
+	ErrOtherImage = errors.New("the snapshot is of another image")
+	// ErrMaxRunners says that a claim's caller has as many runners as it may.
+	ErrMaxRunners = errors.New("too many runners")
 	// ErrDeposed says that a write landed after the term in which it was decided.
 	ErrDeposed = errors.New("the coordinator no longer led")
 	// ErrKeyReused says that an idempotency key came with another request than the first time.

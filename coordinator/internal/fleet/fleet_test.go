@@ -64,6 +64,20 @@ func TestAStalledSlotIsShownAndReplaced(t *testing.T) {
 	require.Contains(t, s.shown(1).Problem, "started no runner")
 }
 
+func TestEmptyPoolNamesTheNodeThatIsUnlinked(t *testing.T) {
+	s := newScene(t, Environment{ID: 1, PoolSize: 2})
+	runners := s.fill(s.Step())
+	s.Unlinked("driver-a")
+	s.Step()
+	require.Equal(t, "its runners are on node a, whose link is down", s.shown(1).Problem)
+
+	s.link("a", runners...)
+	s.Step()
+	require.Empty(t, s.shown(1).Problem)
+
+	require.Contains(t, unplacedFact(&slot{slotRecord: &slotRecord{unplaced: `1 node filtered by "${attr.driver.nereus.unlinked} != true"`}}), "link is down")
+}
+
 func TestFreedRoomGoesToAWaitingClaim(t *testing.T) {
 	s := newScene(t, Environment{ID: 1, PoolSize: 500}, Environment{ID: 2})
 	s.block(s.Step(), true)

@@ -175,7 +175,8 @@ func (i *Inventory) surveyVacancy(v *survey, s *slot) {
 		o := v.open[0]
 		// An ending that closes the slot is reported before the closing is.
 		v.Vacant = v.lastEnded == nil || lifecycle.Vacant(o.Slot, v.lastEnded.Task)
-		v.Paused = o.busy || !v.reached(i.now, latest(o.notBefore, s.stock.setbacks[o.driver.id].until))
+		packing := v.lastEnded != nil && lifecycle.AwaitsPacking(v.lastEnded.Task)
+		v.Paused = o.busy || packing || !v.reached(i.now, latest(o.notBefore, s.stock.setbacks[o.driver.id].until))
 		v.Unfit = o.driver.report.Problem != "" || o.driver.report.ClaimProblem != ""
 		n := i.nodeOf(s)
 		v.Needless = v.reached(i.now, v.vacantSince.Add(i.settings.ShrinkAfter)) || n != nil && n.Ineligible()
@@ -197,13 +198,15 @@ func (t *task) asOccupant() occupant {
 
 func (i *Inventory) surveyAllocation(v *survey, s *slot, alloc allocationRecord) {
 	v.vacantSince = latest(v.vacantSince, alloc.firstSeen)
+	host := i.runners.hostOf(alloc.NodeID)
 	if alloc.Finished() {
 		if why, ok := cause.OfFailedStart(alloc.Allocation, TaskName); ok && v.failure == nil {
 			v.failure = &why
 		}
+		// The driver may yet report a stop that only this allocation explains, as when its node is drained and then rebooted.
+		v.VerdictUnstored = v.VerdictUnstored || !host.linked && !v.spent && !v.reached(i.now, i.runners.graceEnd(host))
 		return
 	}
-	host := i.runners.hostOf(alloc.NodeID)
 	if host.linked {
 		return
 	}

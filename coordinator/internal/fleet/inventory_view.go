@@ -60,6 +60,16 @@ func (i *Inventory) refillFailure(stock *stock) string {
 	return ""
 }
 
+// unlinkedNode returns a node whose link a pool waits for before it replaces the slots there, if any.
+func (i *Inventory) unlinkedNode(stock *stock) *nodeRecord {
+	for e := stock.byPhase[standby].Front(); e != nil; e = e.Next() {
+		if s := slotAt(e); s.survey.Reach == brieflyAway {
+			return i.nodeOf(s)
+		}
+	}
+	return nil
+}
+
 // problem says why an environment's pool is not filling, or why its counts are too low.
 func (i *Inventory) problem(e *environmentRecord) string {
 	switch stock := i.stockOf(e.id); {
@@ -73,6 +83,8 @@ func (i *Inventory) problem(e *environmentRecord) string {
 		return i.refillFailure(stock)
 	case stock.blindSpots.uncounted > 0:
 		return uncountedFact(stock.blindSpots.uncounted)
+	case stock.count(idle) == 0 && i.unlinkedNode(stock) != nil:
+		return fmt.Sprintf("its runners are on node %s, whose link is down", i.unlinkedNode(stock).Name)
 	case stock.count(standby) > 0:
 		if t := stock.oldest(standby).survey.occupant; t != nil && t.driver.report.ClaimProblem != "" {
 			return fmt.Sprintf("node %s refuses claims: %s", t.NodeName, t.driver.report.ClaimProblem)

@@ -167,3 +167,16 @@ func TestAFollowerWaitsForTheStoredLossOfARunnersSlot(t *testing.T) {
 		require.Equal(t, link.End{RunnerID: runner.ID, Verdict: *lost.Verdict}, one[Ask](s, s.Step()).Request)
 	}
 }
+
+func TestALossThatOvertakesItsRunnersReportReachesTheJournal(t *testing.T) {
+	s := newScene(t, Environment{ID: 1, PoolSize: 1})
+	runner := s.place(s.accept(one[Dispatch](s, s.Step())), "a")
+	s.leadIn(0)
+	lost := runner
+	lost.State, lost.Verdict = link.Ended, new(s.because(verdict.NodeLost, "fact"))
+	s.nomad.Losses = []link.Task{lost}
+	s.list()
+	require.Empty(t, only[Ask](s.Step()))
+	s.TaskReported("driver-a", runner)
+	require.Equal(t, link.End{RunnerID: runner.ID, Verdict: *lost.Verdict}, one[Ask](s, s.Step()).Request)
+}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -31,11 +32,19 @@ type load struct {
 	serving []*Fleet
 	// dying makes each runner fail as soon as it is idle.
 	dying bool
+	// promptReports has all coordinators get a report at the same time.
+	promptReports bool
+	// caller is the name under which new clients claim, and maxRunners its quota.
+	caller     string
+	maxRunners int
 
 	claims, runs, starts, dispatches, otherCalls, lostRaces int
 	// longestWait is that of any claim, and arrived has those that wait.
 	longestWait time.Duration
 	arrived     map[string]time.Time
+	// runsOf counts the runs by caller, and overQuota the claims that were refused for that.
+	runsOf    map[string]int
+	overQuota int
 }
 
 type timer struct {
@@ -47,7 +56,7 @@ type timer struct {
 func newLoad(t *testing.T, env Environment, followers ...string) *load {
 	l := &load{
 		scene: newScene(t, env), rng: rand.New(rand.NewPCG(1, 2)),
-		latest: map[string]*link.Task{}, runners: map[string]*link.Task{}, arrived: map[string]time.Time{},
+		latest: map[string]*link.Task{}, runners: map[string]*link.Task{}, arrived: map[string]time.Time{}, runsOf: map[string]int{},
 	}
 	l.leadIn(7)
 	l.Unlinked("driver-b")
@@ -111,21 +120,27 @@ func (l *load) pass(length time.Duration) {
 func (l *load) tell(report link.Report) {
 	l.Reported("driver-a", report)
 	for i, f := range l.others {
-		l.at(l.now.Add(time.Duration(i+1)*time.Millisecond), func() { f.Reported("driver-a", report) })
+		if l.promptReports {
+			f.Reported("driver-a", report)
+		} else {
+			l.at(l.now.Add(time.Duration(i+1)*time.Millisecond), func() { f.Reported("driver-a", report) })
+		}
 	}
 }
 
 func (l *load) startClients(count int, runLength time.Duration) {
 	l.clients, l.active, l.runLength = l.clients+count, l.active+count, runLength
 	for range count {
-		l.claim()
+		l.claim(l.caller)
 	}
 }
 
-func (l *load) claim() {
+func (l *load) claim(caller string) {
 	l.claims++
 	l.arrived[fmt.Sprint(l.claims)] = l.now
-	l.serving[l.claims%len(l.serving)].Claim(Claim{ID: fmt.Sprint(l.claims), Environment: 1, Wait: new(time.Hour)})
+	l.serving[l.claims%len(l.serving)].Claim(Claim{
+		ID: fmt.Sprint(l.claims), Environment: 1, Wait: new(time.Hour), Caller: caller, MaxRunners: l.maxRunners,
+	})
 }
 
 func (l *load) carryOut(f *Fleet, action Action) {
@@ -149,7 +164,12 @@ func (l *load) carryOut(f *Fleet, action Action) {
 	case Notify:
 		l.after(time.Millisecond, func() { l.tell(link.Report{Notice: &action.Notice}) })
 	case Answer:
+		if errors.Is(action.Err, ErrMaxRunners) {
+			l.overQuota++
+			return
+		}
 		require.NoError(l.t, action.Err)
+		l.runsOf[action.Runner.Caller()]++
 		f.Delivered(action.Runner.ID, true)
 		l.longestWait = max(l.longestWait, l.now.Sub(l.arrived[action.ClaimID]))
 		delete(l.arrived, action.ClaimID)
@@ -158,7 +178,7 @@ func (l *load) carryOut(f *Fleet, action Action) {
 			if l.runs++; l.active > l.clients {
 				l.active--
 			} else {
-				l.claim()
+				l.claim(action.Runner.Caller())
 			}
 		})
 	}

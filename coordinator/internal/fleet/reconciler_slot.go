@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"nereus/shared/link"
@@ -104,7 +105,13 @@ func (r *Reconciler) judgeStart(s *slot, progress *slotProgress) {
 	r.agenda.add(poolSubject(s.environment.id))
 }
 
-func unplacedFact(s *slot) string { return "Nomad cannot place a runner: " + s.unplaced }
+func unplacedFact(s *slot) string {
+	fact := "Nomad cannot place a runner: " + s.unplaced
+	if strings.Contains(s.unplaced, link.UnlinkedAttribute) {
+		fact += "; that constraint keeps slots off a node whose link is down"
+	}
+	return fact
+}
 
 // Purged takes the outcome of Purge.
 func (r *Reconciler) Purged(action Purge, err error) {

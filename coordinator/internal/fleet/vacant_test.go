@@ -203,3 +203,21 @@ func TestAnUnexpectedEndingOutlastsOrdinaryOnes(t *testing.T) {
 	s.Step()
 	require.Len(t, s.tasks, maxEndings+maxOlderMishaps)
 }
+
+func TestAClaimDoesNotWaitForAnothersSnapshot(t *testing.T) {
+	s := newScene(t, Environment{ID: 1})
+	ended := s.vacate(1, 1)[0]
+	report := func(state link.FinalState) {
+		ended.Revision, ended.FinalSnapshot = ended.Revision+1, &link.FinalSnapshot{State: state}
+		s.TaskReported("driver-a", ended)
+	}
+	report(link.Packing)
+	s.Claim(Claim{ID: "c", Environment: 1})
+	actions := s.Step()
+	require.Empty(t, only[Ask](actions))
+	require.Len(t, only[Dispatch](actions), 1)
+	require.Empty(t, s.shown(1).Problem)
+
+	report(link.Spooled)
+	require.Equal(t, []Ask{fillOf(ended)}, only[Ask](s.Step()), "Nomad may have no room for the new slot")
+}

@@ -40,6 +40,19 @@ func (f *Fleet) Pool(environment int) (Pool, bool) {
 	return view, true
 }
 
+// Images names the image of each environment, in order of id.
+func (f *Fleet) Images() link.KeepImages {
+	keep := link.KeepImages{Incomplete: !f.HasListed()}
+	for _, id := range sortedKeys(f.environments) {
+		if definition := f.environments[id].definition; definition != nil && definition.Image == "" {
+			keep.Incomplete = true
+		} else if definition != nil {
+			keep.Images = append(keep.Images, definition.Image)
+		}
+	}
+	return keep
+}
+
 // Pools is a view of every environment, in order of id.
 func (f *Fleet) Pools() []Pool {
 	var pools []Pool

@@ -12,6 +12,7 @@ import (
 	"nereus/coordinator/internal/execution"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/store"
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 	"nereus/shared/wire"
 )
@@ -23,30 +24,34 @@ const (
 	maxAdmissionCheck = 2 << 20
 )
 
+// ClaimFunc is like the coordinator's Claim.
+type ClaimFunc func(ctx context.Context, claim fleet.Claim, deliver func(link.Task) error) error
+
 // Grader carries out runs. A result's outputs are held on the account that is passed with its plan.
 type Grader struct {
 	Coordinator *control.Coordinator
-	Blobs       *store.Store
+	Blobs       *store.Share
+	Traffic     *traffic.Meter
 	Log         hclog.Logger
 	// Cleanup bounds what must also happen when a run's context has ended, such as the release of its runner.
 	Cleanup context.Context
 }
 
 // RunInFreshRunner claims a runner, carries out the plan in it, and releases it. It adds to the claim what the plan needs.
-func (g Grader) RunInFreshRunner(ctx context.Context, claim fleet.Claim, plan Plan, memory *budget.Account) (Result, error) {
+func (g Grader) RunInFreshRunner(ctx context.Context, obtain ClaimFunc, claim fleet.Claim, plan Plan, memory *budget.Account) (Result, error) {
 	if err := admit(plan, memory); err != nil {
 		return Result{}, err
 	}
 	claim.Inactivity, claim.Isolation = plan.longestTimeLimit()+abandonedAfter, plan.Isolates()
 	var runnerID string
-	err := g.Coordinator.Claim(ctx, claim, func(claimed link.Task) error {
+	err := obtain(ctx, claim, func(claimed link.Task) error {
 		runnerID = claimed.ID
 		return nil
 	})
 	if err != nil {
 		return Result{}, err
 	}
-	defer g.release(runnerID)
+	defer g.release(runnerID, claim.Caller)
 	return g.run(ctx, runnerID, plan, memory)
 }
 
@@ -96,7 +101,7 @@ func (g Grader) run(ctx context.Context, runnerID string, plan Plan, memory *bud
 	if err := plan.checkAgainst(abilities); err != nil {
 		return Result{}, err
 	}
-	runner := execution.Runner{Coordinator: g.Coordinator, Blobs: g.Blobs, ID: runnerID}
+	runner := execution.Runner{Coordinator: g.Coordinator, Blobs: g.Blobs, Traffic: g.Traffic, ID: runnerID}
 	return (&run{plan: plan, runner: runner, outputs: newOutputs(memory, MaxOutput), cleanup: g.cleanup}).carryOut(ctx)
 }
 
@@ -104,11 +109,11 @@ func (g Grader) cleanup() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(g.Cleanup, g.Coordinator.Patience())
 }
 
-func (g Grader) release(runnerID string) {
+func (g Grader) release(runnerID, caller string) {
 	ctx, cancel := g.cleanup()
 	defer cancel()
 	err := g.Coordinator.Release(ctx, runnerID)
 	if _, gone := errors.AsType[*control.GoneError](err); err != nil && !gone {
-		g.Log.Warn("a run's runner is left to its inactivity timeout", "runner_id", runnerID, "error", err)
+		g.Log.Warn("a run's runner is left to its inactivity timeout", "runner_id", runnerID, "caller", caller, "error", err)
 	}
 }

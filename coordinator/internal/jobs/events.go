@@ -107,12 +107,13 @@ func DriverVerdict(event cause.TaskEvent) (verdict.Verdict, bool) {
 		line, ok = strings.CutPrefix(event.Text(), "Ended: ")
 	}
 	head, detail, _ := strings.Cut(line, ": ")
+	head, inferred := strings.CutSuffix(head, " (inferred)")
 	word, code, _ := strings.Cut(head, " ")
 	if !ok || !slices.Contains(taskReasons, verdict.Reason(word)) || strings.Trim(code, "0123456789") != "" {
 		return verdict.Verdict{}, false
 	}
 	v := verdict.New(verdict.Reason(word), verdict.FromDriver, event.At(), event.Evidence().Fact)
-	v.Cause = detail
+	v.Cause, v.Inferred = detail, inferred
 	return v, true
 }
 

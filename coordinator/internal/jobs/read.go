@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
@@ -60,7 +61,7 @@ func (f Facts) readReports(ctx context.Context, coordinator *control.Coordinator
 		}
 		return reports
 	}
-	records, _ := coordinator.Describe(ctx, f.Job.ID)
+	records, _ := coordinator.Describe(ctx, caller.Default, f.Job.ID)
 	for _, record := range records {
 		add(record.Task, record.Linked)
 	}

@@ -3,6 +3,7 @@ package linkserver
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync"
 	"sync/atomic"
 
@@ -73,6 +74,42 @@ func (l *Link) Describe(ctx context.Context, request link.Describe) (found []Des
 			found = append(found, Description{Task: task})
 		}
 		return fmt.Errorf("%w: a description of more than %d records", wire.ErrProtocol, maxDescribed)
+	})
+	return found, err
+}
+
+// Collect takes one snapshot from the node's spool, and reports whether it had one to give. Keep calls receive at most once. If
+// it fails, the snapshot stays on the node.
+func (l *Link) Collect(
+	ctx context.Context, keep func(spool link.Spool, receive func(io.Writer) (link.Packed, error)) (link.Collected, error),
+) (found bool, err error) {
+	err = l.exchange(ctx, link.Collect{}, func(conn *wire.Conn) error {
+		frame, err := conn.Receive()
+		if err != nil || frame.Kind == wire.KindDone {
+			return err
+		}
+		spool, err := wire.Decode[link.Spool](frame)
+		if err != nil {
+			return err
+		}
+		found = true
+		received := false
+		outcome, err := keep(spool, func(layer io.Writer) (link.Packed, error) {
+			packed, err := link.ReceivePacked(conn, layer)
+			received = err == nil
+			return packed, err
+		})
+		for err == nil && !received { // the driver listens only once it has sent all
+			frame, err = conn.Receive()
+			received = frame.Kind != wire.KindData
+		}
+		if err == nil {
+			err = conn.Send(outcome)
+		}
+		if err == nil {
+			_, err = wire.Expect[wire.Done](conn)
+		}
+		return err
 	})
 	return found, err
 }

@@ -50,6 +50,7 @@ func collectNode(out chan<- prometheus.Metric, node fleet.Node) {
 	g := gauges{out, prometheus.Labels{"node": node.Name, "node_id": cmp.Or(node.ID, node.DriverID)}}
 	g.flag("node_linked", "Whether the node's driver is linked.", node.Linked)
 	g.flag("node_problem", "Whether the node's driver cannot start tasks or grant claims.", node.Report.Problem+node.Report.ClaimProblem != "")
+	g.set("node_pending_snapshots", "Snapshots that are only on the node, as of its last report.", float64(node.Report.Spooled))
 	if node.Linked {
 		g.with("sandbox", string(cmp.Or(node.Report.Sandbox, link.Docker))).with("oci_runtime", node.Report.OCIRuntime).
 			set("node_sandbox_info", "The sandbox that the node's runners get unless their environment names a runtime.", 1)

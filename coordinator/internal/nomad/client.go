@@ -5,14 +5,13 @@ package nomad
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
 	"nereus/coordinator/internal/fleet"
@@ -27,7 +26,7 @@ const (
 	dialTimeout     = 5 * time.Second
 )
 
-// Options shape the jobs of environments.
+// Options mostly shape the jobs of environments.
 type Options struct {
 	// Template is an operator's job in HCL, whose placement and task settings every environment takes over.
 	Template            string
@@ -36,11 +35,13 @@ type Options struct {
 	DiskLimitMB int
 	Ceilings    fleet.Ceilings
 	NodeGrace   time.Duration
+	Log         hclog.Logger
 }
 
 // Client talks to one namespace of one cluster.
 type Client struct {
 	api       *api.Client
+	transport renewingTransport // zero for a unix socket
 	namespace string
 	options   Options
 
@@ -67,26 +68,20 @@ func New(config *api.Config, options Options) (*Client, error) {
 	if adjusted.Namespace == "*" {
 		return nil, errors.New("the Nomad namespace must be a name, not *")
 	}
+	var transport renewingTransport
 	if !strings.HasPrefix(adjusted.Address, "unix:") {
-		adjusted.HttpClient = &http.Client{Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
-			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
-			TLSHandshakeTimeout: 2 * dialTimeout,
-			MaxConnsPerHost:     maxConnections,
-			MaxIdleConnsPerHost: maxConnections,
-			IdleConnTimeout:     90 * time.Second,
-		}}
-		if err := api.ConfigureTLS(adjusted.HttpClient, adjusted.TLSConfig); err != nil {
+		var err error
+		if transport, err = newTransport(*cmp.Or(adjusted.TLSConfig, &api.TLSConfig{}), cmp.Or(options.Log, hclog.NewNullLogger())); err != nil {
 			return nil, fmt.Errorf("configure TLS for Nomad: %w", err)
 		}
+		adjusted.HttpClient = &http.Client{Transport: transport}
 	}
 	client, err := api.NewClient(&adjusted)
 	if err != nil {
 		return nil, fmt.Errorf("configure Nomad's client: %w", err)
 	}
 	return &Client{
-		api: client, namespace: adjusted.Namespace, options: options,
+		api: client, transport: transport, namespace: adjusted.Namespace, options: options,
 		dispatches: make(callLimit, maxCallsOfAKind), purges: make(callLimit, maxCallsOfAKind), reads: make(callLimit, maxCallsOfAKind),
 	}, nil
 }

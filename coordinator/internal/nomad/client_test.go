@@ -135,6 +135,13 @@ func TestASchedulerWithoutAConfigurationIsAnError(t *testing.T) {
 	require.ErrorIs(t, err, fleet.ErrNomadRefused)
 }
 
+func TestAnAllocationOfAHiddenNamespaceIsNotAskedForAgain(t *testing.T) {
+	client := clientOf(t, answers{"/v1/allocation/a": {http.StatusInternalServerError, `Unknown allocation "a"`}})
+	alloc, _, err := client.Allocation(t.Context(), "another", "a")
+	require.NoError(t, err)
+	require.Nil(t, alloc)
+}
+
 func TestNomadsOwn404IsAbsence(t *testing.T) {
 	client := clientOf(t, answers{
 		"/v1/job/nereus-env-1": {http.StatusNotFound, "job not found"},

@@ -26,6 +26,9 @@ var (
 // ErrNoLocks says that Nomad is older than 1.7.
 var ErrNoLocks = errors.New("this Nomad has no locks, which came with version 1.7")
 
+// hiddenAllocationWords are those in which Nomad refuses an allocation of a namespace that the token may not read.
+const hiddenAllocationWords = "Unknown allocation"
+
 var (
 	notFoundWords = regexp.MustCompile(`^(job|alloc|node|variable) not found`)
 	// outageWords are those in which an agent says that its servers do not answer.
@@ -47,6 +50,8 @@ func classify(err error) error {
 		return fmt.Errorf("%w: %w", fleet.ErrNomadUnreachable, err)
 	case status == http.StatusNotFound && notFoundWords.MatchString(body):
 		return fmt.Errorf("%w: %w: %s", fleet.ErrNomadRefused, errNotFound, body)
+	case status == http.StatusInternalServerError && strings.Contains(body, hiddenAllocationWords):
+		return fmt.Errorf("%w: %w: %w", fleet.ErrNomadRefused, ErrDenied, err)
 	case status == http.StatusForbidden && strings.Contains(body, api.PermissionDeniedErrorContent):
 		return fmt.Errorf("%w: %w: %w", fleet.ErrNomadRefused, ErrDenied, err)
 	default:

@@ -1,5 +1,5 @@
 // Package record finds Nomad's records in the text that people save and paste: event streams, allocations,
-// evaluations, nodes and jobs, as lines, arrays or concatenated objects, with anything around them.
+// evaluations, nodes, jobs, and tasks' states and events, as lines, arrays or concatenated objects, with anything around them.
 package record
 
 import (
@@ -30,9 +30,12 @@ const maxDecodesPerByte = 64
 // log line. Braces in other text are no damage.
 var objectStart = regexp.MustCompile(`\{\s*"|"\[?\{\\"`)
 
+// decoration is what pasting puts between the tokens: the marks of a quoted mail, a terminal's colours and a web page's spaces.
+var decoration = regexp.MustCompile(`(?m)^>[> ]*|\x1b\[[\d;]*m|\x{a0}`)
+
 // Read adds the records in content, and notes those that are damaged.
 func (s *Set) Read(file string, content []byte) {
-	text := toUTF8(content)
+	text := decoration.ReplaceAll(toUTF8(content), []byte(" "))
 	scan := scanner{set: s, file: file, text: text, line: 1, bytesLeft: new(maxDecodesPerByte * (len(text) + 1024))}
 	scan.run()
 }
@@ -67,6 +70,9 @@ type scanner struct {
 	// brokenUntil is where the last damaged record broke. The objects within it that are still open break at the same
 	// place, and are not reported again.
 	brokenUntil int
+	// eventsEnd is where the last event ended that stood in no task's state. enteredTask is for the next such event.
+	eventsEnd   int
+	enteredTask string
 }
 
 func (s *scanner) run() {
@@ -97,15 +103,30 @@ func (s *scanner) advance(length int) {
 func (s *scanner) readObject() int {
 	object, err := s.decode()
 	if err != nil {
+		s.enter()
 		return 1
 	}
-	switch known, err := s.set.add(object); {
+	switch known, err := s.add(object); {
 	case err != nil:
 		s.damaged(s.line, err.Error())
 	case !known:
+		s.enter()
 		return 1
 	}
 	return len(object)
+}
+
+func (s *scanner) add(object []byte) (known bool, err error) {
+	var has shape
+	switch err := json.Unmarshal(object, &has); {
+	case err != nil:
+		return true, err
+	case has.isTaskState():
+		return true, s.addTaskState(object)
+	case has.isTaskEvent():
+		return true, s.addTaskEvent(object)
+	}
+	return s.set.add(object, has)
 }
 
 func (s *scanner) readQuoted() int {

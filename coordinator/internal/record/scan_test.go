@@ -44,17 +44,19 @@ func read(text string) Set {
 }
 
 var forms = map[string]string{
-	"lines":              first + "\n" + second + "\n",
-	"concatenated":       first + second,
-	"array":              indented("[" + first + "," + second + "]"),
-	"events":             event(first) + "\n" + event(second),
-	"frames":             "{}\n" + `{"Index":7,"Events":[` + event(first) + "," + event(second) + "]}\n{}\n",
-	"mark and CRLF":      "\uFEFF" + strings.ReplaceAll(indented(first)+"\n"+indented(second), "\n", "\r\n"),
-	"UTF-16":             inUTF16(first + "\r\n" + second),
-	"prose and fences":   "It's \"broken\" {again} [sic]:\n```json\n" + first + "\n```\n$ echo ${HOME} {\n" + second + " <- this one",
-	"log lines":          "12:00:01 [DEBUG] got " + event(first) + " took=1ms\n12:00:02 [DEBUG] got " + event(second),
-	"quoted in log text": "level=debug payload=" + strconv.Quote(event(first)) + "\nlevel=debug payload=" + strconv.Quote(second),
-	"logs in JSON":       `{"level":"debug","event":` + first + "}\n" + `{"level":"debug","msg":` + strconv.Quote(second) + "}",
+	"lines":                   first + "\n" + second + "\n",
+	"concatenated":            first + second,
+	"array":                   indented("[" + first + "," + second + "]"),
+	"events":                  event(first) + "\n" + event(second),
+	"frames":                  "{}\n" + `{"Index":7,"Events":[` + event(first) + "," + event(second) + "]}\n{}\n",
+	"mark and CRLF":           "\uFEFF" + strings.ReplaceAll(indented(first)+"\n"+indented(second), "\n", "\r\n"),
+	"UTF-16":                  inUTF16(first + "\r\n" + second),
+	"prose and fences":        "It's \"broken\" {again} [sic]:\n```json\n" + first + "\n```\n$ echo ${HOME} {\n" + second + " <- this one",
+	"quoted in a mail":        "> " + strings.ReplaceAll(indented("["+first+","+second+"]"), "\n", "\n> "),
+	"colours and hard spaces": strings.NewReplacer("  ", "\u00a0\u00a0", `"ID"`, "\x1b[34;1m\"ID\"\x1b[0m").Replace(indented(first) + indented(second)),
+	"log lines":               "12:00:01 [DEBUG] got " + event(first) + " took=1ms\n12:00:02 [DEBUG] got " + event(second),
+	"quoted in log text":      "level=debug payload=" + strconv.Quote(event(first)) + "\nlevel=debug payload=" + strconv.Quote(second),
+	"logs in JSON":            `{"level":"debug","event":` + first + "}\n" + `{"level":"debug","msg":` + strconv.Quote(second) + "}",
 }
 
 func TestEveryFormReadsTheSame(t *testing.T) {
@@ -128,6 +130,7 @@ func FuzzRead(f *testing.F) {
 		f.Add(text)
 		f.Add(text[:len(text)/2])
 	}
+	f.Add(`{"t":{"Events":[{"Type":"Received","Time":1,"ExitCode":0},{"Type":"Terminated","Time":2,"ExitCode":1}],"State":"dead"}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, damage := range read(text).Damage {
 			require.Positive(t, damage.Line)

@@ -17,6 +17,7 @@ type Set struct {
 	Evaluations []cause.Evaluation
 	Nodes       []cause.Node
 	Jobs        []cause.Job
+	Fragments   []Fragment
 	// Summaries counts job summaries. Their numbers can be wrong, so they are recognised only to tell the user that.
 	Summaries int
 	Damage    []Damage
@@ -25,14 +26,11 @@ type Set struct {
 // shape holds the keys that tell the kinds of record apart, in every version of Nomad.
 type shape struct {
 	ID, JobID, ClientStatus, TriggeredBy, Datacenter, Status, TaskGroups, Summary, Type, Payload json.RawMessage
+	State, Events, Time, DisplayMessage, ExitCode                                                json.RawMessage
 }
 
 // add reports whether the object was a record.
-func (s *Set) add(object []byte) (known bool, err error) {
-	var has shape
-	if err := json.Unmarshal(object, &has); err != nil {
-		return true, err
-	}
+func (s *Set) add(object []byte, has shape) (known bool, err error) {
 	switch {
 	case has.Payload != nil && bytes.HasSuffix(has.Type, []byte(`Deregistered"`)) && bytes.HasPrefix(has.Type, []byte(`"Job`)):
 		return true, decode("job event", object, s.addDeregistered)

@@ -17,8 +17,9 @@ import (
 // Explanation is what a set of records shows.
 type Explanation struct {
 	// Outcomes counts the tasks that went the same way, the most frequent first.
-	Outcomes []Outcome `json:"outcomes"`
-	Jobs     []Job     `json:"jobs"`
+	Outcomes  []Outcome  `json:"outcomes"`
+	Jobs      []Job      `json:"jobs"`
+	Fragments []Fragment `json:"fragments"`
 	// Unknown says what these records cannot show.
 	Unknown  []string           `json:"unknown"`
 	Timeline []verdict.Evidence `json:"timeline"`
@@ -48,9 +49,17 @@ type Evaluation struct {
 
 // Explain reads the records of every job, or with an id only those of that job, allocation, evaluation or runner.
 func Explain(set *record.Set, id string) Explanation {
-	e := Explanation{Jobs: []Job{}, Timeline: []verdict.Evidence{}, Damage: append([]record.Damage{}, set.Damage...)}
+	e := Explanation{Jobs: []Job{}, Fragments: []Fragment{}, Timeline: []verdict.Evidence{}, Damage: append([]record.Damage{}, set.Damage...)}
 	open := openQuestions{summariesIgnored: set.Summaries > 0}
-	for _, facts := range byJob(set) {
+	allocations := inOrder(latestAllocations(set.Allocations))
+	for _, found := range placeFragments(set.Fragments, allocations) {
+		if fragment := explainFragment(found); fragment.isAbout(id) {
+			e.Fragments = append(e.Fragments, fragment)
+			e.Timeline = append(e.Timeline, eventLines(found.Name, slices.DeleteFunc(slices.Clone(found.Events), lacksTime))...)
+			open.noteFragment(found, fragment)
+		}
+	}
+	for _, facts := range byJob(set, allocations) {
 		if !keepOnly(facts, id) {
 			continue
 		}
@@ -61,7 +70,7 @@ func Explain(set *record.Set, id string) Explanation {
 	}
 	slices.SortStableFunc(e.Timeline, func(a, b verdict.Evidence) int { return a.Time.Compare(b.Time) })
 	e.Timeline = slices.Compact(e.Timeline) // a drain reaches several jobs
-	e.Outcomes, e.Unknown = outcomes(e.Jobs), open.sentences()
+	e.Outcomes, e.Unknown = outcomes(e.Jobs, e.Fragments), open.sentences()
 	return e
 }
 
@@ -82,6 +91,11 @@ func keepOnly(facts *jobs.Facts, id string) bool {
 func explainJob(facts jobs.Facts) Job {
 	job := Job{Job: jobs.Account(facts), Evaluations: []Evaluation{}, Successors: map[string]string{}}
 	for _, alloc := range facts.Allocations {
+		for i, task := range job.Tasks {
+			if task.AllocationID == alloc.ID && lacksItsTasks(alloc) {
+				job.Tasks[i].State, job.Tasks[i].Verdict = client.Ended, nil
+			}
+		}
 		if alloc.Stopping() || alloc.NextAllocation != "" {
 			job.Successors[alloc.ID] = alloc.NextAllocation
 		}
@@ -91,6 +105,11 @@ func explainJob(facts jobs.Facts) Job {
 		job.Evaluations = append(job.Evaluations, Evaluation{e.ID, e.TriggeredBy, resultOf(e)})
 	}
 	return job
+}
+
+// lacksItsTasks reports whether an allocation has ended by itself, and a filter has dropped the part that says how.
+func lacksItsTasks(alloc cause.Allocation) bool {
+	return alloc.Finished() && !alloc.Stopping() && len(alloc.TaskStates) == 0
 }
 
 func resultOf(e cause.Evaluation) string {
@@ -110,7 +129,7 @@ func resultOf(e cause.Evaluation) string {
 	return "succeeded"
 }
 
-func outcomes(all []Job) []Outcome {
+func outcomes(all []Job, fragments []Fragment) []Outcome {
 	type taskKey struct{ alloc, name string }
 	courses := map[taskKey][]string{}
 	for _, job := range all {
@@ -122,9 +141,12 @@ func outcomes(all []Job) []Outcome {
 		}
 	}
 	counts := map[string]Outcome{}
+	count := func(course string) { counts[course] = Outcome{course, counts[course].Tasks + 1} }
 	for _, steps := range courses {
-		course := strings.Join(steps, ", then ")
-		counts[course] = Outcome{course, counts[course].Tasks + 1}
+		count(strings.Join(steps, ", then "))
+	}
+	for _, fragment := range fragments {
+		count(fragment.Course)
 	}
 	sorted := append([]Outcome{}, inOrder(counts)...)
 	slices.SortStableFunc(sorted, func(a, b Outcome) int { return cmp.Compare(b.Tasks, a.Tasks) })

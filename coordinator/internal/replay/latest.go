@@ -38,7 +38,7 @@ func latestAllocations(versions []cause.Allocation) map[string]cause.Allocation 
 	}
 	allocations := latest(versions, func(a cause.Allocation) (string, uint64) { return a.ID, a.ModifyIndex })
 	for key, all := range events {
-		slices.SortStableFunc(all, func(a, b cause.TaskEvent) int { return cmp.Compare(a.Time, b.Time) })
+		slices.SortStableFunc(all, byTime)
 		alloc := allocations[key.alloc]
 		states := map[string]cause.TaskState{}
 		maps.Copy(states, alloc.TaskStates)
@@ -50,8 +50,10 @@ func latestAllocations(versions []cause.Allocation) map[string]cause.Allocation 
 	return allocations
 }
 
+func byTime(a, b cause.TaskEvent) int { return cmp.Compare(a.Time, b.Time) }
+
 // byJob sorts the records into the facts of each job that has an allocation or an evaluation among them.
-func byJob(set *record.Set) []*jobs.Facts {
+func byJob(set *record.Set, allocations []cause.Allocation) []*jobs.Facts {
 	known := latest(set.Jobs, func(j cause.Job) (string, uint64) { return jobKey(j.Namespace, j.ID), j.ModifyIndex })
 	all := map[string]*jobs.Facts{}
 	factsOf := func(namespace, id string) *jobs.Facts {
@@ -64,7 +66,7 @@ func byJob(set *record.Set) []*jobs.Facts {
 		return all[key]
 	}
 	nodes := latest(set.Nodes, func(n cause.Node) (string, uint64) { return n.ID, n.ModifyIndex })
-	for _, alloc := range inOrder(latestAllocations(set.Allocations)) {
+	for _, alloc := range allocations {
 		facts := factsOf(alloc.Namespace, alloc.JobID)
 		if facts.Job.Stop && alloc.Live() { // a purge removes allocations without an event
 			alloc.DesiredStatus, alloc.DesiredDescription = "stop", "its job was deregistered"

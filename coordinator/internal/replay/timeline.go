@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"nereus/coordinator/internal/cause"
 	"nereus/coordinator/internal/jobs"
 	"nereus/shared/verdict"
 )
@@ -22,14 +23,7 @@ func timeline(facts jobs.Facts) (lines []verdict.Evidence) {
 	for _, alloc := range facts.Allocations {
 		add(alloc.CreateTime, "%.8s placed for job %s", alloc.ID, alloc.JobID)
 		for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
-			for _, event := range alloc.TaskStates[name].Events {
-				line := event.Evidence()
-				line.Fact = fmt.Sprintf("%.8s %s: %s", alloc.ID, name, line.Fact)
-				if _, isVerdict := jobs.DriverVerdict(event); isVerdict || event.Type == "Driver" {
-					line.Source = verdict.FromDriver
-				}
-				lines = append(lines, line)
-			}
+			lines = append(lines, eventLines(fmt.Sprintf("%.8s %s", alloc.ID, name), alloc.TaskStates[name].Events)...)
 		}
 		if alloc.Stopping() {
 			add(alloc.ModifyTime, "%.8s last seen %s, and desired to %s: %s", alloc.ID, alloc.ClientStatus, alloc.DesiredStatus, alloc.DesiredDescription)
@@ -39,6 +33,20 @@ func timeline(facts jobs.Facts) (lines []verdict.Evidence) {
 		if node.LastDrain != nil && !node.LastDrain.StartedAt.IsZero() {
 			lines = append(lines, node.DrainEvidence())
 		}
+	}
+	return lines
+}
+
+func eventLines(task string, events []cause.TaskEvent) (lines []verdict.Evidence) {
+	for _, event := range events {
+		line := event.Evidence()
+		if task != "" {
+			line.Fact = task + ": " + line.Fact
+		}
+		if _, isVerdict := jobs.DriverVerdict(event); isVerdict || event.Type == "Driver" {
+			line.Source = verdict.FromDriver
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }

@@ -133,18 +133,22 @@ func (s *service) retire(ctx context.Context, next *succession) {
 	s.apiSockets.release()
 	s.linkSockets.release()
 	s.coordinator.HandOver(next.redialled)
+	s.api.HandOver()
 	if s.process.UnderSystemd() {
 		// systemd heeds only its main process, so that one must name the next.
 		notify(s.log, fmt.Sprintf("MAINPID=%d\n%s\nSTATUS=", successor.PID(), daemon.SdNotifyReady))
 	}
 	ctx = s.process.Retire(ctx, successor)
 	next.request.Answer(nil)
-	s.api.HandOver()
 	s.log.Info("handed over; serving what is under way to its end", "successor_pid", successor.PID(), "timeout", s.config.HandoverTimeout.String())
 	began := time.Now()
 	// A request to stop ends this at once. Nothing listens while a restart waits for this process.
 	s.await(ctx, s.config.HandoverTimeout, func(a api.Activity) bool {
-		return a.Requests+a.Programs+a.Followers == 0 && min(time.Since(began), time.Since(a.LastEnd)) >= keepAliveLinger
+		quiet := min(time.Since(began), time.Since(a.LastEnd)) >= keepAliveLinger
+		if quiet { // closes the idle connections, on which a token that the successor lacks would still work
+			s.http.SetKeepAlivesEnabled(false)
+		}
+		return quiet && a.Requests+a.Programs+a.Followers == 0
 	})
 }
 

@@ -2,56 +2,32 @@ package serve
 
 import (
 	"crypto/tls"
-	"fmt"
-	"os"
-	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"nereus/coordinator/internal/config"
+	"nereus/coordinator/internal/pemfiles"
 )
 
-// keyPair follows a certificate's files, so that a renewal needs no restart, which would end attached programs.
-type keyPair struct {
-	certFile, keyFile string
-	log               hclog.Logger
+type keyPair = pemfiles.Followed[*tls.Certificate]
 
-	mu          sync.Mutex
-	modified    [2]time.Time // of both files, when they were last read
-	certificate *tls.Certificate
+func followKeyPair(settings config.Endpoint, log hclog.Logger) (*keyPair, error) {
+	return pemfiles.Follow([]string{settings.CertFile, settings.KeyFile}, func(files pemfiles.Contents) (*tls.Certificate, error) {
+		certificate, err := tls.X509KeyPair(files[settings.CertFile], files[settings.KeyFile])
+		return &certificate, err
+	}, log)
 }
 
-func loadKeyPair(certFile, keyFile string, log hclog.Logger) (*keyPair, error) {
-	pair := &keyPair{certFile: certFile, keyFile: keyFile, log: log}
-	return pair, pair.refresh()
-}
-
-func (p *keyPair) current(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.refresh(); err != nil {
-		p.log.Warn("keeping the previous certificate", "error", err)
+func (e endpoint) tlsConfig() *tls.Config {
+	return &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return e.keyPair.Current(), nil },
 	}
-	return p.certificate, nil
 }
 
-func (p *keyPair) refresh() error {
-	modified := [2]time.Time{modificationTime(p.certFile), modificationTime(p.keyFile)}
-	if p.certificate != nil && modified == p.modified {
+func (e endpoint) expiries() pemfiles.Expiries {
+	if e.keyPair == nil {
 		return nil
 	}
-	p.modified = modified
-	certificate, err := tls.LoadX509KeyPair(p.certFile, p.keyFile)
-	if err != nil {
-		return fmt.Errorf("load certificate %s with key %s: %w", p.certFile, p.keyFile, err)
-	}
-	p.certificate = &certificate
-	return nil
-}
-
-func modificationTime(path string) time.Time {
-	info, err := os.Stat(path)
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime()
+	return e.keyPair.Expiries()
 }

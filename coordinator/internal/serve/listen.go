@@ -17,8 +17,8 @@ import (
 
 // endpoint is the sockets of the API or of the link.
 type endpoint struct {
-	gates []*gate
-	tls   *tls.Config // nil without TLS
+	gates   []*gate
+	keyPair *keyPair // nil without TLS
 }
 
 // listen takes the sockets that were passed, and opens those that are missing.
@@ -36,7 +36,7 @@ func listen(ctx context.Context, c config.Config, passed []handover.Socket, log 
 		return api, link, fmt.Errorf("systemd passed %d sockets named \"link\", and the link takes one", len(link.gates))
 	}
 	// The sockets are judged and not the settings, since a host name or systemd may stand for any address.
-	if address, ok := api.exposed(); ok && c.API.Secret == "" && !c.AllowUnauthenticated {
+	if address, ok := api.exposed(); ok && len(c.AllTokens()) == 0 && !c.AllowUnauthenticated {
 		return api, link, fmt.Errorf("the API would let anyone who reaches %s run code: set NEREUS_TOKEN, or --allow-unauthenticated", address)
 	}
 	if address, ok := link.exposed(); ok && !c.Link.TLS() {
@@ -69,9 +69,10 @@ func open(ctx context.Context, settings config.Endpoint, link bool, passed []han
 	if !settings.TLS() {
 		return e, nil
 	}
-	pair, err := loadKeyPair(settings.CertFile, settings.KeyFile, log)
-	e.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: pair.current}
-	return e, err
+	if e.keyPair, err = followKeyPair(settings, log); err != nil {
+		return e, fmt.Errorf("load the certificate: %w", err)
+	}
+	return e, nil
 }
 
 func (e endpoint) exposed() (net.Addr, bool) {
@@ -87,10 +88,10 @@ func (e endpoint) address() string { return e.gates[0].Addr().String() }
 
 func (e endpoint) listeners() (listeners []net.Listener) {
 	for _, gate := range e.gates {
-		if e.tls == nil {
+		if e.keyPair == nil {
 			listeners = append(listeners, gate)
 		} else {
-			listeners = append(listeners, tls.NewListener(gate, e.tls))
+			listeners = append(listeners, tls.NewListener(gate, e.tlsConfig()))
 		}
 	}
 	return listeners

@@ -18,12 +18,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"nereus/coordinator/internal/api"
+	"nereus/coordinator/internal/caller"
 	"nereus/coordinator/internal/config"
 	"nereus/coordinator/internal/control"
 	"nereus/coordinator/internal/fleet"
 	"nereus/coordinator/internal/handover"
 	"nereus/coordinator/internal/metrics"
 	"nereus/coordinator/internal/nomad"
+	"nereus/coordinator/internal/snapshots"
 	"nereus/coordinator/internal/statuspage"
 	"nereus/coordinator/internal/store"
 	"nereus/shared/slack"
@@ -44,6 +46,8 @@ type service struct {
 	apiSockets, linkSockets endpoint
 	coordinator             *control.Coordinator
 	store                   *store.Store
+	snapshots               *snapshots.Keeper
+	meters                  *metrics.Meters
 	api                     *api.Server
 	http                    *http.Server
 	closeAfterAnswer        atomic.Bool
@@ -69,6 +73,10 @@ func Run(ctx context.Context, c config.Config, process *handover.Process, log hc
 		s.store.Run(working)
 		return nil
 	})
+	parts.Go(func() error {
+		s.snapshots.Collect(working)
+		return nil
+	})
 	for _, socket := range s.apiSockets.listeners() {
 		parts.Go(func() error { return s.serveAPI(socket) })
 	}
@@ -80,7 +88,7 @@ func Run(ctx context.Context, c config.Config, process *handover.Process, log hc
 
 func (s *service) assemble() error {
 	c, log := s.config, s.log
-	nomadClient, err := connectNomad(c)
+	nomadClient, err := connectNomad(c, log)
 	if err != nil {
 		return err
 	}
@@ -88,24 +96,37 @@ func (s *service) assemble() error {
 	if s.process.Predecessor != nil {
 		predecessor = s.process.Predecessor.Instance
 	}
+	var tokens []api.Token
+	var callers []caller.Caller
+	shares := map[string]int64{}
+	for _, token := range c.AllTokens() {
+		tokens = append(tokens, api.Token{Secret: string(token.Secret), Caller: token.Caller})
+		callers = append(callers, token.Caller)
+		shares[token.Name] = int64(token.MaxStoreMB) << 20
+	}
+	s.meters = metrics.New(callers)
 	s.store, err = store.New(store.Options{
-		Dir: c.Store.Dir, S3: c.Store.S3, Size: int64(c.Store.SizeMB) << 20, Expiry: c.Store.Expiry, Log: log.Named("store"),
+		Dir: c.Store.Dir, S3: c.Store.S3, Size: int64(c.Store.SizeMB) << 20, Shares: shares, Expiry: c.Store.Expiry, Log: log.Named("store"),
+		Traffic: &s.meters.Traffic,
 	})
 	if err != nil {
 		return err
 	}
-	meters := metrics.New()
 	s.coordinator = control.New(control.Options{
 		Nomad: nomadClient, LinkSecret: string(c.Link.Secret), Log: log, Address: s.apiSockets.address(), Predecessor: predecessor,
 		ClaimWait: c.ClaimWait, NodeGrace: c.NodeGrace, ListInterval: c.ListInterval, PlacementTimeout: c.PlacementTimeout,
 		Retention: c.Retention, ShrinkAfter: c.PoolShrinkAfter, PullOnPut: c.PullOnPut,
-		OnClaim: meters.ObserveClaim, OnEvent: meters.ObserveEvent,
+		OnClaim: s.meters.ObserveClaim, OnEvent: s.meters.ObserveEvent, OnStart: s.meters.ObserveStart, OnEnd: s.meters.ObserveEnd,
 	})
+	s.snapshots = &snapshots.Keeper{
+		Coordinator: s.coordinator, Store: s.store, Limit: int64(c.Store.SnapshotMB) << 20, Expiry: c.Store.SnapshotExpiry, Log: log.Named("snapshots"),
+	}
+	certificates := metrics.Certificates{"api": s.apiSockets.expiries, "link": s.linkSockets.expiries, "nomad": nomadClient.Expiries}
 	s.api = api.New(s.coordinator, api.Options{
-		Token: string(c.API.Secret), PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
-		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c), Store: s.store,
-		Routes:     map[string]http.Handler{"GET /metrics": meters.Handler(s.coordinator)},
-		OpenRoutes: statuspage.Routes(),
+		Tokens: tokens, PoolThreshold: c.PoolThreshold, ClientTimeout: c.ClientTimeout, Logger: log.Named("api"),
+		MemoryBudget: int64(c.MemoryBudgetMB) << 20, Ceilings: ceilingsOf(c), Store: s.store, Snapshots: s.snapshots, Traffic: &s.meters.Traffic,
+		MonitorRoutes: map[string]http.Handler{"GET /metrics": s.meters.Handler(s.coordinator, s.store, certificates)},
+		OpenRoutes:    statuspage.Routes(),
 	})
 	s.http = &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ConnState: api.ConnState,
@@ -118,8 +139,10 @@ func ceilingsOf(c config.Config) fleet.Ceilings {
 	return fleet.Ceilings{Processes: c.MaxProcessLimit, DiskMB: c.MaxDiskLimitMB}
 }
 
-func connectNomad(c config.Config) (*nomad.Client, error) {
-	options := nomad.Options{MemoryReservationMB: c.MemoryReservationMB, DiskLimitMB: c.DiskLimitMB, Ceilings: ceilingsOf(c), NodeGrace: c.NodeGrace}
+func connectNomad(c config.Config, log hclog.Logger) (*nomad.Client, error) {
+	options := nomad.Options{
+		MemoryReservationMB: c.MemoryReservationMB, DiskLimitMB: c.DiskLimitMB, Ceilings: ceilingsOf(c), NodeGrace: c.NodeGrace, Log: log.Named("nomad"),
+	}
 	if c.JobTemplateFile != "" {
 		template, err := os.ReadFile(c.JobTemplateFile)
 		if err != nil {
@@ -149,7 +172,7 @@ func (s *service) live(signalled, working context.Context) error {
 	s.apiSockets.setOpen(true)
 	s.linkSockets.setOpen(true)
 	s.log.Info("serving", "version", version.Number, "commit", version.Commit, "pid", os.Getpid(),
-		"api", s.apiSockets.address(), "api_tls", s.config.API.TLS(), "token_required", s.config.API.Secret != "",
+		"api", s.apiSockets.address(), "api_tls", s.config.API.TLS(), "token_required", len(s.config.AllTokens()) > 0,
 		"link", s.linkSockets.address(), "link_tls", s.config.Link.TLS(), "namespace", s.coordinator.Nomad().Namespace())
 
 	stopFeeding := feedWatchdog(s.log, func() { s.coordinator.Ready() })

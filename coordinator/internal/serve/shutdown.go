@@ -32,7 +32,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.closeAfterAnswer.Load() {
 		w.Header().Set("Connection", "close")
 	}
-	s.api.ServeHTTP(w, r)
+	s.meters.Measure(s.api, w, r)
 }
 
 // await reports whether the condition came to hold in time. It first lets connections that were just accepted send

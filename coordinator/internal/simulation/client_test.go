@@ -10,6 +10,9 @@ import (
 	"nereus/shared/verdict"
 )
 
+// limitedCaller is the one that has a quota.
+const limitedCaller, maxRunners = "limited", 2
+
 // client claims a runner from any coordinator, holds it for a while and releases it. One with a key repeats a claim whose answer it missed.
 type client struct {
 	w       *world
@@ -21,8 +24,9 @@ func (w *world) anyEnvironment() int { return []int{1, 10}[w.rng.IntN(2)] }
 
 func (w *world) startClient() {
 	environment := w.anyEnvironment()
+	caller, _ := pick(w, []string{link.DefaultCaller, "course", limitedCaller})
 	for range 1 + 4*count(w.unlucky(0.1)) {
-		cl := &client{w: w, request: fleet.Claim{Environment: environment}}
+		cl := &client{w: w, request: fleet.Claim{Environment: environment, Caller: caller, MaxRunners: maxRunners * count(caller == limitedCaller)}}
 		if w.unlucky(0.3) {
 			cl.request.Key = w.name("key")
 		}
@@ -45,6 +49,7 @@ func (cl *client) claim() {
 		}
 		cl.request.ID = cl.w.name("claim")
 		c.clients[cl.request.ID] = cl
+		c.unserved[cl.request.ID] = &unservedClaim{cl.request, map[string]int{}}
 		f.Claim(cl.request)
 	})
 }
@@ -80,6 +85,7 @@ func (cl *client) answered(c *coordinator, granted link.Task, err error) {
 	}
 	r := w.history.runners[granted.ID]
 	w.checkDelivery(r)
+	w.require(r.Caller() == cl.request.Caller, ownerIsKept, "runner %s of %s was handed to %s", r.ID, r.Caller(), cl.request.Caller)
 	w.history.held[r.ID] = r
 	w.soon(func() {
 		if r.node.linked() {

@@ -26,6 +26,8 @@ type coordinator struct {
 	fleet       *fleet.Fleet
 	alarm       time.Time
 	clients     map[string]*client
+	// unserved has the claims for which it has neither made an offer nor given an answer.
+	unserved map[string]*unservedClaim
 	// links are those that it believes to have, by driver id.
 	links map[string]*connection
 
@@ -51,7 +53,7 @@ type coordinator struct {
 func (w *world) startCoordinator(s *seat) {
 	c := &coordinator{
 		w: w, seat: s, instance: w.name("instance"), clients: map[string]*client{}, links: map[string]*connection{},
-		stopped: map[string]bool{}, knowsLoss: map[string]bool{}, heardOpen: map[string]bool{},
+		stopped: map[string]bool{}, knowsLoss: map[string]bool{}, heardOpen: map[string]bool{}, unserved: map[string]*unservedClaim{},
 	}
 	if len(w.seats) == 1 || !w.unlucky(0.5) {
 		c.predecessor = s.lastInstance
@@ -182,6 +184,7 @@ func (c *coordinator) start(action fleet.Action) {
 	switch action := action.(type) {
 	case fleet.Answer:
 		w.logf("%s: claim %s: runner %q, %v", c.instance, action.ClaimID, action.Runner.ID, action.Err)
+		c.noteAnswer(action)
 		w.soon(func() { c.clients[action.ClaimID].answered(c, action.Runner, action.Err) })
 	case fleet.Announce:
 		w.logf("%s: verdict of %s: %s", c.instance, action.Task.ID, action.Task.Verdict)

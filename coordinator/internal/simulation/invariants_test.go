@@ -18,6 +18,9 @@ const (
 	purgeIsSafe    = "no purge can end a runner in an open slot"
 	fenced         = "no runner is offered while a purge of its slot may land"
 	noVacantLeak   = "no vacant slot is left over"
+	ownerIsKept    = "a runner belongs to the caller that claimed it"
+	withinQuota    = "no coordinator knowingly passes a quota"
+	takeTurns      = "callers take turns"
 	converges      = "the fleet converges"
 )
 
@@ -69,6 +72,47 @@ func (w *world) checkOffer(c *coordinator, r *runner) {
 	doomed := w.history.purgeAsked[r.JobID] && w.fences(r.node) && r.State != link.Ended && !w.lost(r)
 	w.require(!doomed, fenced, "runner %s was offered by %s", r.ID, c.instance)
 	w.require(!w.history.strangers[r.JobID], claimedOnce, "runner %s of a stranger's slot was offered", r.ID)
+}
+
+// checkQuota is for each offer. It leaves out the runners whose claims the coordinator has yet to answer.
+func (w *world) checkQuota(c *coordinator, lease link.Lease) {
+	known := 0
+	for task := range c.fleet.Tasks() {
+		known += count(task.Verdict == nil && task.Caller() == limitedCaller && c.clients[task.Lease.Claim()] == nil)
+	}
+	w.require(lease.Caller() != limitedCaller || known < maxRunners, withinQuota, "%s made an offer, and knows of %d runners", c.instance, known)
+}
+
+// unservedClaim counts, by caller, the claims that have had their turn since this one came, or its caller last had one.
+type unservedClaim struct {
+	fleet.Claim
+	passedBy map[string]int
+}
+
+// checkTurn is for each offer. Only the first for a claim counts as a turn, and a quota may hold a caller's claims up.
+func (w *world) checkTurn(c *coordinator, lease link.Lease) {
+	served, isFirstOffer := c.clients[lease.Claim()].request, c.unserved[lease.Claim()] != nil
+	delete(c.unserved, lease.Claim())
+	for _, waiting := range c.unserved {
+		switch {
+		case waiting.Environment != served.Environment || waiting.MaxRunners > 0:
+		case waiting.Caller == served.Caller:
+			clear(waiting.passedBy)
+		case isFirstOffer:
+			waiting.passedBy[served.Caller]++
+			w.require(waiting.passedBy[served.Caller] < 2, takeTurns, "%s has served %s twice while another caller waits", c.instance, served.Caller)
+		}
+	}
+}
+
+// noteAnswer leaves a caller the turn that it got back for a claim which was then refused.
+func (c *coordinator) noteAnswer(answer fleet.Answer) {
+	if hadOffer := c.unserved[answer.ClaimID] == nil; hadOffer && answer.Err != nil {
+		for _, waiting := range c.unserved {
+			delete(waiting.passedBy, c.clients[answer.ClaimID].request.Caller)
+		}
+	}
+	delete(c.unserved, answer.ClaimID)
 }
 
 func (w *world) checkEnd(r *runner, ending verdict.Verdict) {
@@ -223,6 +267,7 @@ func (c *coordinator) checkCounts(want int) {
 		w.require(pool.Problem == definition.Halted, converges, "%s shows the problem %q for pool %d", c.instance, pool.Problem, definition.ID)
 	}
 	w.require(c.fleet.Uncertainty() == nil, converges, "%s is still uncertain", c.instance)
+	w.require(c.fleet.HoldingsOf(limitedCaller).AllRunners() == 0, converges, "%s still counts runners toward a quota", c.instance)
 	live, onNodes := 0, 0
 	for task := range c.fleet.Tasks() {
 		live += count(task.Verdict == nil)

@@ -119,8 +119,10 @@ func (c *coordinator) ask(action fleet.Ask) {
 	if w.require(l != nil, "link", "an operation on %s went to an unlinked node", action.TaskID); l == nil {
 		return
 	}
-	if _, isClaim := action.Request.(link.Claim); isClaim {
+	if claim, isClaim := action.Request.(link.Claim); isClaim {
 		w.checkOffer(c, w.history.runners[action.TaskID])
+		w.checkQuota(c, claim.Lease)
+		w.checkTurn(c, claim.Lease)
 	}
 	c.send(func() {
 		answer, err := link.Task{}, errLinkBroke

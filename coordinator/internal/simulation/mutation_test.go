@@ -46,6 +46,12 @@ func TestBugsAreCaught(t *testing.T) {
 		{"a new leader adopts the slots that its predecessor did not admit", fenced, []edit{
 			{"../fleet/reconciler_admission.go", "case s.dispatchedIn(r.lead.term):", "case s.origin != foreign:"},
 		}},
+		{"a caller's runners are not counted", withinQuota, []edit{
+			{"../fleet/directory_task.go", "d.claimedByCaller.add(t.Caller(), t.ID)", ""},
+		}},
+		{"a caller keeps its turn", takeTurns, []edit{
+			{"../fleet/claims_turns.go", "t.lines = append(t.lines, t.takeLine(claim.Caller))", ""},
+		}},
 		{"a node is lost although a peer reaches it", oneTrueVerdict, []edit{
 			{"../fleet/directory_grace.go", "d.unreachedSince(host)", "host.since"},
 		}},

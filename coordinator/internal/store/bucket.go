@@ -139,3 +139,16 @@ func (b *bucket) list(ctx context.Context, prefix string, visit func(entry)) err
 	}
 	return ctx.Err()
 }
+
+func (b *bucket) names(ctx context.Context, prefix, after string, n int) (first []string, err error) {
+	prefix = b.prefix + prefix
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, StartAfter: prefix + after, Recursive: true}) {
+		if object.Err != nil {
+			return nil, object.Err
+		}
+		if first = append(first, strings.TrimPrefix(object.Key, prefix)); len(first) == n {
+			break
+		}
+	}
+	return first, ctx.Err()
+}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"nereus/shared/link"
@@ -71,4 +72,26 @@ func (f folder) list(ctx context.Context, prefix string, visit func(entry)) erro
 		}
 		return err
 	})
+}
+
+// names reads the folder in parts, so that its memory does not grow with the folder.
+func (f folder) names(_ context.Context, prefix, after string, n int) (first []string, err error) {
+	dir, err := os.Open(f.path(prefix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	for {
+		part, err := dir.Readdirnames(n)
+		if errors.Is(err, io.EOF) {
+			return first, nil
+		} else if err != nil {
+			return nil, err
+		}
+		first = append(first, slices.DeleteFunc(part, func(name string) bool { return name <= after })...)
+		slices.Sort(first)
+		first = first[:min(len(first), n)]
+	}
 }

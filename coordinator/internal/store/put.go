@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"nereus/coordinator/internal/traffic"
 	"nereus/shared/link"
 )
 
@@ -18,32 +19,27 @@ const draftsDir = format + "drafts"
 var errNoDir = errors.New("the coordinator has neither a state nor a cache folder; set store_dir")
 
 // Put stores a blob, and reports whether that is new. The size is what the client has announced, or -1.
-func (s *Store) Put(ctx context.Context, digest link.Digest, content io.Reader, size int64) (created bool, err error) {
+func (s *Share) Put(ctx context.Context, digest link.Digest, content io.Reader, size int64) (created bool, err error) {
 	if _, err := s.Use(ctx, digest); err == nil {
 		return false, copyChecked(io.Discard, io.LimitReader(content, MaxBlobSize+1), digest)
 	} else if !isMissing(err) {
 		return false, err
 	}
-	d := draft{ctx: ctx, store: s}
-	if d.file, err = s.newDraftFile(); err != nil {
-		return false, unavailable(err)
-	}
-	defer func() { _, _ = d.file.Close(), os.Remove(d.file.Name()) }() // a folder has moved it by then
-	defer func() { s.room.unreserve(d.reserved) }()
-	if err := d.reserve(size); err != nil {
+	d, err := s.newDraft(ctx, size)
+	if err != nil {
 		return false, err
 	}
-	if err := copyChecked(&d, content, digest); err != nil {
+	defer d.close()
+	if err := copyChecked(s.options.Traffic.Writer(traffic.BlobIn, d), content, digest); err != nil {
 		return false, err
 	}
-	if err := s.backend.adopt(ctx, keyOf(digest), d.file, d.size, digest); err != nil {
+	if err := d.keep(s.keyOf(digest), digest); err != nil {
 		// Many clients put a blob at once when it was missing for all, and a service may refuse those that collide.
 		if stored, lacking := s.Use(ctx, digest); lacking == nil && stored == d.size {
 			return false, nil
 		}
-		return false, unavailable(err)
+		return false, err
 	}
-	s.room.add(counted(d.size))
 	return true, nil
 }
 
@@ -69,18 +65,48 @@ func (s *Store) newDraftFile() (*os.File, error) {
 	return os.CreateTemp(dir, "")
 }
 
-// draft is an upload under way, which counts toward the store's size.
+// draft is an upload under way, which counts toward the store's size and its caller's share.
 type draft struct {
 	ctx            context.Context
-	store          *Store
+	store          *Share
 	file           *os.File
 	size, reserved int64
+}
+
+// newDraft begins with room for so many bytes.
+func (s *Share) newDraft(ctx context.Context, size int64) (d *draft, err error) {
+	d = &draft{ctx: ctx, store: s}
+	if d.file, err = s.newDraftFile(); err != nil {
+		return nil, unavailable(err)
+	}
+	if err := d.reserve(size); err != nil {
+		d.close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// keep makes it an entry of the store.
+func (d *draft) keep(key string, digest link.Digest) error {
+	err := d.store.room.keep(key, d.size, d.reserved, func() error { return d.store.backend.adopt(d.ctx, key, d.file, d.size, digest) })
+	if err == nil {
+		d.reserved = 0
+	}
+	return unavailable(err)
+}
+
+func (d *draft) close() {
+	_, _ = d.file.Close(), os.Remove(d.file.Name()) // if it was kept, a folder has moved it
+	d.store.room.unreserve(d.store.caller, d.reserved)
 }
 
 // reserve makes sure of room for so many bytes in all.
 func (d *draft) reserve(size int64) error {
 	if limit := min(MaxBlobSize, d.store.options.Size); size > limit {
 		return fmt.Errorf("%w: the limit is %d MB", ErrTooLarge, limit>>20)
+	}
+	if share := d.store.options.Shares[d.store.caller]; share > 0 && size > share {
+		return fmt.Errorf("%w: this is larger than the whole max_store_mb of %d that token %s has", ErrShareFull, share>>20, d.store.caller)
 	}
 	if more := counted(size) - d.reserved; more > 0 {
 		if err := d.store.reserve(d.ctx, more); err != nil {

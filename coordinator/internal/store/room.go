@@ -22,64 +22,154 @@ const (
 	abandonedAfter = time.Hour
 )
 
+// errUncounted stands for a count's own error, which may name any caller's entry.
+var errUncounted = unavailable(errors.New("what it holds cannot be counted; the coordinator's log says why"))
+
 func counted(size int64) int64 { return max(size, leastSize) }
+
+// tally has a number of bytes for each caller.
+type tally map[string]int64
+
+func (t tally) total() (sum int64) {
+	for _, bytes := range t {
+		sum += bytes
+	}
+	return sum
+}
 
 // room estimates how much of the store is taken: by the latest count, and by what this coordinator has done since.
 type room struct {
-	counting singleflight.Group
+	passes singleflight.Group
 
-	mu         sync.Mutex
-	stored     int64
-	added      int64 // since the present or latest count began
-	reserved   int64 // for drafts
+	mu       sync.Mutex
+	stored   tally
+	reserved tally // for drafts
+	// keeping has how many drafts are just becoming each key, and kept the sizes of those that have since the latest count
+	// began. A list may or may not show them, so a count takes them from here.
+	keeping    map[string]int
+	kept       map[string]int64
 	countAgain time.Time
+	// sweepAgain is when a lack of room may next set off a search for expired snapshots.
+	sweepAgain time.Time
 }
 
-func (r *room) add(bytes int64) {
+func newRoom() *room {
+	return &room{stored: tally{}, reserved: tally{}, keeping: map[string]int{}, kept: map[string]int64{}}
+}
+
+// keep has adopt store a draft. Its reserved bytes then count as stored, and at no moment as both.
+func (r *room) keep(key string, size, reserved int64, adopt func() error) error {
+	r.mu.Lock()
+	r.keeping[key]++
+	r.mu.Unlock()
+	err := adopt()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stored, r.added = r.stored+bytes, r.added+max(bytes, 0)
+	if r.keeping[key]--; r.keeping[key] == 0 {
+		delete(r.keeping, key)
+	}
+	if err == nil {
+		r.reserved[callerOf(key)] -= reserved
+		r.stored[callerOf(key)] += counted(size) - r.kept[key] // many may have put the same blob at once
+		r.kept[key] = counted(size)
+	}
+	return err
 }
 
-func (r *room) unreserve(bytes int64) {
+func (r *room) free(removed entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.reserved -= bytes
+	r.stored[callerOf(removed.key)] -= counted(removed.size)
+	delete(r.kept, removed.key)
 }
 
-// reserve takes room for a draft.
-func (s *Store) reserve(ctx context.Context, bytes int64) error {
-	r := &s.room
+func (r *room) unreserve(caller string, bytes int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reserved[caller] -= bytes
+}
+
+// reserve takes room for a draft. Snapshots that have expired since the last sweep do not stand in its way.
+func (s *Share) reserve(ctx context.Context, bytes int64) error {
+	err := s.reserveFree(ctx, bytes)
+	if errors.Is(err, ErrFull) || errors.Is(err, ErrShareFull) {
+		_, _, _ = s.room.passes.Do("sweep", func() (any, error) {
+			s.sweepSnapshotsIfDue(context.WithoutCancel(ctx))
+			return nil, nil
+		})
+		err = s.reserveFree(ctx, bytes)
+	}
+	return err
+}
+
+// restAfter returns when to repeat, at the earliest, a pass over the store that has just ended.
+func restAfter(began time.Time) time.Time {
+	return time.Now().Add(max(countLifetime, countLifetimeFactor*time.Since(began)))
+}
+
+func (s *Store) sweepSnapshotsIfDue(ctx context.Context) {
+	r, began := s.room, time.Now()
+	r.mu.Lock()
+	due := began.After(r.sweepAgain)
+	r.mu.Unlock()
+	if !due {
+		return
+	}
+	s.sweepSnapshots(ctx, began, func(error) {}) // the regular sweep logs them
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sweepAgain = restAfter(began)
+}
+
+func (s *Share) reserveFree(ctx context.Context, bytes int64) error {
+	r := s.room
 	// Others may wait for this count, so it outlasts its request.
-	if _, err, _ := r.counting.Do("", func() (any, error) { return nil, s.countIfDue(context.WithoutCancel(ctx)) }); err != nil {
-		return unavailable(err)
+	if _, err, _ := r.passes.Do("count", func() (any, error) { return nil, s.countIfDue(context.WithoutCancel(ctx)) }); err != nil {
+		s.options.Log.Warn("cannot count the store", "error", err)
+		return errUncounted
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stored+r.reserved+bytes > s.options.Size {
-		return fmt.Errorf("%w: its store_size_mb of %d has no room for the blob; delete others", ErrFull, s.options.Size>>20)
+	if share := s.options.Shares[s.caller]; share > 0 && r.stored[s.caller]+r.reserved[s.caller]+bytes > share {
+		return fmt.Errorf("%w: token %s has no room for this within its max_store_mb of %d; delete others", ErrShareFull, s.caller, share>>20)
 	}
-	r.reserved += bytes
+	if r.stored.total()+r.reserved.total()+bytes > s.options.Size {
+		return fmt.Errorf("%w: its store_size_mb of %d has no room for this; delete others", ErrFull, s.options.Size>>20)
+	}
+	r.reserved[s.caller] += bytes
 	return nil
 }
 
 func (s *Store) countIfDue(ctx context.Context) error {
-	r, began := &s.room, time.Now()
+	r, began := s.room, time.Now()
 	r.mu.Lock()
-	r.added = 0
 	due := began.After(r.countAgain)
+	if due {
+		clear(r.kept)
+	}
 	r.mu.Unlock()
 	if !due {
 		return nil
 	}
-	var total int64
-	if err := s.backend.list(ctx, blobsPrefix, func(found entry) { total += counted(found.size) }); err != nil {
-		return err
+	listed := tally{}
+	count := func(found entry) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.keeping[found.key] == 0 && r.kept[found.key] == 0 {
+			listed[callerOf(found.key)] += counted(found.size)
+		}
+	}
+	for _, prefix := range []string{blobsPrefix, recordsPrefix, layersPrefix} {
+		if err := s.backend.list(ctx, prefix, count); err != nil {
+			return err
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// The list may have missed what was added meanwhile. If not, that counts twice until the next.
-	r.stored, r.countAgain = total+r.added, time.Now().Add(max(countLifetime, countLifetimeFactor*time.Since(began)))
+	for key, bytes := range r.kept {
+		listed[callerOf(key)] += bytes
+	}
+	r.stored, r.countAgain = listed, restAfter(began)
 	return nil
 }
 
@@ -118,5 +208,6 @@ func (s *Store) sweep(ctx context.Context, now time.Time) error {
 		}
 		note(err)
 	}))
+	s.sweepSnapshots(ctx, now, note)
 	return failed
 }

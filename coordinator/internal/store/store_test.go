@@ -13,6 +13,8 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -31,7 +33,7 @@ func blob(size int) ([]byte, link.Digest) {
 
 // tested is a store whose own methods fail the test on an error.
 type tested struct {
-	*Store
+	*Share
 	t *testing.T
 }
 
@@ -42,7 +44,7 @@ func open(t *testing.T, options Options) tested {
 		s.backend, err = newBucket(options.S3, time.Minute)
 	}
 	require.NoError(t, err)
-	return tested{s, t}
+	return tested{s.Of(link.DefaultCaller), t}
 }
 
 func (s tested) tryPut(size int) error {
@@ -91,8 +93,12 @@ func testBackend(t *testing.T, empty func(*testing.T) Options) {
 		"an upload that is wrong or cut off is not kept": testBadUploads,
 		"all may put the same blob at once":              testConcurrentPuts,
 		"a full store refuses, and loses nothing":        testFull,
+		"callers have their own blobs and shares":        testCallers,
 		"a blob expires by its last use":                 testExpiry,
 		"a damaged blob is never whole, and goes":        testDamage,
+		"a snapshot is whole, or is not":                 testSnapshots,
+		"snapshots expire, and leave no layer":           testSnapshotExpiry,
+		"snapshots are listed in order":                  testSnapshotList,
 	} {
 		t.Run(name, func(t *testing.T) {
 			options := empty(t)
@@ -140,7 +146,7 @@ func testBadUploads(t *testing.T, s, _ tested) {
 	require.ErrorIs(t, err, ErrMismatch, "also if the store has the blob")
 	s.requireWhole(1 << 20)
 	require.Empty(t, s.drafts())
-	require.Zero(t, s.room.reserved)
+	require.Zero(t, s.room.reserved.total())
 }
 
 func testConcurrentPuts(t *testing.T, one, other tested) {
@@ -166,10 +172,30 @@ func testFull(t *testing.T, one, other tested) {
 	require.Eventually(t, func() bool { return other.tryPut(3) == nil }, time.Minute, 50*time.Millisecond)
 }
 
+func testCallers(t *testing.T, one, other tested) {
+	const share = 1 << 20
+	one.options.Shares = map[string]int64{"a": share, "ab": share}
+	other.options.Shares = one.options.Shares
+	a, neighbour := tested{one.Of("a"), t}, tested{one.Of("ab"), t}
+	tooLarge := a.tryPut(share + 1)
+	require.ErrorIs(t, tooLarge, ErrShareFull)
+	require.ErrorContains(t, tooLarge, "larger than the whole max_store_mb of 1", "deleting would not help")
+	digest := a.put(share)
+	neighbour.requireMissing(digest)
+	require.True(t, isMissing(neighbour.Delete(t.Context(), digest)))
+	for _, s := range []tested{a, {other.Of("a"), t}} {
+		require.ErrorIs(t, s.tryPut(1), ErrShareFull)
+	}
+	neighbour.put(share)
+	require.NoError(t, a.Delete(t.Context(), digest))
+	neighbour.requireWhole(share)
+	a.put(1)
+}
+
 func testExpiry(t *testing.T, one, other tested) {
 	unused, used := one.put(1), one.put(2)
 	lastUse := func(digest link.Digest) time.Time {
-		found, err := one.backend.stat(t.Context(), keyOf(digest))
+		found, err := one.backend.stat(t.Context(), one.keyOf(digest))
 		require.NoError(t, err)
 		return found.used
 	}
@@ -199,7 +225,7 @@ func testDamage(t *testing.T, s, _ tested) {
 	require.NoError(t, err)
 	defer file.Close()
 	_, err = file.Write(wrong)
-	require.NoError(t, errors.Join(err, s.backend.adopt(t.Context(), keyOf(digest), file, size-1, itsDigest)))
+	require.NoError(t, errors.Join(err, s.backend.adopt(t.Context(), s.keyOf(digest), file, size-1, itsDigest)))
 
 	got, err := s.read(digest)
 	require.True(t, isMissing(err), err)
@@ -231,4 +257,54 @@ func TestAnUploadThatLosesToItsTwinSucceeds(t *testing.T) {
 	s.backend = colliding{s.backend}
 	s.put(1)
 	s.requireWhole(1)
+}
+
+// interrupted lets a test act when an entry has appeared, and its upload has yet to hear of that.
+type interrupted struct {
+	backend
+	then func(key string)
+}
+
+func (i interrupted) adopt(ctx context.Context, key string, draft *os.File, size int64, digest link.Digest) error {
+	defer i.then(key)
+	return i.backend.adopt(ctx, key, draft, size, digest)
+}
+
+// A runner's last snapshot is dropped for good if its share seems full, even for a moment.
+func TestWhatIsJustBeingStoredCountsOnce(t *testing.T) {
+	const size = 1 << 20
+	for _, recount := range []bool{false, true} {
+		s := open(t, Options{Dir: t.TempDir(), Shares: map[string]int64{link.DefaultCaller: size * 5 / 2}})
+		requireRoomForOneMore := func(key string) {
+			if recount {
+				s.room.countAgain = time.Time{}
+			}
+			require.NoError(t, s.reserve(t.Context(), size), key)
+			require.ErrorIs(t, s.reserve(t.Context(), size), ErrShareFull, key)
+			s.room.unreserve(s.caller, size)
+		}
+		s.backend = interrupted{s.backend, requireRoomForOneMore}
+		_, err := s.PutSnapshot(t.Context(), Snapshot{ID: uuid.NewString(), Expires: time.Now().Add(time.Hour)}, func(layer io.Writer) (link.Packed, error) {
+			_, err := layer.Write(make([]byte, size))
+			return link.Packed{}, err
+		})
+		require.NoError(t, err)
+		requireRoomForOneMore("afterwards")
+	}
+}
+
+func TestTwinUploadsCountOnce(t *testing.T) {
+	const size = 1 << 20
+	s := open(t, Options{Dir: t.TempDir(), Shares: map[string]int64{link.DefaultCaller: size * 5 / 2}})
+	content, digest := blob(size)
+	reader, writer := io.Pipe()
+	go func() {
+		_, _ = writer.Write(content[:1]) // returns once the first upload has found the blob missing
+		assert.NoError(t, s.tryPut(size))
+		_, _ = writer.Write(content[1:])
+		_ = writer.Close()
+	}()
+	_, err := s.Put(t.Context(), digest, reader, size)
+	require.NoError(t, err)
+	s.put(size + 1)
 }

@@ -2,81 +2,98 @@
 import * as api from "./api.js";
 import { offerEnvironments } from "./console.js";
 import { showCoordinators } from "./coordinators.js";
-import { badge, element, find, messageOf, pause, show } from "./dom.js";
+import { find, messageOf, pause, show } from "./dom.js";
 import { followEndings } from "./endings.js";
+import { endOutage, showHealth, showOutage } from "./health.js";
 import { showNodes } from "./nodes.js";
-import { showPools } from "./pools.js";
+import { interruptCharts, showPools } from "./pools.js";
 
-const dashboard = find("dashboard", HTMLElement);
+const pollMs = 1000;
+// A coordinator that hangs takes much longer to fail a request than its figures stay true.
+const slowAnswerMs = 3000;
+
 const signInForm = find("sign-in", HTMLFormElement);
+const tokenInput = find("token", HTMLInputElement);
 const signOut = find("sign-out", HTMLButtonElement);
 
-signOut.onclick = () => {
+/**
+ * The name and role for which the page was filled.
+ * @type {string | undefined}
+ */
+let shownCaller;
+let tokenEntered = () => {};
+
+signInForm.addEventListener("submit", (event) => {
+  event.preventDefault();
+  api.token.set(tokenInput.value.trim());
+  signInForm.reset();
+  show("refusal");
+  tokenEntered();
+});
+
+signOut.addEventListener("click", () => {
   api.token.forget();
   location.reload();
-};
+});
 
-/** Resolves once a token has been entered. */
-async function signIn() {
-  const input = find("token", HTMLInputElement);
+/** Resolves once a token has been entered. The form takes further ones until one is accepted. */
+function askForToken() {
+  endOutage();
   show("refusal", api.token.get() === null ? "" : "The token was refused.");
   api.token.forget();
-  dashboard.hidden = signOut.hidden = true;
+  signOut.hidden = true;
   signInForm.hidden = false;
-  input.focus();
-  await new Promise((resolve) => {
-    signInForm.onsubmit = (event) => resolve(event.preventDefault());
+  tokenInput.focus();
+  return new Promise((resolve) => {
+    tokenEntered = () => resolve(undefined);
   });
-  api.token.set(input.value.trim());
-  signInForm.reset();
+}
+
+/** @param {Status} status */
+function openDashboard({ caller }) {
+  signInForm.hidden = true;
+  find("dashboard", HTMLElement).hidden = false;
+  signOut.hidden = api.token.get() === null;
+  show("caller", caller && !signOut.hidden ? `${caller.name} (${caller.role})` : "");
+  for (const section of document.querySelectorAll("section")) {
+    if (section.dataset.notFor) section.hidden = section.dataset.notFor === caller?.role;
+  }
+  if (caller?.role !== "observer") void followEndings();
 }
 
 /** @param {Status} status */
 function showStatus(status) {
-  const { version, ready, nomad, executionEnvironments, nodes, linkProblem, incomplete, leader, leadProblem } = status;
-  signInForm.hidden = true;
-  dashboard.hidden = false;
-  signOut.hidden = api.token.get() === null;
-  show("version", version);
-  show(
-    "health",
-    badge(ready ? "Coordinator ready" : "Coordinator not ready", ready),
-    badge(nomad.reachable ? "Nomad reachable" : `Nomad out of reach: ${nomad.problem ?? "no answer yet"}`, nomad.reachable),
-  );
-  showWarnings([
-    linkProblem && `Links: ${linkProblem}`,
-    ready && incomplete && `Counts may be too low: ${incomplete}`,
-    nomad.reachable && !leader && "No coordinator leads, so pools get no new slots.",
-    nomad.reachable && leadProblem && `This coordinator failed to ${leadProblem}`,
-  ]);
+  const caller = `${status.caller?.name} ${status.caller?.role}`;
+  if (shownCaller === undefined) openDashboard(status);
+  else if (shownCaller !== caller) location.reload(); // the page holds what the earlier role could see
+  shownCaller = caller;
+  show("version", status.version);
+  showHealth(status);
+  showPools(status);
+  showNodes(status);
   showCoordinators(status);
-  showPools(executionEnvironments ?? []);
-  offerEnvironments(executionEnvironments ?? []);
-  showNodes(nodes ?? []);
+  offerEnvironments(status);
 }
 
-/** @param {(string | false | undefined)[]} warnings */
-function showWarnings(warnings) {
-  const lines = warnings.flatMap((text) => (text ? [element("div", "", text)] : []));
-  find("warnings", HTMLElement).hidden = lines.length === 0;
-  show("warnings", ...lines);
-}
-
-let following = false;
 for (;;) {
+  const offered = api.token.get();
+  const slow = setTimeout(() => showOutage("it is slow to answer"), slowAnswerMs);
   try {
-    showStatus(await api.status());
-    if (!following) {
-      following = true;
-      void followEndings();
-    }
+    const status = await api.status().finally(() => clearTimeout(slow));
+    if (offered !== api.token.get()) continue;
+    showStatus(status);
   } catch (error) {
-    if (error instanceof api.Unauthorized) {
-      await signIn();
+    if (offered !== api.token.get()) continue;
+    if (!(error instanceof api.Unauthorized)) {
+      showOutage(messageOf(error));
+      interruptCharts();
+      signOut.hidden = offered === null;
+    } else if (shownCaller === undefined) {
+      await askForToken();
       continue;
+    } else {
+      location.reload(); // the token has been withdrawn, and all that it could see goes with it
     }
-    show("health", badge(`No answer from the coordinator: ${messageOf(error)}`, false));
-    signOut.hidden = api.token.get() === null;
   }
-  await pause(1000);
+  await pause(pollMs);
 }

@@ -1,34 +1,55 @@
-/** @import {Environment, Pool} from "./api.js" */
-import { element, show } from "./dom.js";
+/** @import {Environment, Status} from "./api.js" */
+/** @import {Sample} from "./chart.js" */
+import { chart, series } from "./chart.js";
+import { element, keyed, show } from "./dom.js";
+import { splitImage } from "./words.js";
 
 const windowMs = 120_000;
-const series = /** @type {const} */ (["idle", "used", "waiting"]);
-/** @type {Pool} */
-const emptyPool = { idle: 0, used: 0, waiting: 0, starting: 0, vacant: 0 };
+// Samples that lie further apart are not joined. The coordinator may have hung, or the browser have let the tab sleep.
+const longestStepMs = 4000;
 
-/** @typedef {Pool & {at: number}} Sample */
+/** @type {Record<string, string>} */
+const withoutEnvironments = { client: "No environment is open to this token.", observer: "No environments." };
 
 /** @type {Map<number, Sample[]>} */
 let history = new Map();
+let lastSampled = 0;
+
+/** Leaves a gap before the next sample. */
+export function interruptCharts() {
+  lastSampled = 0;
+}
+
+/** @param {Status} status */
+export function showPools({ ready, executionEnvironments: environments, caller }) {
+  if (!ready) {
+    interruptCharts();
+    return show("pools", element("p", "card wide dim", "The environments have not been read from Nomad yet."));
+  }
+  sample(environments);
+  const hint = withoutEnvironments[caller?.role ?? ""] ?? "No environments. Create one with nereus env apply.";
+  const troubledFirst = environments.toSorted((a, b) => Number(!a.pool.problem) - Number(!b.pool.problem));
+  show("pools", ...(environments.length > 0 ? troubledFirst.map(card) : [element("p", "card wide dim", hint)]));
+}
 
 /** @param {Environment[]} environments */
-export function showPools(environments) {
+function sample(environments) {
   const at = Date.now();
+  const afterGap = at - lastSampled > longestStepMs;
+  lastSampled = at;
   history = new Map(
-    environments.map(({ id, pool }) => {
-      const recent = (history.get(id) ?? []).filter((sample) => sample.at > at - windowMs);
-      return [id, [...recent, { ...(pool ?? emptyPool), at }]];
+    environments.map(({ id, pool: { idle, used, waiting } }) => {
+      const recent = (history.get(id) ?? []).filter((earlier) => earlier.at > at - windowMs);
+      return [id, [...recent, { idle, used, waiting, at, afterGap }]];
     }),
   );
-  const hint = element("p", "card dim", "No environments. Create one with nereus env apply.");
-  show("pools", ...(environments.length > 0 ? environments.map(card) : [hint]));
 }
 
 /** @param {Environment} environment */
-function card({ id, image, prewarmingPoolSize: size, maxPoolSize, memoryLimit, processLimit, diskLimit, networkAccess, pool = emptyPool }) {
+function card({ id, image, prewarmingPoolSize: size, maxPoolSize, memoryLimit, processLimit, diskLimit, networkAccess, pool }) {
   const range = maxPoolSize && maxPoolSize > size ? `${size} to ${maxPoolSize}` : size;
   const counts = /** @type {const} */ ([...series, "starting", "vacant"]).map((name) =>
-    element("span", name, element("b", "", String(pool[name])), name),
+    element("span", pool[name] > 0 ? name : "", element("b", "", String(pool[name])), name),
   );
   const facts = [
     `Pool of ${range}`,
@@ -38,42 +59,20 @@ function card({ id, image, prewarmingPoolSize: size, maxPoolSize, memoryLimit, p
     networkAccess ? "network" : "no network",
     pool.sandbox && `sandbox ${pool.sandbox}`,
   ];
-  return element(
+  const { path, name } = splitImage(image);
+  const origin = element("p", "dim cut", element("b", "", `Environment ${id}`), path && ` · ${path}`);
+  origin.title = image;
+  const article = element(
     "article",
-    "card pool",
-    element("h3", "", `Environment ${id}`, element("span", "code dim cut", image)),
+    pool.problem ? "card pool troubled" : "card pool",
+    element("h3", "", name),
+    origin,
+    element("p", "bad-text", pool.problem ?? ""),
     element("div", "counts", ...counts),
     chart(history.get(id) ?? [], size),
     element("p", "dim", facts.filter(Boolean).join(" · ")),
-    pool.sandboxCause ? element("p", "dim", `In Docker: ${pool.sandboxCause}`) : "",
-    pool.problem ? element("p", "bad-text", pool.problem) : "",
-    pool.note ? element("p", "dim", pool.note) : "",
+    element("p", "dim", pool.sandboxCause ? `In Docker: ${pool.sandboxCause}` : ""),
+    element("p", "dim", pool.note ?? ""),
   );
-}
-
-/**
- * Draws the samples over the whole width, so that a page that has just been opened already shows something.
- * @param {Sample[]} samples
- * @param {number} size
- */
-function chart(samples, size) {
-  const first = samples[0].at;
-  const span = Math.max(1, samples[samples.length - 1].at - first);
-  const top = Math.max(1, size, ...samples.flatMap((sample) => series.map((name) => sample[name])));
-  const svg = shape("svg", { class: "chart", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" });
-  for (const name of series.toReversed()) {
-    const points = samples.map((sample) => `${(100 * (sample.at - first)) / span},${100 - (100 * sample[name]) / top}`).join(" ");
-    svg.append(shape("polygon", { class: name, points: `0,100 ${points} 100,100` }), shape("polyline", { class: name, points }));
-  }
-  return svg;
-}
-
-/**
- * @param {string} tag
- * @param {Record<string, string>} attributes
- */
-function shape(tag, attributes) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
+  return keyed(id, article);
 }

@@ -4,6 +4,10 @@ GO_VERSION := 1.26.8
 LINTER_VERSION := 2.12.2
 BUF_VERSION := 1.66.0
 SEAWEEDFS_VERSION := 4.18
+# The Python package is tested with recent versions, and with the oldest that its pyproject.toml allows.
+PYTHON_RECENT := 3.14 httpx==0.28.1 websockets==16.0 mypy==1.20.0
+PYTHON_OLDEST := 3.11 httpx==0.27.0 websockets==15.0
+PYTHON_TOOLS := pytest==9.1.1 hatchling==1.32.4
 NOMAD_VERSIONS ?= 1.6.3 1.9.7 1.11.3
 SOAK ?= 15m
 # The latest release, whose stored data and clients must keep working.
@@ -62,17 +66,18 @@ stand-ins: driver
 	$(BUILD) -o .cache/hostile-supervisor ./e2e/recovery/standin
 
 demo dev: cluster-packages build demo-program
+	@e2e/scripts/packages curl:curl
 	@exec .cache/demo $(if $(filter dev,$@),-dev)
 
 lint: go lint-scripts
 	@e2e/scripts/packages shellcheck:shellcheck
 	@e2e/scripts/tool golangci-lint $(LINTER_VERSION) $(LINTER)
-	@unformatted=$$(gofmt -l coordinator driver e2e shared); [ -z "$$unformatted" ] || { echo "gofmt would change:" $$unformatted; exit 1; }
+	@unformatted=$$(gofmt -l coordinator driver e2e packaging shared); [ -z "$$unformatted" ] || { echo "gofmt would change:" $$unformatted; exit 1; }
 	go vet ./...
 	$(LINTER)/bin/golangci-lint run --allow-serial-runners ./...
 	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(ba)?sh' --exclude-dir={.git,.cache,bin,dist} --exclude='*.go' --exclude='*.md' .)
 
-lint-scripts:
+lint-scripts: python
 	e2e/scripts/lint-scripts $(TOOLS)/npm
 
 test: test-unit test-e2e
@@ -95,17 +100,25 @@ test-versions: test-packages build
 		NEREUS_NOMAD_VERSION=$$version $(E2E) -timeout 30m $$([[ $$version != 1.6.* ]] || echo -skip Several) ./e2e/faults ./e2e/api || exit; \
 	done
 
-# The driver on cgroup v2 under systemd, in a virtual machine, for hosts that have v1. RUN=pattern selects tests.
-.PHONY: test-cgroup2
-test-cgroup2: cluster-packages driver
-	@e2e/scripts/packages qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs
-	CGO_ENABLED=0 GOARCH=amd64 go test -c -tags cgroup2 -o .cache/cgroup2.test ./driver/internal/node
-	e2e/cgroup2/run .cache/cgroup2.test '$(RUN)'
+# The whole product, and the driver's tests of the kernel, in Debian 13 machines. RUN=pattern selects tests.
+.PHONY: test-cgroup2 machine-files
+test-cgroup2: cluster-packages build
+	go test -count=1 -timeout 2h -tags cgroup2 -v -run '$(RUN)' ./e2e/cgroup2
+
+# What goes into those machines: this checkout's packages, those of a later version, and the driver's tests.
+machine-files: driver
+	@e2e/scripts/packages qemu-system-x86_64:qemu-system-x86
+	rm -rf .cache/machine
+	$(MAKE) dist ARCHITECTURES=amd64 DIST=.cache/machine/packages
+	$(MAKE) dist ARCHITECTURES=amd64 DIST=.cache/machine/next VERSION=99.0.0
+	CGO_ENABLED=0 GOARCH=amd64 go test -c -tags cgroup2 -o .cache/machine/kernel.test ./driver/internal/node
 
 soak: cluster-packages build
 	$(E2E) -timeout 0 -tags slow -v -run '^TestSoak$$' ./e2e/soak -duration $(SOAK) $(if $(SEED),-seed $(SEED))
 
 install: build
+	packaging/notices bin/nereus >bin/nereus.notices.txt
+	packaging/notices bin/nomad-driver-nereus driver/internal/payload/bin/supervisor >bin/nomad-driver-nereus.notices.txt
 	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PLUGIN_DIR='$(PLUGIN_DIR)' packaging/install bin
 
 # Static archives and Debian packages, with their checksums, in DIST.
@@ -136,6 +149,7 @@ release: .cache/release-$(RELEASE)/bin/nereus .cache/apidiff
 
 # ROWS=true,echo selects rows.
 bench: cluster-packages build
+	@e2e/scripts/packages zstd:zstd
 	$(BUILD) -o .cache/bench ./e2e/bench
 	@exec .cache/bench $(if $(ROWS),-rows $(ROWS))
 
@@ -156,14 +170,28 @@ cluster-packages:
 haproxy:
 	@e2e/scripts/packages haproxy:haproxy
 
+.PHONY: prometheus
+prometheus:
+	@e2e/scripts/packages --no-service prometheus:prometheus
+	@e2e/scripts/packages promtool:promtool # where it is a package of its own
+
 # The S3 service of the store's tests.
 .PHONY: seaweedfs
 seaweedfs:
 	@e2e/scripts/tool seaweedfs $(SEAWEEDFS_VERSION) $(SEAWEEDFS)
 	@mkdir -p .cache && ln -sfn $(SEAWEEDFS)/bin/weed .cache/weed
 
-test-packages: cluster-packages haproxy
-	@e2e/scripts/packages gcc:gcc /usr/include/stdio.h:libc6-dev ps:procps curl:curl jq:jq python3:python3 runsc:runsc docker-registry:docker-registry \
+.PHONY: python oldest-python
+python:
+	@e2e/scripts/python $(TOOLS)/python $(PYTHON_RECENT) $(PYTHON_TOOLS)
+	@mkdir -p .cache && ln -sfn $(TOOLS)/python .cache/python
+
+oldest-python:
+	@e2e/scripts/python $(TOOLS)/oldest-python $(PYTHON_OLDEST) $(PYTHON_TOOLS)
+	@mkdir -p .cache && ln -sfn $(TOOLS)/oldest-python .cache/oldest-python
+
+test-packages: cluster-packages haproxy prometheus
+	@e2e/scripts/packages gcc:gcc /usr/include/stdio.h:libc6-dev ps:procps curl:curl jq:jq git:git python3:python3 runsc:runsc docker-registry:docker-registry \
 		chromium:chromium /usr/lib/cni/bridge:containernetworking-plugins
 
 clean:

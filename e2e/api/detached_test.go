@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
@@ -28,6 +29,18 @@ func TestDetached(t *testing.T) {
 		_, err = r.Output(r.ctx, r.id, id, client.Offsets{Stdout: 9})
 		requireRefusal(t, err, http.StatusBadRequest, "offset")
 	})
+	r.test("a poll of another execution says that its output is lost", func(t *testing.T, r runner) {
+		id := r.prepare(client.ExecuteRequest{Program: client.Program{Command: "echo one; echo error >&2; read"}, Pipes: true}).ExecutionID
+		stream, err := r.Attach(r.ctx, r.id, id, client.AttachOptions{})
+		require.NoError(t, err)
+		defer stream.Close()
+		cluster.Eventually(t, func(t *assert.CollectT) {
+			output, err := r.Output(r.ctx, r.id, id, client.Offsets{Stdout: 1})
+			require.NoError(t, err)
+			require.Equal(t, client.Excerpt{Content: []byte{}, Lost: 3, Next: 4}, output.Stdout)
+			require.Equal(t, client.Excerpt{Content: []byte{}, Lost: 6, Next: 6}, output.Stderr)
+		})
+	})
 	r.test("it takes signals and a cancel", func(t *testing.T, r runner) {
 		signalled := r.prepare(detached("exec sleep 600")).ExecutionID
 		require.NoError(t, r.Signal(r.ctx, r.id, signalled, "TERM"))
@@ -45,6 +58,23 @@ func TestDetached(t *testing.T) {
 		second := r.dial(address+"&stdoutOffset=8", "Message")
 		require.Equal(t, websocket.StatusCode(4409), first.closed().Code)
 		require.Equal(t, "got two\n", second.send("two\n").finish().stdout.String())
+	})
+	r.test("a new client learns how much input has arrived", func(t *testing.T, r runner) {
+		address := r.prepare(detached("cat")).WebSocketURL
+		require.Equal(t, new(int64(0)), r.dial(address+"&control=true", "Message").next().StdinOffset)
+		r.dial(address, "Message").send("one\n").await("one\n")
+		require.Equal(t, new(int64(4)), r.dial(address+"&control=true", "Message").next().StdinOffset)
+	})
+	r.test("with awaitClient, nothing is lost before the first client", func(t *testing.T, r runner) {
+		const size = 20_000_000
+		request := detached(fmt.Sprintf("yes | head -c %d", size))
+		impatient := request
+		request.AwaitClient = true
+		prepared := r.prepare(request)
+		for range 2 { // meanwhile it would have ended
+			r.awaitVerdict(r.prepare(impatient).ExecutionID)
+		}
+		require.Equal(t, size, r.dial(prepared.WebSocketURL, "Message").finish().stdout.Len())
 	})
 	r.test("output that is no longer retained is a gap", func(t *testing.T, r runner) {
 		const size = 20_000_000

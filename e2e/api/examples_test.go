@@ -22,11 +22,8 @@ func (u user) example(name string, args ...string) (stdout, stderr string, exitC
 	return out.String(), errs.String(), command.ProcessState.ExitCode()
 }
 
-func TestExampleClients(t *testing.T) {
+func TestExampleClient(t *testing.T) {
 	u := connect(t)
-	stdout, stderr, code := u.example("clients/client.py", "echo one; sleep 0.3; echo two; echo err >&2; exit 3")
-	require.Equal(t, []any{"one\ntwo\n", "err\nverdict: exited\n", 3}, []any{stdout, stderr, code})
-
-	stdout, stderr, code = u.example("clients/client.mjs", "cat 2.in; kill $$", examplePath("grading/root/tests/2.in"))
+	stdout, stderr, code := u.example("clients/client.mjs", "cat 2.in; kill $$", examplePath("grading/root/tests/2.in"))
 	require.Equal(t, []any{"1000\n", "verdict: signaled\n", 143}, []any{stdout, stderr, code})
 }

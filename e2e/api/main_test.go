@@ -16,6 +16,7 @@ import (
 
 	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/callers"
 )
 
 const (
@@ -29,6 +30,7 @@ const (
 
 var shared = cluster.Shared(cluster.Options{
 	Token:          token,
+	Settings:       callers.Settings,
 	CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m", "NEREUS_POOL_SHRINK_AFTER=2s"},
 })
 

@@ -41,6 +41,16 @@ func TestIsolatedStepsOnUnequalNodes(t *testing.T) {
 			require.Equal(t, []string{"exited 0 kept", "exited 0 kept"}, summaries(r.steps(step("echo kept", ""), reader)...), "all else works there")
 		})
 
+		t.Run("and so are snapshots", func(t *testing.T) {
+			_, err := u.Claim(u.ctx, client.ClaimRequest{EnvironmentID: id, SnapshotOnEnd: true})
+			requireRefusal(t, err, http.StatusNotImplemented, "snapshotOnEnd: no runner can take or restore a snapshot")
+			require.ErrorContains(t, err, "Docker's sandbox, as on node "+unable.Name)
+
+			r := u.within(t).claim(client.ClaimRequest{EnvironmentID: id, KeepAlive: client.KeepAliveExecution})
+			_, err = r.CreateSnapshot(r.ctx, r.id, client.SnapshotRequest{})
+			requireRefusal(t, err, http.StatusNotImplemented, "on node node2 cannot take a snapshot: it is in Docker's sandbox")
+		})
+
 		u.awaitIdle(id, 2)
 		config, err := os.ReadFile(able.ConfigPath)
 		require.NoError(t, err)
@@ -58,6 +68,13 @@ func TestIsolatedStepsOnUnequalNodes(t *testing.T) {
 			result, err := u.Run(u.ctx, run)
 			require.NoError(t, err)
 			require.Equal(t, []string{"exited 0", "exited 0 built"}, summaries(result.Steps...))
+		})
+
+		t.Run("and so do claims with snapshots", func(t *testing.T) {
+			u := u.within(t)
+			parent := u.claim(client.ClaimRequest{EnvironmentID: id, SnapshotOnEnd: true})
+			parent.copy(file("a", "kept"))
+			require.Equal(t, "kept", u.claim(forkOf(parent.snapshot(client.SnapshotRequest{}))).read("a"))
 		})
 
 		t.Run("a step that a break of the link cuts off is run again", func(t *testing.T) {

@@ -36,6 +36,7 @@ var rows = []row{
 	{"echo", onCluster(measureEcho)},
 	{"output", onCluster(measureOutput)},
 	{"files", onCluster(measureFiles)},
+	{"snapshots", onCluster(measureSnapshots)},
 	{"oom", onCluster(measureOOM)},
 	{"starts", onCluster(measureStarts)},
 	{"idle", onCluster(measureIdle)},

@@ -3,8 +3,6 @@ package cli_test
 import (
 	"io"
 	"net/http"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -147,12 +145,4 @@ func TestMetrics(t *testing.T) {
 	require.Contains(t, metrics, "nereus_leader 1")
 	require.Regexp(t, `nereus_coordinator_links{.*} 2`, metrics)
 	require.NotContains(t, metrics, `environment="987"`)
-
-	rules, err := os.ReadFile(example("alerts.yaml"))
-	require.NoError(t, err)
-	names := regexp.MustCompile(`nereus_\w+`).FindAllString(string(rules), -1)
-	require.NotEmpty(t, names)
-	for _, name := range names {
-		require.Regexp(t, `(?m)^`+name+`[ {]`, metrics, "an alert uses a metric that does not exist")
-	}
 }

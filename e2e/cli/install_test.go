@@ -3,6 +3,7 @@
 package cli_test
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
 	"io"
 	"maps"
@@ -52,6 +53,9 @@ func checkRelease(t *testing.T, dir, arch string, machine elf.Machine) {
 		for package in *_TARGET.deb; do dpkg-deb --extract "$package" TARGET; done
 		cmp NAME/nereus TARGET/usr/bin/nereus
 		cmp NAME/nomad-driver-nereus TARGET/opt/nomad/plugins/nomad-driver-nereus
+		grep -q '^After=docker.service' TARGET/usr/lib/systemd/system/nomad.service.d/nereus.conf
+		for package in nereus nomad-driver-nereus; do cmp NAME/$package.notices.txt TARGET/usr/share/doc/$package/copyright; done
+		test -s TARGET/usr/share/doc/nereus/examples/coordinator/dashboard.json
 		test -s TARGET/etc/nereus/nereus.yaml -a -s TARGET/usr/lib/systemd/system/nereus.service`))
 	for _, program := range []string{"nereus", "nomad-driver-nereus"} {
 		content, err := os.ReadFile(filepath.Join(dir, name, program))
@@ -65,6 +69,18 @@ func checkRelease(t *testing.T, dir, arch string, machine elf.Machine) {
 		file, err := elf.NewFile(strings.NewReader(string(content)))
 		require.NoError(t, err)
 		require.Nil(t, file.Section(".interp"), "%s is not static", program)
+		checkNotices(t, filepath.Join(dir, name, program), filepath.Join(dir, name, program+".notices.txt"))
+	}
+}
+
+func checkNotices(t *testing.T, program, file string) {
+	build, err := buildinfo.ReadFile(program)
+	require.NoError(t, err)
+	require.NotEmpty(t, build.Deps)
+	notices := readFile(t, file)
+	require.True(t, strings.Contains(notices, "==== Go "+build.GoVersion+": LICENSE\n"), file)
+	for _, module := range build.Deps {
+		require.True(t, strings.Contains(notices, "==== "+module.Path+"@"+module.Version+": LICENSE"), "%s lacks %s", file, module.Path)
 	}
 }
 
@@ -76,6 +92,8 @@ func TestInstallFromAClone(t *testing.T) {
 			rm -rf clone
 			grep -q "^ExecStart=$PWD/prefix/bin/nereus " prefix/lib/systemd/system/nereus.service
 			bash -n prefix/share/bash-completion/completions/nereus`)
+		checkNotices(t, filepath.Join(dir, "prefix/bin/nereus"), filepath.Join(dir, "prefix/share/doc/nereus/copyright"))
+		checkNotices(t, filepath.Join(dir, "prefix/lib/nomad/plugins/nomad-driver-nereus"), filepath.Join(dir, "prefix/share/doc/nomad-driver-nereus/copyright"))
 		upgradeUnderLoad(operate(t, c), filepath.Join(dir, "prefix/bin/nereus"), filepath.Join(dir, "prefix/lib/nomad/plugins/nomad-driver-nereus"))
 	})
 }

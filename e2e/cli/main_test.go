@@ -19,13 +19,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/callers"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m, "haproxy") }
+func TestMain(m *testing.M) { cluster.Main(m, "haproxy", "prometheus") }
 
 const token = "token-of-the-cli-tests"
 
-var startShared = cluster.Shared(cluster.Options{Nodes: 2, Token: token, CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m"}})
+var startShared = cluster.Shared(cluster.Options{Nodes: 2, Token: token, Settings: callers.Settings, CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m"}})
 
 // debian is the shared cluster's environment for tests that need only some runner.
 const debian = "1"

@@ -1,75 +1,18 @@
 package cli_test
 
 import (
-	"context"
-	"flag"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
 	nomad "github.com/hashicorp/nomad/api"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"nereus/e2e/cluster"
+	"nereus/e2e/internal/callers"
 )
-
-var screenshot = flag.Bool("screenshot", false, "write docs/status-page.png")
-
-// page is a tab of a real Chromium.
-type page struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openPage(t *testing.T, address string) page {
-	t.Helper()
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.WSURLReadTimeout(2*time.Minute))
-	ctx, stopWaiting := context.WithTimeout(context.Background(), 5*time.Minute)
-	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, options...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(func() { closeTab(); stopBrowser(); stopWaiting() })
-	p := page{t, ctx}
-	p.do(chromedp.EmulateViewport(1280, 860), chromedp.Navigate(address))
-	return p
-}
-
-func (p page) do(steps ...chromedp.Action[chromedp.Void]) {
-	p.t.Helper()
-	require.NoError(p.t, chromedp.Do(p.ctx, steps...))
-}
-
-func evaluate[T any](p page, format string, args ...any) T {
-	p.t.Helper()
-	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](fmt.Sprintf(format, args...)))
-	require.NoError(p.t, err)
-	return value
-}
-
-func (p page) text(selector string) string {
-	return evaluate[string](p, `(e => e.checkVisibility() ? e.innerText : "")(document.querySelector(%q))`, selector)
-}
-
-func (p page) shows(selector, pattern string) {
-	p.t.Helper()
-	cluster.Eventually(p.t, func(t *assert.CollectT) { assert.Regexp(t, pattern, p.text(selector)) })
-}
-
-// click finds and clicks in one step, since the page may replace an element at any time.
-func (p page) click(selector string) {
-	p.t.Helper()
-	require.True(p.t, evaluate[bool](p, `(e => (e?.click(), e !== null))(document.querySelector(%q))`, selector), selector)
-}
-
-func (p page) enter(selector, text string) {
-	p.t.Helper()
-	evaluate[string](p, `document.querySelector(%q).value = ""`, selector)
-	p.do(chromedp.SendKeys(chromedp.CSS(selector), text+"\r"))
-}
 
 func TestStatusPage(t *testing.T) {
 	o := shared(t)
@@ -83,26 +26,26 @@ func TestStatusPage(t *testing.T) {
 	p.shows("#sign-in", "refused")
 	require.Empty(t, p.text("#dashboard"))
 	p.enter("#token", token)
-	p.shows("#pools", `(?s)Environment 1.*`+cluster.ImageDebian+`.*3\s*idle\s*0\s*used.*\d+\s*vacant.*sandbox direct`)
+	p.shows("#pools", `(?s)debian:1\s+Environment 1 · nereus-local/.*3\s*idle\s*0\s*used.*\d+\s*vacant.*sandbox direct`)
 	p.shows("#coordinators", `(?s)\(this one\)\s+leader.*\s2\s*$`)
 	p.shows("#nodes", `(?s)node1\s+ready\s+up.*direct \(crun .*node2\s+ready\s+up`)
 
 	runner := o.claim(nil)
 	p.shows("#pools", `1\s*used`)
-	require.Regexp(t, `,100 .*,\d\d\.\d+$`, evaluate[string](p, `document.querySelector("polyline.used").getAttribute("points")`))
+	require.Regexp(t, `,100 .*,\d\d$`, evaluate[string](p, `document.querySelector("polyline.used").getAttribute("points")`))
 	o.must("runner", "rm", runner.ID)
 
 	const markup = `<img src=x onerror=document.title=1>`
 	p.enter("#command", "echo '"+markup+"'; kill -BUS $$")
 	p.shows("#result", "signaled 7")
-	require.Equal(t, markup+"\n", p.text("#output"))
+	require.Equal(t, markup+"\n", p.text("#output pre"))
 
 	p.shows("#reasons", `(?s)released · \d+.*signaled · \d+`)
-	p.click(`#reasons [value=signaled]`)
-	p.shows("#endings", `^\S+\s+signaled 7\s+execution\s+echo '<img`)
+	p.click(`#reasons [data-key=signaled]`)
+	p.shows("#endings", `^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s+signaled 7\s+\$ echo '<img`)
 	require.NotContains(t, p.text("#endings"), "released")
 	p.click(".ending")
-	p.shows("#timeline", `(?s)signaled 7.*was claimed.*<img src=x`)
+	p.shows("#timeline", `(?s)signaled 7.*caller\s+default.*was claimed.*<img src=x`)
 
 	require.Equal(t, 1, evaluate[int](p, `document.images.length`), "users' text became markup")
 	require.Empty(t, evaluate[[]string](p, `performance.getEntriesByType("resource").map(r => r.name).filter(n => !n.startsWith(location.origin) || n.includes(%q))`, token))
@@ -121,12 +64,12 @@ func takeScreenshot(o operator, p page) {
 	o.must("env", "apply", "3", "--image", cluster.ImageDebian, "--pool", "1", "--memory", "512", "--network")
 	defer o.must("env", "rm", "2", "3")
 	p.enter("#token", token)
-	for _, command := range []string{"sleep 600", "make test", "python3 -c 'print(6 * 7)'", hog} {
+	for _, command := range []string{"sleep 600", hog, "python3 -c 'print(6 * 7)'", "make test"} {
 		var others []*running
 		for range 3 {
 			others = append(others, start(o.t, o.command("run", "-e", "2", "--", "sleep 2")))
 		}
-		o.try("run", "-e", "3", "--", "sleep 1")
+		o.as(callers.Owner).try("run", "-e", "3", "--", "sleep 1")
 		for _, other := range others {
 			other.wait()
 		}
@@ -136,6 +79,7 @@ func takeScreenshot(o operator, p page) {
 	p.enter("#command", "echo grading; "+hog)
 	p.shows("#result", "oom_killed")
 	p.shows("#pools", `3\s*idle\s*1\s*used`)
+	p.shows("#endings", "echo grading")
 	image, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
 	require.NoError(o.t, err)
 	require.NoError(o.t, os.WriteFile(filepath.Join(cluster.Root(), "docs", "status-page.png"), image, 0o644))

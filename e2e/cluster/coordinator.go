@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -9,6 +10,8 @@ import (
 	"nereus/coordinator/client"
 	"nereus/e2e/internal/install"
 )
+
+const settingsFile = "coordinators.yaml"
 
 // Coordinator is `nereus serve`.
 type Coordinator struct {
@@ -33,8 +36,15 @@ func (c *Cluster) configureCoordinators() error {
 			return err
 		}
 	}
-	c.Coordinator = c.Coordinators[0]
+	if c.Coordinator = c.Coordinators[0]; c.options.Settings != "" {
+		return c.WriteSettings(c.options.Settings)
+	}
 	return nil
+}
+
+// WriteSettings replaces the file of a cluster that has [Options.Settings]. The next start or reload reads it.
+func (c *Cluster) WriteSettings(yaml string) error {
+	return os.WriteFile(c.path(settingsFile), []byte(yaml), 0o600)
 }
 
 // AddCoordinator prepares one more, with the cluster's options. It is not started, and neither the balancer nor, before
@@ -67,6 +77,9 @@ func (c *Cluster) AddCoordinator() (*Coordinator, error) {
 	co.Env = append(co.Env, "NEREUS_STORE_DIR="+c.path("store")) // one for all coordinators
 	if !c.options.Balanced {
 		co.Env = append(co.Env, "NEREUS_SHUTDOWN_DELAY=0s") // it only gives a balancer the time to notice
+	}
+	if c.options.Settings != "" {
+		co.Env = append(co.Env, "NEREUS_CONFIG="+c.path(settingsFile))
 	}
 	co.Env = append(co.Env, c.options.CoordinatorEnv...)
 	c.Coordinators = append(c.Coordinators, co)

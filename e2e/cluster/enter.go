@@ -38,8 +38,8 @@ func Prepared() []string {
 type Setup struct {
 	Targets     []string // of make, beyond the usual binaries
 	UsersEngine bool     // use the machine's Docker engine if one runs, in place of a private one
-	// Compilers are built besides the usual images. A test imports those that it needs.
-	Compilers []images.Compiler
+	// Builds make what is needed besides the usual images. They run as root, and before the sandbox cuts off the network.
+	Builds []func() error
 }
 
 // Enter builds and installs what a cluster needs, and runs this program again, as root and in a sandbox. It returns
@@ -69,8 +69,8 @@ func launch(setup Setup) (int, error) {
 	if err := images.Build(); err != nil {
 		return 0, err
 	}
-	for _, compiler := range setup.Compilers {
-		if err := compiler.Build(); err != nil {
+	for _, build := range setup.Builds {
+		if err := build(); err != nil {
 			return 0, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 // The images that every cluster's engine has. Each has the account `user` (1000) and the working directory /workspace.
 const (
-	ImageDebian  = images.Debian  // bash, coreutils, procps, make, python3 and a C compiler (cc, which is tcc)
+	ImageDebian  = images.Debian  // bash, coreutils, procps, make, git, patch, python3, pytest and a C compiler (cc, which is tcc)
 	ImageBusybox = images.Busybox // sh and the other applets
 	ImageNoShell = images.NoShell // no program at all
 )
@@ -30,6 +30,7 @@ type Options struct {
 	NoCoordinator  bool     // the driver then has no coordinator block
 	Token          string   // of the coordinator's API
 	CoordinatorEnv []string // NAME=value, over the defaults
+	Settings       string   // the coordinators' YAML file, if they are to have one
 	Crashpoints    bool     // run the coordinator that honours NEREUS_CRASH_AT; pass "crashpoints" to Main
 
 	// Sandbox is the driver's runners.sandbox. If it is empty, the field is left out, as the released driver needs.

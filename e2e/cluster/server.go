@@ -86,6 +86,7 @@ func (c *Cluster) configureServers() error {
 func (c *Cluster) newAgent(name string, ready func() error, config, extra string) (*Process, error) {
 	base, overlay := c.path(name+".hcl"), c.path(name+"-extra.hcl")
 	agent := c.newProcess(name, ready, NomadProgram(), "agent", "-config", base, "-config", overlay)
+	agent.Env = append(agent.Env, "TMPDIR="+c.path("plugins")) // each plugin that is killed leaves a socket there
 	return agent, errors.Join(
 		os.WriteFile(base, []byte(fmt.Sprintf(agentConfig, name, c.path(name))+config), 0o600),
 		// Nomad warns of a file that sets nothing.

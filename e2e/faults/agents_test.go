@@ -149,7 +149,7 @@ func TestDrainEndsClaimedRunnersAtItsDeadline(t *testing.T) {
 			held := s.Claim(1)
 			conversation, node := s.Talk(held), s.Node(held.NodeID)
 			s.drain(node, time.Hour)
-			s.awaitNode(node, func(t *assert.CollectT, n client.Node) { assert.True(t, n.Draining) })
+			s.awaitNode(node, func(t *assert.CollectT, n client.Node) { assert.Equal(t, client.SchedulingDraining, n.Scheduling) })
 			s.nomad("node", "drain", "-disable", "-yes", node.ID)
 			ambiguous := time.After(2 * time.Second) // Nomad 1.6 records a stop in that time like the drain's last
 			s.rest(held)

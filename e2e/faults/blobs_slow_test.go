@@ -15,14 +15,19 @@ import (
 	"nereus/e2e/seaweed"
 )
 
+func (s scene) moveStoreToS3() *seaweed.Service {
+	service := seaweed.Start(s.T, cluster.Root())
+	for _, co := range s.Coordinators { // as on different machines
+		co.Env = append(co.Env, "NEREUS_STORE_DIR="+s.T.TempDir())
+	}
+	s.restartCoordinator(append(service.Env, "NEREUS_STORE_S3="+service.URL())...)
+	s.AwaitCoordinators()
+	return service
+}
+
 func TestCoordinatorsShareAnS3Store(t *testing.T) {
 	play(t, cluster.Options{Nodes: 1, Coordinators: 2}, func(s scene) {
-		service := seaweed.Start(s.T, cluster.Root())
-		for _, co := range s.Coordinators { // as on different machines
-			co.Env = append(co.Env, "NEREUS_STORE_DIR="+s.T.TempDir())
-		}
-		s.restartCoordinator(append(service.Env, "NEREUS_STORE_S3="+service.URL())...)
-		s.AwaitCoordinators()
+		service := s.moveStoreToS3()
 		s.fill(1, 1)
 
 		s.then("one takes a blob, and the other runs with it", func(s scene) {
@@ -72,6 +77,5 @@ func TestCoordinatorsShareAnS3Store(t *testing.T) {
 
 func (s scene) requireStoreOutage(err error) {
 	s.T.Helper()
-	require.Equal(s.T, http.StatusServiceUnavailable, client.StatusOf(err), err)
-	require.ErrorContains(s.T, err, "the store is unavailable")
+	s.requireRefusal(err, http.StatusServiceUnavailable, "the store is unavailable")
 }

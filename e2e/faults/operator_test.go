@@ -75,7 +75,7 @@ func TestPreemption(t *testing.T) {
 		large := scenes.Environment(0)
 		large.CPULimit = 12_000 // of the node's 20,000
 		s.Put(1, large)
-		held := s.Claim(1)
+		held := s.claimKept()
 		conversation := s.Talk(held)
 
 		task := nomad.NewTask("urgent", "nereus").SetConfig("image", cluster.ImageBusybox).SetConfig("command", "sleep").SetConfig("args", []string{"1000"})
@@ -90,6 +90,7 @@ func TestPreemption(t *testing.T) {
 		s.Put(1, large)
 		s.awaitProblem(1, "cpu exhausted")
 		s.nomad("job", "stop", "-purge", "-detach", "-yes", "urgent")
+		s.leavesItsFiles(held)
 		s.rest()
 	})
 }

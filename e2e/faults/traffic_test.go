@@ -59,7 +59,7 @@ func (s scene) startTraffic() *traffic {
 			assert.NoError(s.T, err)
 		}
 	}()
-	s.T.Cleanup(func() { <-tr.done })
+	s.T.Cleanup(func() { cancel(); <-tr.done })
 	tr.flows()
 	return tr
 }

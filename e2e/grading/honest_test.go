@@ -28,6 +28,12 @@ func TestHonestSubmissions(t *testing.T) {
 	}
 }
 
+func TestAMissingCompilerIsNamed(t *testing.T) {
+	t.Parallel()
+	graded := cxx.grade(t, "root", example("root/submissions/Right.java"))
+	require.Regexp(t, `^not built \(not judged: start_failed: .*javac`, graded.report)
+}
+
 func TestSubmissionThatDoesNotCompile(t *testing.T) {
 	t.Parallel()
 	source := filepath.Join(t.TempDir(), "broken.cpp")

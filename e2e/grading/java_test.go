@@ -13,7 +13,7 @@ import (
 
 var java = &judge{environment: 2, image: images.Java}
 
-func init() { compilers = append(compilers, images.Java) }
+func init() { builds = append(builds, images.Java.Build) }
 
 func TestJava(t *testing.T) {
 	t.Parallel()

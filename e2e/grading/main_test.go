@@ -4,6 +4,7 @@ package grading_test
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -37,12 +38,12 @@ const (
 )
 
 var (
-	shared    = cluster.Shared(cluster.Options{Token: "grading-test-token", CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m"}})
-	compilers = []images.Compiler{images.Cxx}
+	shared = cluster.Shared(cluster.Options{Token: "grading-test-token", CoordinatorEnv: []string{"NEREUS_CLAIM_WAIT=2m"}})
+	builds = []func() error{images.Cxx.Build}
 )
 
 func TestMain(m *testing.M) {
-	cluster.Enter(cluster.Setup{Compilers: compilers})
+	cluster.Enter(cluster.Setup{Targets: []string{"python"}, Builds: builds})
 	m.Run()
 }
 
@@ -125,15 +126,25 @@ func (j *judge) grade(t *testing.T, problem, submission string, changes ...chang
 			return nil
 		},
 	})
-	command := c.Command(example("grade.py"), strconv.Itoa(j.environment), example(problem), submission)
-	command.Env = append(command.Env, "NEREUS_ADDR="+proxy.URL)
+	command := c.Command(filepath.Join(cluster.Root(), ".cache/python/bin/python"), "-B", example("grade.py"),
+		strconv.Itoa(j.environment), example(problem), submission)
+	command.Env = append(command.Env, "NEREUS_ADDR="+proxy.URL, "PYTHONPATH="+filepath.Join(cluster.Root(), "coordinator/client/python/src"))
 	report, err := command.CombinedOutput()
 	proxy.Close()
 	graded.report = string(report)
 	require.NoError(t, json.Unmarshal(answer.Bytes(), &graded.RunResult), graded.report)
+	for i := range graded.Steps {
+		graded.Steps[i].Stdout, graded.Steps[i].Stderr = decoded(t, graded.Steps[i].Stdout), decoded(t, graded.Steps[i].Stderr)
+	}
 	allPassed := len(graded.outcomes()) > 0 && strings.Count(graded.report, "  "+passed) == len(graded.outcomes())
 	require.Equal(t, allPassed, err == nil, "its exit code: %v\n%s", err, graded)
 	return graded
+}
+
+func decoded(t *testing.T, output string) string {
+	text, err := base64.StdEncoding.DecodeString(output)
+	require.NoError(t, err)
+	return string(text)
 }
 
 func rewrite(t *testing.T, request *http.Request, changes []change) {

@@ -17,7 +17,9 @@ import (
 func TestWrongTaskConfigurationIsNamed(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct{ config, want string }{
-		"unsupported": {`pid_mode = "host"`, "pid_mode"},
+		"unsupported": {`uts_mode = "host"`, "uts_mode"},
+		"namespace":   {`pid_mode = "host"`, `pid_mode: "host" is not in the plugin's allowed_modes.pid`},
+		"archive":     {"force_pull = true\nload = \"../../../image.tar\"", "escapes"},
 		"fraction":    {`pids_limit = 1.5`, "pids_limit: 1.5 must be a whole number"},
 		"port":        {`ports = ["http"]`, "ports: the group's network block has no port"},
 		"privileged":  {`privileged = true`, "privileged: needs allow_privileged"},
@@ -64,6 +66,7 @@ func refusalOfAgent(t *testing.T, c *cluster.Cluster, pluginBlock string) string
 	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, lonelyAgent, dir, plugins, pluginBlock), 0o600))
 	var said strings.Builder
 	agent := c.Command(cluster.NomadProgram(), "agent", "-log-level=error", "-config", path)
+	agent.Env = append(agent.Env, "TMPDIR="+filepath.Dir(plugins)) // for the socket that its plugin leaves
 	agent.Stdout, agent.Stderr = &said, &said
 	require.NoError(t, agent.Start())
 	defer time.AfterFunc(time.Minute, func() { _ = agent.Process.Kill() }).Stop()

@@ -1,6 +1,9 @@
 package jobs
 
 import (
+	"fmt"
+	"net/http"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -13,10 +16,15 @@ import (
 // TestPermissiveNode has what the shared cluster lacks: consents, a host volume and free cores.
 func TestPermissiveNode(t *testing.T) {
 	t.Parallel()
+	const consents = `allow_privileged = true
+		allow_caps = ["all"]
+		volumes { enabled = true }
+		auth { helper = "missing" }`
 	cluster.Run(t, cluster.Options{
 		NoCoordinator: true,
-		PluginConfig:  "allow_privileged = true\nallow_caps = [\"all\"]\nvolumes { enabled = true }",
-		NodeHCL:       `client { host_volume "images" { path = "/var/cache" } }`,
+		PluginConfig:  consents, StockDocker: true, StockDockerConfig: consents,
+		NodeHCL:    `client { host_volume "images" { path = "/var/cache" } }` + gpuPluginBlock,
+		EngineArgs: []string{gpuRuntime},
 	}, func(c *cluster.Cluster) {
 		t.Run("the first start removes a forgotten group network", func(t *testing.T) { testForgottenNetwork(t, c) })
 		t.Run("privileged", func(t *testing.T) {
@@ -38,7 +46,38 @@ func TestPermissiveNode(t *testing.T) {
 			a := job{task: "resources {\ncores = 1\nmemory = 32\n}", script: "nproc"}.run(t, c)
 			assert.Equal(t, "1", a.output())
 		})
+		t.Run("auth_soft_fail", func(t *testing.T) { testAuthSoftFail(t, c) })
+		t.Run("host namespaces, capabilities and a GPU as under Docker's driver", func(t *testing.T) {
+			addGPUs(t, c)
+			shows := compareDrivers(t, c, "testdata/consents.nomad.hcl")
+			assert.Contains(t, shows["gpu"], "runtime nvidia")
+			assert.Contains(t, shows["host"], "runtime runc")
+			for _, kind := range []string{"pid", "ipc"} {
+				own, err := os.Readlink("/proc/self/ns/" + kind)
+				require.NoError(t, err)
+				assert.Contains(t, shows["host"], own)
+			}
+		})
 	})
+}
+
+// testAuthSoftFail needs a node whose credential helper fails.
+func testAuthSoftFail(t *testing.T, c *cluster.Cluster) {
+	r := startRegistry(t, c)
+	name := r.publish("public")
+	r.intercept.Store(new(func(_ http.ResponseWriter, request *http.Request) bool {
+		request.SetBasicAuth(registryUser, registryPassword) // which makes it a public registry
+		return false
+	}))
+	for _, driver := range []string{"nereus", "docker"} {
+		puller := func(soft bool) *alloc {
+			j := job{driver: driver, image: name, config: fmt.Sprint("force_pull = true\nauth_soft_fail = ", soft), script: "exit 7"}
+			return j.runAs(t, c, fmt.Sprint("soft-", soft, "-", driver))
+		}
+		hard, soft := puller(false), puller(true)
+		assert.Regexp(t, "Driver Failure: .*docker-credential-missing", hard.ending())
+		assert.Contains(t, soft.ending(), "Exit Code: 7")
+	}
 }
 
 func testVolumes(t *testing.T, c *cluster.Cluster) {

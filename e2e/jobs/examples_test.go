@@ -5,11 +5,9 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
-	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -69,77 +67,6 @@ func TestWebExample(t *testing.T) {
 	assert.Equal(t, "ready\nleaving", a.output())
 	showsInStatus(a, "stopped")
 	a.leavesNoContainer()
-}
-
-// TestExamplesRunAsUnderDockersDriver has each task of each example describe its surroundings first.
-func TestExamplesRunAsUnderDockersDriver(t *testing.T) {
-	t.Parallel()
-	paths, err := filepath.Glob(examplePath("*"))
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			t.Parallel()
-			c := shared(t)
-			ours, theirs := runDescribed(t, c, path, "nereus"), runDescribed(t, c, path, "docker")
-			for task := range ours {
-				want := outcomeOf(theirs[task])
-				require.Contains(t, strings.Join(want.Output, "\n"), "cgroup memory", "the description must show the limits")
-				assert.Equal(t, want, outcomeOf(ours[task]), task)
-			}
-		})
-	}
-}
-
-func runDescribed(t *testing.T, c *cluster.Cluster, path, driver string) map[string]*alloc {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	require.NoError(t, err)
-	describe, err := os.ReadFile("testdata/describe.sh")
-	require.NoError(t, err)
-	parsed, err := c.API.Jobs().ParseHCL(string(text), false)
-	require.NoError(t, err)
-	id := *parsed.ID + "-under-" + driver
-	parsed.ID, parsed.Name = &id, &id
-	for _, group := range parsed.TaskGroups {
-		task := group.Tasks[0]
-		args := task.Config["args"].([]any)
-		task.Driver, args[len(args)-1] = driver, string(describe)+args[len(args)-1].(string)
-	}
-	_, _, err = c.API.Jobs().Register(parsed, nil)
-	require.NoError(t, err)
-	byTask := map[string]*alloc{}
-	for _, a := range allocsOf(t, c, id, len(parsed.TaskGroups)) {
-		byTask[a.task] = a
-	}
-	return byTask
-}
-
-type outcome struct {
-	Output   []string
-	ExitCode string
-}
-
-func outcomeOf(a *alloc) outcome {
-	a.t.Helper()
-	info := a.info()
-	if *info.Job.Type == nomad.JobTypeService {
-		a.await("running")
-		cluster.Eventually(a.t, func(collect *assert.CollectT) { assert.Contains(collect, a.read("alloc/data/output"), "ready") })
-		a.stop()
-	}
-	state := a.await("dead")
-	exit := slices.IndexFunc(state.Events, func(e *nomad.TaskEvent) bool { return e.Type == nomad.TaskTerminated })
-	require.GreaterOrEqual(a.t, exit, 0, eventsOf(state))
-
-	// What differs between any two allocations gets a fixed name.
-	own := []string{a.id, "ALLOC", a.id[:8], "ALLOC", a.jobID, "JOB"}
-	if len(info.AllocatedResources.Shared.Ports) > 0 {
-		_, port, _ := strings.Cut(a.address(), ":")
-		own = append(own, port, "PORT")
-	}
-	output := strings.NewReplacer(own...).Replace(a.read("alloc/data/output"))
-	return outcome{strings.Split(output, "\n"), state.Events[exit].Details["exit_code"]}
 }
 
 func TestAgentExampleIsAccepted(t *testing.T) {

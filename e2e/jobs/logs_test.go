@@ -41,17 +41,51 @@ func TestOutputArrivesExactly(t *testing.T) {
 	assert.Equal(t, "apart", a.c.MustNomad(t, "alloc", "logs", "-stderr", a.id))
 }
 
+func TestOutputOfATerminal(t *testing.T) {
+	t.Parallel()
+	a := job{config: "tty = true", script: `seq 3000; head -c 40000 /dev/zero | tr '\0' x; echo; echo apart >&2; printf '\377 no newline'`}.run(t, shared(t))
+	a.output()
+	want := numbered(3000) + strings.Repeat("x", 40000) + "\napart\n\xff no newline"
+	requireSameText(t, strings.ReplaceAll(want, "\n", "\r\n"), a.log("stdout"))
+	assert.Empty(t, a.log("stderr"))
+}
+
+func TestOtherLogDrivers(t *testing.T) {
+	t.Parallel()
+	c := shared(t)
+	readable := job{config: `logging { type = "json-file" }`, script: "seq 3000"}.runAs(t, c, "logs-readable")
+	unreadable := job{config: `logging { type = "none" }`, script: idle}.runAs(t, c, "logs-unreadable")
+	requireSameText(t, numbered(3000), readable.output()+"\n")
+	unreadable.await("running")
+	cluster.Eventually(t, func(collect *assert.CollectT) {
+		for _, pid := range cluster.PIDs() {
+			assert.NotRegexp(collect, "^nereus-logs.*"+unreadable.id, cluster.ProcFile(pid, "cmdline"), "the copier must give up")
+		}
+	})
+}
+
 func TestTaskWithLogsDisabled(t *testing.T) {
 	t.Parallel()
 	assert.Empty(t, job{task: "logs { disabled = true }", script: "seq 100000"}.run(t, shared(t)).output())
 }
+
+const lastTask = `
+task "last" {
+  driver = "nereus"
+  lifecycle { hook = "poststop" }
+  logs { max_files = 1 }
+  config {
+    image = "` + cluster.ImageBusybox + `"
+    args  = ["cat", "/sys/class/net/eth0/operstate"]
+  }
+}`
 
 func TestEachLineOnceAcrossRestarts(t *testing.T) {
 	t.Parallel()
 	cluster.Run(t, cluster.Options{NoCoordinator: true, LiveRestore: true}, func(c *cluster.Cluster) {
 		node := c.Nodes[0]
 		a := job{
-			group:  `network { mode = "bridge" }`,
+			group:  `network { mode = "bridge" }` + lastTask,
 			script: `n=0; until [ -e /local/end ]; do echo $((n += 1)); echo $n >&2; usleep 20000; done; echo $n >/local/end; echo last`,
 		}.run(t, c).prints("10\n")
 		flows := func() {
@@ -81,8 +115,9 @@ func TestEachLineOnceAcrossRestarts(t *testing.T) {
 		var lines int
 		_, err = fmt.Sscan(c.MustNomad(t, "alloc", "fs", a.id, "main/local/end"), &lines)
 		require.NoError(t, err)
-		requireSameText(t, numbered(lines)+"last", c.MustNomad(t, "alloc", "logs", a.id))
+		requireSameText(t, numbered(lines)+"last", c.MustNomad(t, "alloc", "logs", a.id, a.task))
 		requireSameText(t, numbered(lines), a.log("stderr"))
+		assert.Equal(t, "up", (&alloc{t, c, a.id, a.jobID, "last"}).output(), "a later task can still join the network")
 		a.leavesNoContainer()
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,17 +18,29 @@ import (
 	"nereus/e2e/cluster"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m) }
+func TestMain(m *testing.M) {
+	if slices.Contains(os.Args, gpuPlugin) {
+		serveGPUs()
+		return
+	}
+	cluster.Main(m)
+}
 
-// shared has the default consents, and Nomad's Docker driver to compare with.
+// shared has only a few narrow consents, and Nomad's Docker driver to compare with.
 var shared = cluster.Shared(cluster.Options{
 	NoCoordinator: true, StockDocker: true,
+	PluginConfig: `allow_devices = ["/dev/ful?"]
+		allowed_modes {
+			pid = ["container:first-*"]
+			ipc = ["container:*"]
+		}`,
 	NodeHCL: "telemetry { publish_allocation_metrics = true }", // without it, newer agents ask no driver for statistics
 })
 
 // job is a job of one task. Its last three fields are HCL for those blocks.
 type job struct {
 	kind                string // batch if empty
+	driver              string // nereus if empty
 	image               string // busybox if empty
 	script              string // for sh, with Nomad's interpolation
 	group, task, config string
@@ -44,10 +57,10 @@ const jobTemplate = `job %q {
       attempts = 0
       mode     = "fail"
     }
-    ephemeral_disk { size = 110 }
+    ephemeral_disk { size = 120 }
     %s
     task "main" {
-      driver = "nereus"
+      driver = %q
       %s
       config {
         image = %q
@@ -78,7 +91,7 @@ func (j job) runAs(t *testing.T, c *cluster.Cluster, id string) *alloc {
 		j.task += "\nresources { memory = 32 }"
 	}
 	path := filepath.Join(t.TempDir(), "job.nomad.hcl")
-	text := fmt.Sprintf(jobTemplate, id, kind, reschedule, j.group, j.task, cmp.Or(j.image, cluster.ImageBusybox), j.config)
+	text := fmt.Sprintf(jobTemplate, id, kind, reschedule, j.group, cmp.Or(j.driver, "nereus"), j.task, cmp.Or(j.image, cluster.ImageBusybox), j.config)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	c.MustNomad(t, "job", "run", "-detach", path)
 	return allocsOf(t, c, id, 1)[0]
@@ -88,7 +101,7 @@ func examplePath(name string) string {
 	return filepath.Join(cluster.Root(), "examples", "jobs", name+".nomad.hcl")
 }
 
-// alloc is an allocation of one task, which has the name of its group.
+// alloc is one task of an allocation, by default the one with the name of its group.
 type alloc struct {
 	t               *testing.T
 	c               *cluster.Cluster

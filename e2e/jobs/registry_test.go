@@ -94,7 +94,12 @@ const printVersion = `read version </version; echo $version`
 // the returned name moved on the node even for a moment.
 func (r *registry) publish(version string) string {
 	r.t.Helper()
-	const path = "/app:1"
+	return r.publishAs("app:1", version)
+}
+
+func (r *registry) publishAs(name, version string) string {
+	r.t.Helper()
+	path := "/" + name
 	pushed := r.otherHost() + path
 	buildImage(r.t, r.c, pushed, version)
 	r.c.MustDocker(r.t, "--config", r.clientDir, "push", pushed)

@@ -94,11 +94,16 @@ func answerQueries(conn net.PacketConn) {
 	}
 }
 
-// useResolver covers /etc/resolv.conf, in the sandbox's own mount namespace.
 func useResolver(t *testing.T, address string) {
 	t.Helper()
-	file := filepath.Join(t.TempDir(), "resolv.conf")
-	require.NoError(t, os.WriteFile(file, []byte("nameserver "+address+"\n"), 0o644))
-	require.NoError(t, syscall.Mount(file, "/etc/resolv.conf", "", syscall.MS_BIND, ""))
-	t.Cleanup(func() { require.NoError(t, syscall.Unmount("/etc/resolv.conf", syscall.MNT_DETACH)) })
+	cover(t, "/etc/resolv.conf", "nameserver "+address+"\n")
+}
+
+// cover gives a file another content, in the sandbox's own mount namespace.
+func cover(t *testing.T, path, content string) {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "content")
+	require.NoError(t, os.WriteFile(file, []byte(content), 0o644))
+	require.NoError(t, syscall.Mount(file, path, "", syscall.MS_BIND, ""))
+	t.Cleanup(func() { require.NoError(t, syscall.Unmount(path, syscall.MNT_DETACH)) })
 }

@@ -138,12 +138,7 @@ func TestReboot(t *testing.T) {
 		s.Rest(runner)
 		s.run("service", forever)
 		conversation := s.Talk(runner)
-		s.whileAgentIsDown(func() {
-			bootID := filepath.Join(s.Dir, "boot_id")
-			s.Must(os.WriteFile(bootID, []byte("another boot"), 0o644))
-			s.node.Agent.Env = append(s.node.Agent.Env, "NEREUS_BOOT_ID_FILE="+bootID)
-			s.losePower()
-		})
+		s.whileAgentIsDown(s.reboot)
 		s.CutOff(conversation, verdict.NodeRebooted)
 		s.Ends(runner, verdict.NodeRebooted)
 		s.verdict("service", verdict.NodeRebooted)
@@ -151,6 +146,14 @@ func TestReboot(t *testing.T) {
 		s.Rest()
 		s.Rest(s.Claim(1))
 	})
+}
+
+// reboot makes the next driver find what it would after a reboot.
+func (s scene) reboot() {
+	bootID := filepath.Join(s.Dir, "boot_id")
+	s.Must(os.WriteFile(bootID, []byte("another boot"), 0o644))
+	s.node.Agent.Env = append(s.node.Agent.Env, "NEREUS_BOOT_ID_FILE="+bootID)
+	s.losePower()
 }
 
 // losePower takes from a node without a driver what a reboot would: every container's processes, and the driver's mounts.

@@ -42,6 +42,7 @@ type Node struct {
 	cut        bool
 	asked      map[wire.Kind]int
 	refused    map[wire.Kind]bool
+	delays     map[wire.Kind]time.Duration
 }
 
 // feed is the state of the reports to one coordinator.
@@ -57,6 +58,7 @@ func newNode(name string, tellNomad func(jobID string)) *Node {
 		tasks: map[string]link.Task{}, executions: map[string][]link.Execution{},
 		latest: map[string]string{}, open: map[string]link.Slot{},
 		sessions: map[*link.Session]*feed{}, asked: map[wire.Kind]int{}, refused: map[wire.Kind]bool{},
+		delays: map[wire.Kind]time.Duration{},
 	}
 }
 
@@ -99,6 +101,13 @@ func (n *Node) Refuse(kind wire.Kind) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.refused[kind] = true
+}
+
+// Delay makes each operation of one kind take that long, as on a slow disk.
+func (n *Node) Delay(kind wire.Kind, length time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.delays[kind] = length
 }
 
 // Asked returns how many operations of one kind have reached the driver.

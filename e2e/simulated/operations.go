@@ -18,8 +18,11 @@ func (n *Node) serve(session *link.Session, stream *wire.Conn) {
 	}
 	n.mu.Lock()
 	n.asked[frame.Kind]++
-	refused := n.refused[frame.Kind]
+	refused, delay := n.refused[frame.Kind], n.delays[frame.Kind]
 	n.mu.Unlock()
+	if delay > 0 {
+		<-time.After(delay)
+	}
 	if refused {
 		err = wire.Failf(wire.Unavailable, "the journal cannot be written")
 	} else {
@@ -71,7 +74,7 @@ func (n *Node) answer(session *link.Session, stream *wire.Conn, frame wire.Frame
 		})
 	case link.KindHoldKey:
 		return wire.Handle(frame, func(r link.HoldKey) error { return n.keys.Serve(stream, r) })
-	case link.KindRefreshImage:
+	case link.KindRefreshImage, link.KindKeepImages:
 		return stream.Send(wire.Done{})
 	default:
 		return wire.Failf(wire.Unsupported, "a simulated driver has no operation of kind %d", frame.Kind)

@@ -46,10 +46,10 @@ func startLoad(t *testing.T, c *cluster.Cluster) *load {
 	open, l.closeDoors = context.WithCancel(t.Context())
 	l.beforeRest, l.auditAtOnce = context.WithCancel(t.Context())
 	for n := range uint64(learners + graders) {
-		u := user{api: l.api, random: rand.New(rand.NewPCG(*seed, n+1))}
+		u := &user{api: l.api, random: rand.New(rand.NewPCG(*seed, n+1))}
 		visit := u.run
 		if n < learners {
-			visit = u.session
+			visit = u.learn
 		}
 		l.users.Go(func() {
 			for open.Err() == nil {

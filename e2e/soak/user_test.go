@@ -45,6 +45,8 @@ func sequence(last int) string {
 type user struct {
 	api    *client.Client
 	random *rand.Rand
+	// snapshotID is that of its last session's files, if it has taken one.
+	snapshotID string
 }
 
 func persist(ctx context.Context, call func(context.Context) error) error {
@@ -58,15 +60,28 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 const leaveTraces = `for file in mine /tmp/mine /dev/shm/mine; do [ -e $file ] && echo $file; : >$file; done`
 
 // run asks for a whole run, as a grader does at a deadline. An error is an answer that no fault excuses.
-func (u user) run(ctx context.Context) (s Session, err error) {
+func (u *user) run(ctx context.Context) (s Session, err error) {
 	// Code 137 would read as oom_killed if the kills of the slot's earlier runners still counted.
 	code := []int{0, 0, 0, 137}[u.random.IntN(4)]
+	return u.runCommand(ctx, fmt.Sprintf("%s; exit %d", leaveTraces, code), code)
+}
+
+// learn is a session, or after one that has left a snapshot, a run that must find its files.
+func (u *user) learn(ctx context.Context) (Session, error) {
+	if u.snapshotID == "" {
+		return u.session(ctx)
+	}
+	defer func() { u.snapshotID = "" }()
+	return u.runCommand(ctx, "[ -e mine ]", 0)
+}
+
+func (u *user) runCommand(ctx context.Context, command string, code int) (s Session, err error) {
 	// The time limit also bounds how long the runner stays if the coordinator dies during the run.
-	step := client.Step{Program: client.Program{Command: fmt.Sprintf("%s; exit %d", leaveTraces, code), TimeLimit: 20}}
+	step := client.Step{Program: client.Program{Command: command, TimeLimit: 20}}
 	e := Execution{Want: fmt.Sprint("exited ", code), Began: time.Now()}
 	var result client.RunResult
 	err = persist(ctx, func(ctx context.Context) (err error) {
-		result, err = u.api.Run(ctx, client.RunRequest{EnvironmentID: busyEnvironment, Steps: []client.Step{step}})
+		result, err = u.api.Run(ctx, client.RunRequest{EnvironmentID: busyEnvironment, SnapshotID: u.snapshotID, Steps: []client.Step{step}})
 		return err
 	})
 	if err != nil {
@@ -77,7 +92,7 @@ func (u user) run(ctx context.Context) (s Session, err error) {
 }
 
 // session claims a runner, uses it and releases it. An error is an answer that no fault excuses.
-func (u user) session(ctx context.Context) (s Session, err error) {
+func (u *user) session(ctx context.Context) (s Session, err error) {
 	request := client.ClaimRequest{EnvironmentID: 1 + u.random.IntN(len(environments)), IdempotencyKey: uuid.NewString()}
 	err = persist(ctx, func(ctx context.Context) error {
 		claim, err := u.api.Claim(ctx, request)
@@ -87,7 +102,15 @@ func (u user) session(ctx context.Context) (s Session, err error) {
 	if err != nil {
 		return s, fmt.Errorf("claim: %w", err)
 	}
-	if err = u.use(ctx, &s); err == nil {
+	if err = u.use(ctx, &s); err == nil && u.random.IntN(3) == 0 {
+		asked := client.SnapshotRequest{IdempotencyKey: uuid.NewString()}
+		err = persist(ctx, func(ctx context.Context) error {
+			snapshot, err := u.api.CreateSnapshot(ctx, s.RunnerID, asked)
+			u.snapshotID = snapshot.ID
+			return err
+		})
+	}
+	if err == nil {
 		s.Released = true
 		err = persist(ctx, func(ctx context.Context) error { return u.api.Release(ctx, s.RunnerID) })
 	}
@@ -107,7 +130,7 @@ func lookUp(ctx context.Context, api *client.Client, runnerID string) (runner cl
 	return runner, err
 }
 
-func (u user) use(ctx context.Context, s *Session) error {
+func (u *user) use(ctx context.Context, s *Session) error {
 	var files []client.FileEntry
 	list := func(ctx context.Context) (err error) {
 		files, err = u.api.ListFiles(ctx, s.RunnerID, client.ListRequest{})
@@ -139,7 +162,7 @@ func (u user) use(ctx context.Context, s *Session) error {
 }
 
 // execute returns an error only if the program was not started.
-func (u user) execute(ctx context.Context, runnerID string, e *Execution) error {
+func (u *user) execute(ctx context.Context, runnerID string, e *Execution) error {
 	pick := u.random.IntN(len(programs) + 2)
 	if pick >= len(programs) {
 		conversation, err := talk.Start(ctx, u.api, runnerID)

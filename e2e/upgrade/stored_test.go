@@ -179,6 +179,9 @@ func (st stored) isWhole(s scenes.Scene) {
 		if is.Sandbox != "" { // the released coordinator names none
 			was.Sandbox = client.Sandbox(link.Docker)
 		}
+		if is.Caller != "" { // nor a caller
+			was.Caller = link.DefaultCaller
+		}
 		assert.Equal(s.T, was, is)
 	}
 	s.Works(st.claimed...)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"nereus/e2e/cluster"
@@ -21,8 +22,9 @@ Nereus is running. Ctrl-C stops it and removes all it made.
 In another shell:
 
   export NEREUS_ADDR=http://%[1]s NOMAD_ADDR=http://%[3]s DOCKER_HOST=%[7]s
-  %[8]s --help
-  %[9]s job status
+  export PATH="%[8]s:$PATH:%[9]s"
+  nereus --help
+  nomad job status
 
 `
 
@@ -40,7 +42,9 @@ func serve(ctx context.Context, c *cluster.Cluster) error {
 	if c.Coordinator.Token != "" {
 		token = "that of NEREUS_TOKEN"
 	}
-	fmt.Printf(guide, api, token, nomad, pythonEnvironment, cluster.ImageDebian, c.Dir, c.DockerHost, cluster.Binary("nereus"), cluster.NomadProgram())
+	// Nomad's folder comes last, since it has other programs too.
+	ownFolder, nomadsFolder := cluster.Binary(""), filepath.Dir(cluster.NomadProgram())
+	fmt.Printf(guide, api, token, nomad, pythonEnvironment, cluster.ImageDebian, c.Dir, c.DockerHost, ownFolder, nomadsFolder)
 	select {
 	case <-ctx.Done():
 		return nil

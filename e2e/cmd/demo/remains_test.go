@@ -1,8 +1,8 @@
 package main
 
 import (
-	"bufio"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"nereus/coordinator/client"
 	"nereus/e2e/cluster"
 )
 
@@ -21,18 +22,19 @@ import (
 func TestDevLeavesNothingAfterItsAgentHasDied(t *testing.T) {
 	t.Parallel()
 	cluster.Run(t, cluster.Options{NoCoordinator: true}, func(c *cluster.Cluster) {
-		dev := demo(c, "-dev")
+		const token = "the-token-of-this-test"
+		dev := c.Command(filepath.Join(cluster.Root(), ".cache", "demo"), "-dev")
+		dev.Env = slices.Concat(dev.Env, cluster.Prepared(), []string{"NEREUS_TOKEN=" + token})
 		dev.Stderr = t.Output()
 		stdout, err := dev.StdoutPipe()
 		require.NoError(t, err)
 		require.NoError(t, dev.Start())
-		var dir string
-		for lines := bufio.NewScanner(stdout); dir == "" && lines.Scan(); {
-			if strings.Contains(lines.Text(), "Logs") {
-				dir = regexp.MustCompile(`/var/tmp/\w+`).FindString(lines.Text())
-			}
-		}
+		dir := regexp.MustCompile(`/var/tmp/\w+`).FindString(readGuide(t, stdout))
 		require.NotEmpty(t, dir)
+		for given, status := range map[string]int{token: 0, "": http.StatusUnauthorized} {
+			_, err := client.New("127.0.0.1:7200", given).Environments(t.Context())
+			require.Equal(t, status, client.StatusOf(err), err)
+		}
 		cluster.Eventually(t, func(t *assert.CollectT) { assert.Len(t, c.TaskProcesses(), 2) })
 		agents := slices.DeleteFunc(cluster.PIDs(), func(pid int) bool { return !strings.Contains(cluster.ProcFile(pid, "cmdline"), dir+"/node1.hcl") })
 		require.Len(t, agents, 1)

@@ -17,7 +17,7 @@ def attempt(action: Callable[[], object]) -> str:
     try:
         return str(action())
     except OSError as error:
-        return errno.errorcode[error.errno]
+        return errno.errorcode[error.errno or 0]
 
 
 def read(path: str) -> str:

@@ -102,6 +102,8 @@ func (s *survey) countDataDir(dir string, slots int) error {
 	for _, ofTasks := range []string{"runners", "direct/sandboxes", "direct/state", "rootfs/slots/*/disk"} {
 		s.found.add(Folders, namedOtherThan(glob(dir, ofTasks, "*"), allowedNames)...)
 	}
+	// Only cached snapshots stay. Any other is on its way to the store, or into or out of the cache.
+	s.found.add(Folders, slices.Concat(glob(dir, "snapshots/spool/*/*"), glob(dir, "snapshots/cache/*/unfinished-*"))...)
 	// A slot keeps the disks of its isolated steps, which are empty between two.
 	slotDirs := glob(dir, "rootfs/slots/*")
 	slotDirs = slices.DeleteFunc(slices.Clone(slotDirs), func(path string) bool {

@@ -19,12 +19,12 @@ const (
 )
 
 // CacheDir holds what is made once per machine. Its number rises when a recipe changes.
-const CacheDir = "/var/cache/nereus-local/2"
+const CacheDir = "/var/cache/nereus-local/3"
 
-var (
-	archiveDir    = filepath.Join(CacheDir, "archives")
-	debianArchive = filepath.Join(archiveDir, "debian.tar")
-)
+// ArchiveDir holds the images as tar files.
+const ArchiveDir = CacheDir + "/archives"
+
+var debianArchive = filepath.Join(ArchiveDir, "debian.tar")
 
 // ballast is what Debian installs and no test needs.
 var ballast = []string{"var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/man", "usr/share/locale", "usr/share/info"}
@@ -36,14 +36,14 @@ type recipe struct {
 
 var recipes = []recipe{
 	{Debian, debianArchive, `["/bin/bash"]`, fillDebian},
-	{Busybox, filepath.Join(archiveDir, "busybox.tar"), `["/bin/sh"]`, fillBusybox},
-	{Pause, filepath.Join(archiveDir, "pause.tar"), `["/bin/sleep", "2147483647"]`, fillBusybox},
-	{NoShell, filepath.Join(archiveDir, "noshell.tar"), `["/absent"]`, fillAccounts},
+	{Busybox, filepath.Join(ArchiveDir, "busybox.tar"), `["/bin/sh"]`, fillBusybox},
+	{Pause, filepath.Join(ArchiveDir, "pause.tar"), `["/bin/sleep", "2147483647"]`, fillBusybox},
+	{NoShell, filepath.Join(ArchiveDir, "noshell.tar"), `["/absent"]`, fillAccounts},
 }
 
 // Build makes the images' archives, unless they are cached. It needs root and a Debian mirror.
 func Build() error {
-	return install.Once(archiveDir, func() error {
+	return install.Once(ArchiveDir, func() error {
 		install.Say("Building the container images from Debian's packages into %s (once, a minute or two)", CacheDir)
 		for _, r := range recipes {
 			if err := r.build(); err != nil {
@@ -88,8 +88,9 @@ func (r recipe) build() error {
 }
 
 func fillDebian(root string) error {
+	const packages = "python3,python3-pytest,git,patch,procps,make,tcc,libc6-dev,busybox-static"
 	// In a mount namespace, so that an interrupted run leaves no /proc mounted in the cache.
-	err := install.Run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=python3,procps,make,tcc,libc6-dev,busybox-static", "bookworm", root)
+	err := install.Run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include="+packages, "bookworm", root)
 	if err != nil {
 		return err
 	}

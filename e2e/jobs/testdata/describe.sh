@@ -2,8 +2,10 @@
 # Nomad interpolates this text, so it must not use a dollar sign with braces.
 # All output goes to a file, because on a busy machine Docker's driver drops the end of a short task's output.
 # /alloc/logs is left out, because Docker's driver mounts it only from Nomad 2.0.1 on.
-exec >/alloc/data/output 2>&1
+if [ -t 1 ]; then terminal=yes; fi
+exec >"/alloc/data/$NOMAD_TASK_NAME" 2>&1
 {
+  echo "terminal: $terminal, input: $(stat -L -c %F /proc/$$/fd/0)"
   env | sort
   id
   pwd
@@ -12,8 +14,8 @@ exec >/alloc/data/output 2>&1
   awk '$2 == "/" { print "root", substr($4, 1, 2) }' /proc/mounts
   grep -e ^Cap -e ^NoNewPrivs -e ^Seccomp: /proc/self/status
   cat /proc/self/limits /proc/sys/net/core/somaxconn
-  grep -e ^nameserver -e ^search /etc/resolv.conf | sort
-  grep -w db /etc/hosts | tr -s '\t' ' '
+  grep -e ^nameserver -e ^search -e ^options /etc/resolv.conf | sort
+  grep -w -e db -e ip6-allnodes /etc/hosts | tr -s '\t' ' '
   ls /sys/class/net
   for file in memory/memory.limit_in_bytes memory/memory.soft_limit_in_bytes memory/memory.memsw.limit_in_bytes \
     memory/memory.swappiness cpu/cpu.shares cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us pids/pids.max \

@@ -104,6 +104,6 @@ func TestTheFixFitsWhyNoRunnerCanStart(t *testing.T) {
 		"no runner can start: the engine remaps users (userns-remap)":                 mendRemap,
 	} {
 		node := client.Node{Name: "a", Status: "ready", Linked: true, Cgroups: "v2", RuntimeProblem: problem}
-		require.Contains(t, examineDriver(node, ""), Finding{Failure, "node a", problem, fix})
+		require.Contains(t, examineDriver(node, false, ""), Finding{Failure, "node a", problem, fix})
 	}
 }

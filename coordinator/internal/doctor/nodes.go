@@ -36,13 +36,8 @@ func examineNodes(c Coordinator, n Nomad) (findings []Finding) {
 		}
 	}
 	for _, node := range c.Nodes {
-		ofDriver := examineDriver(node, c.Version)
-		findings = append(findings, ofDriver...)
-		// A driver links as soon as its agent starts, and the agent tells the servers of it some seconds later.
 		unfit := slices.ContainsFunc(nodes, func(seen cause.Node) bool { return seen.ID == node.ID && !seen.Drivers.Nereus.Healthy })
-		if unfit && ofDriver[0].Level == OK {
-			findings = append(findings, Finding{Failure, "node " + node.Name, "Nomad does not know its driver to be healthy, and places no runner there", awaitAgent})
-		}
+		findings = append(findings, examineDriver(node, unfit, c.Version)...)
 		if node.PendingSnapshots > 0 {
 			findings = append(findings, Finding{Warning, "node " + node.Name, fmt.Sprintf("snapshots that are not yet in the store: %d", node.PendingSnapshots), mendSpool})
 		}
@@ -66,7 +61,8 @@ func examineFingerprint(node cause.Node) Finding {
 	return Finding{OK, subject, "the driver is healthy; only the coordinator can tell of its link", ""}
 }
 
-func examineDriver(node client.Node, version string) []Finding {
+// examineDriver judges a node that the coordinator knows. It is unfit if Nomad's servers do not list its driver as healthy.
+func examineDriver(node client.Node, unfit bool, version string) []Finding {
 	subject := "node " + node.Name
 	switch {
 	case node.Status != "ready" && !node.Linked:
@@ -81,6 +77,9 @@ func examineDriver(node client.Node, version string) []Finding {
 		return []Finding{{Failure, subject, "the driver finds no memory cgroup, so it cannot see out-of-memory kills", "enable the memory controller, and let the agent see /sys/fs/cgroup"}}
 	}
 	findings := []Finding{{OK, subject, describeLinked(node), ""}}
+	if unfit { // a driver links as soon as its agent starts, and the agent tells the servers of it some seconds later
+		findings = append(findings, Finding{Failure, subject, "Nomad does not know its driver to be healthy, and places no runner there", awaitAgent})
+	}
 	if node.Sandbox != "" {
 		findings = append(findings, examineSandbox(subject, node))
 	}

@@ -3,12 +3,11 @@
 package cgroup2_test
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
+	"nereus/e2e/cluster"
 	"nereus/e2e/internal/reasons"
 	"nereus/e2e/internal/talk"
 	"nereus/e2e/machine"
@@ -54,14 +54,7 @@ func (h host) showJournalOfFailure() {
 	}
 	journal, err := h.Shell("journalctl --no-pager --output short-precise")
 	assert.NoError(h, err)
-	if dir := os.Getenv("NEREUS_TEST_LOGS"); dir != "" {
-		dir = filepath.Join(dir, h.Name())
-		assert.NoError(h, os.MkdirAll(dir, 0o755))
-		assert.NoError(h, os.WriteFile(filepath.Join(dir, "journal.log"), []byte(journal), 0o644))
-		return
-	}
-	lines := strings.Split(journal, "\n")
-	h.Logf("the end of the journal:\n%s", strings.Join(lines[max(0, len(lines)-100):], "\n"))
+	cluster.ShowLog(h, "machine", journal, 100)
 }
 
 func (h host) must(script string) string {
@@ -154,24 +147,23 @@ func (h host) undisturbed(event func(), environments ...int) {
 	}
 	event()
 	for _, conversation := range talks {
-		require.NoError(h, conversation.Flowing())
-		outcome := conversation.Finish()
-		require.NoError(h, outcome.Err)
-		assert.Equal(h, "exited 0", outcome.Last.Verdict.String())
-		assert.Zero(h, outcome.Lost, "bytes lost or repeated")
+		conversation.RequireIntact(h)
 	}
 }
 
-// plainJob is a batch job of one task, which is not tried again.
+// plainJob is a job of one task, which is not tried again. Its type is batch, unless another is named.
 type plainJob struct {
-	name, script  string
-	priority, cpu int
+	name, jobType, script string
+	priority, cpu         int
 }
 
 const plainJobSpec = `job %q {
-  type     = "batch"
+  type     = %q
   priority = %d
-  reschedule { attempts = 0 }
+  reschedule {
+    attempts  = 0
+    unlimited = false
+  }
   group "main" {
     restart { attempts = 0 }
     task "main" {
@@ -194,7 +186,8 @@ const forever = "trap 'exit 0' TERM; sleep 100000 & wait"
 // submit runs the job in the coordinator's namespace, and returns its allocation once the driver has started or ended the task.
 func (h host) submit(job plainJob) string {
 	h.Helper()
-	h.must(fmt.Sprintf("nomad job run -namespace nereus -detach - <<'END'\n"+plainJobSpec+"\nEND", job.name, max(job.priority, 1), job.script, max(job.cpu, 50)))
+	spec := fmt.Sprintf(plainJobSpec, job.name, cmp.Or(job.jobType, "batch"), max(job.priority, 1), job.script, max(job.cpu, 50))
+	h.must("nomad job run -namespace nereus -detach - <<'END'\n" + spec + "\nEND")
 	return h.startedTask(job.name).AllocationID
 }
 

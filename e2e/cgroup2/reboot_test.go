@@ -51,16 +51,16 @@ client {
 END
 		systemctl restart nomad`)
 	h.servesAgain()
-	h.must("nomad job run -namespace nereus -detach testdata/service.nomad.hcl")
-	service, runners := h.startedTask("service"), []client.Runner{h.claim(direct), h.claim(inDocker)}
+	service := h.submit(plainJob{name: "service", jobType: "service", script: forever})
+	runners := []client.Runner{h.claim(direct), h.claim(inDocker)}
 	require.NoError(h, h.Reboot())
-	h.ends(service.AllocationID, verdict.Drained)
+	h.ends(service, verdict.Drained)
 	// Claimed runners work until the deadline. Nomad orders their stop just then, and its agent does not wait for that.
 	for _, runner := range runners {
 		h.ends(runner.ID, verdict.Drained, verdict.NodeRebooted)
 	}
 	h.must("nomad job stop -namespace nereus -detach service")
-	h.makeEligible(service.NodeID)
+	h.makeEligible(runners[0].NodeID)
 	h.servesAgain()
 }
 

@@ -84,12 +84,13 @@ func runnersGetTheirVerdicts(h host) {
 		h.ends(runner.ID, verdict.KilledExternally)
 	}
 
-	h.must("nereus env apply 4 --image python:3.13 --pool 1 --memory 64")
+	apply := fmt.Sprint("nereus env apply ", scratch)
+	h.must(apply + " --image python:3.13 --pool 1 --memory 64")
 	idle := h.idleRunner(scratch)
-	h.must("nereus env apply 4 --memory 128")
+	h.must(apply + " --memory 128")
 	h.ends(idle, verdict.Outdated)
 	idle = h.idleRunner(scratch)
-	h.must("nereus env apply 4 --pool 0")
+	h.must(apply + " --pool 0")
 	h.ends(idle, verdict.Surplus)
 }
 

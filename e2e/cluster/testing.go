@@ -63,16 +63,21 @@ func (c *Cluster) showLogsOfFailure(t testing.TB) {
 	if !t.Failed() {
 		return
 	}
-	keep := os.Getenv("NEREUS_TEST_LOGS")
 	for _, p := range c.processes {
-		if keep != "" {
-			dir := filepath.Join(keep, t.Name())
-			assert.NoError(t, os.MkdirAll(dir, 0o755))
-			assert.NoError(t, os.WriteFile(filepath.Join(dir, p.Name+".log"), []byte(p.Log()), 0o644))
-		} else if p != c.Containerd {
-			t.Logf("the end of %s's log:\n%s", p.Name, tail(p.Log(), 25))
-		}
+		ShowLog(t, p.Name, p.Log(), 25)
 	}
+}
+
+// ShowLog prints the last lines of a failed test's log, or keeps it whole in the folder that NEREUS_TEST_LOGS names.
+func ShowLog(t testing.TB, name, log string, lines int) {
+	keep := os.Getenv("NEREUS_TEST_LOGS")
+	if keep == "" {
+		t.Logf("the end of %s's log:\n%s", name, tail(log, lines))
+		return
+	}
+	dir := filepath.Join(keep, t.Name())
+	assert.NoError(t, os.MkdirAll(dir, 0o755))
+	assert.NoError(t, os.WriteFile(filepath.Join(dir, name+".log"), []byte(log), 0o644))
 }
 
 // MustNomad is [Cluster.Nomad], and fails the test on an error.

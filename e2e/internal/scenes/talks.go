@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
 	"nereus/e2e/internal/reasons"
@@ -28,11 +27,7 @@ func (s Scene) Talk(r client.Runner) *talk.Talk {
 // Intact checks that the program has run on, over one connection, with nothing lost or repeated either way.
 func (s Scene) Intact(conversation *talk.Talk) {
 	s.T.Helper()
-	s.Must(conversation.Flowing())
-	outcome := conversation.Finish()
-	s.Must(outcome.Err)
-	require.Equal(s.T, "exited 0", outcome.Last.Verdict.String())
-	require.Zero(s.T, outcome.Lost, "bytes lost or repeated")
+	conversation.RequireIntact(s.T)
 }
 
 // CutOff checks that the stream ends with the general error, and that its verdict blames the runner's end. The last

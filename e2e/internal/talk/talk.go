@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"nereus/coordinator/client"
 )
@@ -122,6 +125,16 @@ type Outcome struct {
 func (t *Talk) Finish() Outcome {
 	close(t.hangUp)
 	return t.Wait()
+}
+
+// RequireIntact finishes the talk, and checks that it has gone on over one connection, with nothing lost or repeated either way.
+func (t *Talk) RequireIntact(test testing.TB) {
+	test.Helper()
+	require.NoError(test, t.Flowing())
+	outcome := t.Finish()
+	require.NoError(test, outcome.Err)
+	require.Equal(test, "exited 0", outcome.Last.Verdict.String())
+	require.Zero(test, outcome.Lost, "bytes lost or repeated")
 }
 
 // Wait waits for something else to end the program.

@@ -86,6 +86,7 @@ func (s scene) requireRefusal(err error, status int, words string) {
 }
 
 // learnersWork commits a program whose test fails, and leaves each kind of change uncommitted. One of them mends the program.
+// That also changes the file's size, or Python would take its cached bytecode for an edit within the same second.
 const learnersWork = `set -e; git init -q repo; cd repo
 echo 'def add(a, b): return a - b' >calc.py
 printf 'from calc import add\ndef test_add(): assert add(2, 3) == 5\n' >test_calc.py
@@ -93,7 +94,7 @@ printf '__pycache__\n.pytest_cache\n' >.gitignore
 echo old >old.txt; echo gone >gone.txt; echo true >run.sh; ln -s calc.py link
 git add -A; git -c user.name=learner -c user.email=learner@example.com commit -qm Begin
 if pytest -q; then exit 1; fi
-sed -i 's/a - b/a + b/' calc.py; git mv old.txt new.txt; rm gone.txt; chmod +x run.sh; ln -sf new.txt link; echo idea >.notes`
+sed -i 's/a - b/sum([a, b])/' calc.py; git mv old.txt new.txt; rm gone.txt; chmod +x run.sh; ln -sf new.txt link; echo idea >.notes`
 
 func TestWorkOutlivesADrainOfAllNodes(t *testing.T) {
 	play(t, cluster.Options{Nodes: 2, NodeHCL: drainOnShutdown}, func(s scene) {

@@ -24,7 +24,8 @@ def propose(source: str) -> list[str]:
 
 async def count_failures(box: nereus.AsyncRunner) -> float:
     """An edit that makes the tests hang, crash or fail to load is the worst of all."""
-    result = await box.run("pytest -q --tb=no", time_limit=60)
+    # Python would take cached bytecode for an edit that keeps the file's size and comes within the same second.
+    result = await box.run("PYTHONDONTWRITEBYTECODE=1 pytest -q --tb=no", time_limit=60)
     failed = re.search(r"(\d+) failed", result.stdout)
     return 0 if result.ok else int(failed[1]) if failed else math.inf
 

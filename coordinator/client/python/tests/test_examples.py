@@ -12,9 +12,11 @@ import nereus
 PROJECT = CHECKOUT / "examples/repair/project"
 
 
-def test_the_agent_loop_mends_its_project(client: nereus.Client) -> None:
+def test_the_agent_loop_mends_its_project(client: nereus.Client, tmp_path: Path) -> None:
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    (project / "conftest.py").write_text("import os; os.utime('ranges.py', (0, 0))")  # as if all edits came within one second
     before = {snapshot.id for snapshot in client.snapshots()}
-    command = [sys.executable, str(PROJECT.with_name("repair.py")), "1", str(PROJECT), "ranges.py"]
+    command = [sys.executable, str(PROJECT.with_name("repair.py")), "1", str(project), "ranges.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE)
     assert done.stderr == "2 failing; after each edit: [1, 1, 3]\n1 failing; after each edit: [2, 0, 2]\n"
     assert done.stdout == (PROJECT / "ranges.py").read_text().replace("end + start", "end - start").replace("start > end", "start < end")

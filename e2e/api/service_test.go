@@ -69,7 +69,8 @@ func TestToken(t *testing.T) {
 }
 
 func TestLookup(t *testing.T) {
-	r := connect(t).runner()
+	u := connect(t)
+	r := u.claim(client.ClaimRequest{EnvironmentID: u.environment(spec(cluster.ImageDebian, 0))}) // so no runner follows it in its slot
 	prepared := r.prepare(client.Command("exit 3"))
 	r.dial(prepared.WebSocketURL, "PoseidonMessage").finish()
 	record, err := r.Runner(r.ctx, r.id)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/yamux"
 	"github.com/stretchr/testify/require"
 
 	"nereus/driver/internal/config"
@@ -36,16 +37,10 @@ func startAtAll(t *testing.T, listeners ...net.Listener) *Client {
 	return startWith(t, settings, nil)
 }
 
-// answer greets the next connection as a coordinator.
-func answer(t *testing.T, listener net.Listener, id string) *link.Session {
+// linkAs greets the next connection as a coordinator, and reads the snapshot.
+func linkAs(t *testing.T, listener net.Listener, id string) *link.Session {
 	session, err := admitAs(t, listener, "secret", link.Welcome{Coordinator: id, Grace: grace})
 	require.NoError(t, err)
-	return session
-}
-
-// linkAs is answer, and reads the snapshot.
-func linkAs(t *testing.T, listener net.Listener, id string) *link.Session {
-	session := answer(t, listener, id)
 	for !nextReport(t, session).Synced {
 	}
 	return session
@@ -58,8 +53,14 @@ func nextReport(t *testing.T, session *link.Session) link.Report {
 	return report
 }
 
-func requireNoSnapshot(t *testing.T, session *link.Session) {
-	_, err := session.Reports.Receive()
+// requireDropped greets the next connection as a coordinator, and expects the driver to hang up before its snapshot.
+func requireDropped(t *testing.T, listener net.Listener, id string) {
+	session, err := admitAs(t, listener, "secret", link.Welcome{Coordinator: id, Grace: grace})
+	if err != nil { // the hang-up may overtake the result of writing the welcome
+		require.ErrorIs(t, err, yamux.ErrSessionShutdown)
+		return
+	}
+	_, err = session.Reports.Receive()
 	require.ErrorIs(t, err, io.EOF)
 }
 
@@ -108,7 +109,7 @@ func TestACoordinatorWithTwoAddressesHasOneLink(t *testing.T) {
 	first, second := listen(t), listen(t)
 	startAtAll(t, first, second)
 	session := linkAs(t, first, "one")
-	requireNoSnapshot(t, answer(t, second, "one"))
+	requireDropped(t, second, "one")
 	tell(t, session, link.Echo{})
 
 	session.Close()
@@ -145,7 +146,7 @@ func TestRedialLinksTheSuccessorBesideTheOldOne(t *testing.T) {
 	client := start(t, listener, "")
 	old := linkAs(t, listener, "old")
 	tell(t, old, link.Redial{})
-	requireNoSnapshot(t, answer(t, listener, "old")) // its successor is not there yet
+	requireDropped(t, listener, "old") // its successor is not there yet
 	successor := linkAs(t, listener, "successor")
 	tell(t, old, link.Echo{})
 	require.False(t, isGone(client, "old"))

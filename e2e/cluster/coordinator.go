@@ -132,3 +132,19 @@ func (co *Coordinator) Reload() error {
 		return err
 	})
 }
+
+// AwaitPredecessors waits until every process that a reload has replaced has finished its work.
+func (c *Cluster) AwaitPredecessors() error {
+	return repeat(func() error {
+		for _, co := range c.Coordinators {
+			status, err := co.status()
+			if err != nil {
+				return err
+			}
+			if len(status.Coordinators) != len(c.Coordinators) {
+				return fmt.Errorf("%s knows %d coordinators, not %d", co.Name, len(status.Coordinators), len(c.Coordinators))
+			}
+		}
+		return nil
+	})
+}

@@ -2,6 +2,8 @@ package faults_test
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -37,18 +39,52 @@ func TestCoordinatorKilled(t *testing.T) {
 		s.Ends(released, verdict.Released)
 		s.Ends(stopped, verdict.Restarted)
 		assert.Equal(s.T, "exited 3", s.Runner(held.ID).Executions[0].Verdict.String())
-		s.Eventually(func(t *assert.CollectT) {
-			abandoned, err := s.Client.Execution(s.Ctx, held.ID, conversation.ExecutionID)
-			require.NoError(t, err)
-			require.NotNil(t, abandoned.Verdict)
-			assert.Equal(t, verdict.Cancelled, abandoned.Verdict.Reason)
-		})
+		s.awaitCancelled(held, conversation.ExecutionID)
 		assert.Equal(s.T, "exited 1", s.Exec(held, "pgrep python3").Verdict.String())
 
 		ended := s.AwaitEnd(expiring, verdict.Inactive)
 		assert.GreaterOrEqual(s.T, ended.Time.Sub(expiring.LastActive), inactivity)
 		assert.True(s.T, s.Runner(expiring.ID).LastActive.Before(killed), "the restart counted as activity")
 		s.rest(held, s.Claim(1), s.Claim(1), s.Claim(1), s.Claim(1))
+	})
+}
+
+func TestAReloadedCoordinatorLosesALink(t *testing.T) {
+	play(t, cluster.Options{Nodes: 1}, func(s scene) {
+		s.fill(1, 0)
+		held := s.Claim(1)
+		conversation := s.Talk(held)
+		talking := func() bool {
+			return slices.ContainsFunc(s.TaskProcesses()[held.ID], func(pid int) bool {
+				return strings.Contains(cluster.ProcFile(pid, "cmdline"), "python3")
+			})
+		}
+
+		s.Must(s.Coordinator.Reload())
+		require.True(t, talking())
+		s.Nodes[0].Link.Cut()
+		outcome := conversation.Wait()
+		s.Must(outcome.Err)
+		assert.Contains(t, outcome.Last.Verdict.String(), "cancelled (inferred)")
+		assert.Zero(t, outcome.Lost, "bytes lost or repeated")
+		s.Eventually(func(t *assert.CollectT) { assert.False(t, talking(), "the node needs no link to cancel it") })
+
+		s.Must(s.AwaitPredecessors())
+		s.Nodes[0].Link.Heal()
+		s.awaitAllLinked()
+		s.awaitCancelled(held, conversation.ExecutionID)
+		s.rest(held)
+	})
+}
+
+// awaitCancelled waits for the node's own verdict on a program whose stream is gone.
+func (s scene) awaitCancelled(r client.Runner, executionID string) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
+		abandoned, err := s.Client.Execution(s.Ctx, r.ID, executionID)
+		require.NoError(t, err)
+		require.NotNil(t, abandoned.Verdict)
+		assert.Equal(t, verdict.Cancelled, abandoned.Verdict.Reason)
 	})
 }
 

@@ -111,12 +111,7 @@ func (s scene) survivesTheKillOf(victim, survivor *cluster.Coordinator, newEnvir
 	assert.Equal(s.T, talk.WholeCount(counted.String()), counted.String())
 
 	s.Must(victim.Start())
-	s.Eventually(func(t *assert.CollectT) {
-		abandoned, err := s.Client.Execution(s.Ctx, held.ID, talks[victim].ExecutionID)
-		require.NoError(t, err)
-		require.NotNil(t, abandoned.Verdict)
-		assert.Equal(t, verdict.Cancelled, abandoned.Verdict.Reason)
-	})
+	s.awaitCancelled(held, talks[victim].ExecutionID)
 	delete(talks, victim)
 	for _, conversation := range talks {
 		s.Intact(conversation)
@@ -264,11 +259,7 @@ func TestSeveralAreReplacedInTurn(t *testing.T) {
 			s.Must(co.Reload())
 			s.Intact(s.On(co).Talk(held))
 			s.Intact(conversation)
-			s.Eventually(func(t *assert.CollectT) {
-				status, err := s.Client.Status(s.Ctx)
-				require.NoError(t, err)
-				assert.Len(t, status.Coordinators, len(s.Coordinators), "the predecessor stays")
-			})
+			s.Must(s.AwaitPredecessors())
 		})
 		inTurn("by a restart, with a program attached", func(s scene, co *cluster.Coordinator) {
 			conversation := s.On(co).Talk(held)

@@ -60,7 +60,8 @@ var faultKinds = []faultKind{
 		return i.outage(syscall.SIGKILL, i.CoordinatorProcesses()...)
 	}},
 	{"coordinator stopped", true, func(i injection) error { return i.outage(syscall.SIGTERM, i.coordinator.Process) }},
-	{"coordinator reloaded", true, func(i injection) error { return i.coordinator.Reload() }},
+	// A reload lasts until the old process is done, since a link that it loses meanwhile cancels its programs.
+	{"coordinator reloaded", true, func(i injection) error { return errors.Join(i.coordinator.Reload(), i.AwaitPredecessors()) }},
 	{"coordinator paused", false, func(i injection) error { return i.pause(i.moment()) }},
 	{"coordinator paused past its lock", false, func(i injection) error { return i.pause(pastTheLock) }},
 	{"driver killed again and again", true, injection.killDriverRepeatedly},

@@ -150,6 +150,7 @@ func reloadAll(t *testing.T, c *cluster.Cluster) {
 	for _, co := range c.Coordinators {
 		require.NoError(t, co.Reload())
 	}
+	require.NoError(t, c.AwaitPredecessors())
 }
 
 // pickCoordinator prefers the leader, whose faults are the harder ones.

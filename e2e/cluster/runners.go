@@ -75,6 +75,15 @@ func (c *Cluster) KillRunner(runnerID string) error {
 	return syscall.Kill(pid, syscall.SIGKILL)
 }
 
+// RunnerCommands returns the command line of each of a runner's processes, one to a line. It needs no link to the node.
+func (c *Cluster) RunnerCommands(runnerID string) string {
+	var commands []string
+	for _, pid := range c.TaskProcesses()[runnerID] {
+		commands = append(commands, ProcFile(pid, "cmdline"))
+	}
+	return strings.Join(commands, "\n")
+}
+
 // RunnerGone reports whether no process of a runner is left.
 func (c *Cluster) RunnerGone(runnerID string) bool { return len(c.TaskProcesses()[runnerID]) == 0 }
 

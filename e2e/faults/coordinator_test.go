@@ -2,8 +2,6 @@ package faults_test
 
 import (
 	"net/http"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -54,20 +52,17 @@ func TestAReloadedCoordinatorLosesALink(t *testing.T) {
 		s.fill(1, 0)
 		held := s.Claim(1)
 		conversation := s.Talk(held)
-		talking := func() bool {
-			return slices.ContainsFunc(s.TaskProcesses()[held.ID], func(pid int) bool {
-				return strings.Contains(cluster.ProcFile(pid, "cmdline"), "python3")
-			})
-		}
 
 		s.Must(s.Coordinator.Reload())
-		require.True(t, talking())
+		require.Contains(t, s.RunnerCommands(held.ID), "python3")
 		s.Nodes[0].Link.Cut()
 		outcome := conversation.Wait()
 		s.Must(outcome.Err)
 		assert.Contains(t, outcome.Last.Verdict.String(), "cancelled (inferred)")
 		assert.Zero(t, outcome.Lost, "bytes lost or repeated")
-		s.Eventually(func(t *assert.CollectT) { assert.False(t, talking(), "the node needs no link to cancel it") })
+		s.Eventually(func(t *assert.CollectT) {
+			assert.NotContains(t, s.RunnerCommands(held.ID), "python3", "the node needs no link to cancel it")
+		})
 
 		s.Must(s.AwaitPredecessors())
 		s.Nodes[0].Link.Heal()

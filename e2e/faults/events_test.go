@@ -54,11 +54,7 @@ func TestEventsOfAPausedCoordinatorComeLateAndOnce(t *testing.T) {
 					assert.Contains(t, node.Agent.Log()[logged:], "not linked to the coordinator")
 				})
 				touch("late")
-				s.Eventually(func(t *assert.CollectT) {
-					for _, pid := range s.TaskProcesses()[r.ID] {
-						assert.NotContains(t, cluster.ProcFile(pid, "cmdline"), "until")
-					}
-				})
+				s.Eventually(func(t *assert.CollectT) { assert.NotContains(t, s.RunnerCommands(r.ID), "until") })
 				s.Must(s.Coordinator.Resume())
 			case event.Subject == last:
 				assert.ElementsMatch(s.T, want, got)

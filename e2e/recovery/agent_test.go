@@ -109,9 +109,7 @@ func testEndingsWhileNoDriverRuns(t *testing.T, absence time.Duration) {
 			}
 			s.cueRunner(busy)
 			s.Eventually(func(t *assert.CollectT) {
-				for _, pid := range s.TaskProcesses()[busy.ID] {
-					assert.NotRegexp(t, "sleep|tail", cluster.ProcFile(pid, "cmdline"))
-				}
+				assert.NotRegexp(t, "sleep|tail", s.RunnerCommands(busy.ID))
 				assert.True(t, time.Now().After(due))
 			})
 			back = time.Now()

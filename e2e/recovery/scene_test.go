@@ -172,3 +172,15 @@ func (s scene) finish(stream *client.Stream) client.Result {
 	s.Must(err)
 	return result
 }
+
+// refusalOf returns the error of one of Nomad's commands. When a driver refuses an exec at once, Nomad may fail to pass on
+// the input first, and report that in place of the refusal. Only then is the command repeated.
+func (s scene) refusalOf(command ...string) (err error) {
+	s.T.Helper()
+	s.Eventually(func(t *assert.CollectT) {
+		if _, err = s.Nomad(command...); err != nil {
+			assert.NotContains(t, err.Error(), "unexpected EOF")
+		}
+	})
+	return err
+}

@@ -125,8 +125,7 @@ func TestSlotServesRunnerAfterRunner(t *testing.T) {
 			s.MustNomad(s.T, signal...)
 			s.Ends(r, verdict.Failed)
 			for _, command := range [][]string{exec, signal} {
-				_, err := s.Nomad(command...)
-				assert.ErrorContains(s.T, err, "the slot is vacant")
+				assert.ErrorContains(s.T, s.refusalOf(command...), "the slot is vacant")
 			}
 			s.awaitMemory(r, false)
 			r = s.claimAfter(r)
